@@ -1,0 +1,1 @@
+"""Building books in worker processes."""

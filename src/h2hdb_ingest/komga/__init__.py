@@ -1,0 +1,1 @@
+"""The current-only library that Komga reads."""

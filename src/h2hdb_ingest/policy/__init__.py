@@ -1,0 +1,1 @@
+"""Pure functions that decide: digests, winners, names and scope."""

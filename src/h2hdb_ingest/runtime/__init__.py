@@ -1,0 +1,1 @@
+"""Plumbing: durable writes, locks, SQLite, tasks, progress and logging."""

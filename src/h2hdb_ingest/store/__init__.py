@@ -1,0 +1,1 @@
+"""The immutable artifact store, its lock and its state."""
