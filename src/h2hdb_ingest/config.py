@@ -1,0 +1,204 @@
+"""The configuration file: its settings, their limits, and how it is read."""
+
+import hashlib
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import h2hdb
+import platformdirs
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from h2hdb_ingest.errors import RefusedError
+
+type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
+
+
+def _refuse_blank(value: object) -> object:
+    # An unset variable in a compose file arrives as "", which would mean the working directory.
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("must not be empty")
+    return value
+
+
+def _resolve(path: Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _default_workers() -> int:
+    return min(4, os.process_cpu_count() or 1)
+
+
+ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Paths(_Section):
+    download_path: ResolvedPath
+    cbz_path: ResolvedPath | None = None
+    artifact_store_path: ResolvedPath | None = None
+    index_path: ResolvedPath | None = None
+    max_image_short_side: int = Field(default=768, ge=1)
+    cbz_grouping: Grouping = "flat"
+    cbz_sort: str = "no"
+    cbz_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
+    hash_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
+    stale_temp_age_seconds: float = Field(default=60, ge=60)
+    scan_batch_galleries: int = Field(default=128, ge=1, le=200)
+    scan_batch_files: int = Field(default=2048, ge=1, le=2048)
+    ignore: tuple[str, ...] = ()
+    trust_inodes: bool = True
+    rebuild_legacy_cbz: bool = False
+
+    @field_validator("cbz_sort")
+    @classmethod
+    def _refuse_sort_modes(cls, value: str) -> str:
+        if value != "no":
+            raise ValueError('must be "no": the historical sort modes are not supported')
+        return value
+
+    @model_validator(mode="after")
+    def _keep_roots_apart(self) -> Self:
+        if (self.cbz_path is None) != (self.artifact_store_path is None):
+            raise ValueError("set both cbz_path and artifact_store_path, or neither")
+        names = ("download_path", "cbz_path", "artifact_store_path")
+        roots = [(name, root) for name in names if (root := getattr(self, name))]
+        for (inner_name, inner), (outer_name, outer) in itertools.permutations(roots, 2):
+            if inner.is_relative_to(outer):
+                raise ValueError(f"{inner_name} must not be, or lie inside, {outer_name}")
+        return self
+
+
+class Resident(_Section):
+    periodic_scan_seconds: float = Field(default=1800, gt=0)
+    poll_seconds: float = Field(default=5, gt=0)
+    lease_seconds: int = Field(default=300, ge=2)
+    heartbeat_seconds: float = Field(default=60, gt=0)
+    settle_seconds: float = Field(default=5, ge=0)
+
+    @model_validator(mode="after")
+    def _beat_within_lease(self) -> Self:
+        if self.heartbeat_seconds >= self.lease_seconds:
+            raise ValueError("heartbeat_seconds must be less than lease_seconds")
+        return self
+
+
+class Komga(_Section):
+    url: HttpUrl
+    library_id: str = Field(min_length=1)
+    api_key: SecretStr
+
+    @field_validator("api_key")
+    @classmethod
+    def _fit_a_header(cls, value: SecretStr) -> SecretStr:
+        key = value.get_secret_value().strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise ValueError("must be one line of ASCII text")
+        return SecretStr(key)
+
+
+class Config(_Section):
+    core: h2hdb.CoreConfig
+    paths: Paths
+    resident: Resident = Resident()
+    komga: Komga | None = None
+
+    @field_validator("core")
+    @classmethod
+    def _require_database(cls, core: h2hdb.CoreConfig) -> h2hdb.CoreConfig:
+        # Left to its defaults, the core would reach for a MariaDB on localhost as root.
+        if not core.database.model_fields_set:
+            raise ValueError("the database section is required")
+        return core
+
+    @model_validator(mode="after")
+    def _never_write_to_downloads(self) -> Self:
+        written = {
+            "paths.index_path": self.index_path,
+            "core.database.database": self.sqlite_path,
+            "core.logger.file": self.core.logger.file,
+        }
+        for name, path in written.items():
+            if path and _resolve(path).is_relative_to(self.paths.download_path):
+                raise ValueError(f"{name} must not lie inside paths.download_path")
+        return self
+
+    @property
+    def sqlite_path(self) -> Path | None:
+        database = self.core.database
+        return Path(database.database).absolute() if database.sql_type == "sqlite" else None
+
+    @property
+    def catalog_address(self) -> str:
+        """Where the catalog is, without its credentials."""
+        database = self.core.database
+        return str(self.sqlite_path or f"{database.host}:{database.port}/{database.database}")
+
+    @property
+    def index_path(self) -> Path:
+        if self.paths.index_path:
+            return self.paths.index_path
+        if self.paths.artifact_store_path:
+            return self.paths.artifact_store_path / ".h2hdb-ingest-index.sqlite3"
+        library = os.fsencode(f"{self.catalog_address}\0{self.paths.download_path}")
+        name = f"index-{hashlib.sha256(library).hexdigest()[:16]}.sqlite3"
+        return platformdirs.user_cache_path("h2hdb-ingest") / name
+
+    def beside_index(self, suffix: str) -> Path:
+        return Path(f"{self.index_path}.{suffix}")
+
+
+def load_config(path: Path) -> Config:
+    """Read a configuration. No message repeats a value, since any of them may be a secret."""
+    try:
+        document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeats)
+        return Config.model_validate(h2hdb.resolve_environment_placeholders(document))
+    except OSError as error:
+        cause = str(error.strerror)
+    except json.JSONDecodeError as error:
+        cause = f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8 text"
+    except ValidationError as error:
+        cause = "; ".join(map(_describe, error.errors()))
+    except (ValueError, TypeError) as error:
+        cause = str(error)
+    raise RefusedError(
+        f"Cannot use the configuration {path}: {cause}",
+        "Correct it; docs/configuration.md lists every setting.",
+    )
+
+
+def _refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    section: dict[str, object] = {}
+    for key, value in pairs:
+        if section.setdefault(key, value) != value:
+            raise ValueError(f"{key} is set twice")
+    return section
+
+
+def _describe(problem: ErrorDetails) -> str:
+    setting = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "unknown setting"
+    elif setting == "core.logger.level":  # The core's own message quotes the value.
+        message = "must be debug, info, warning, error or critical"
+    return f"{setting}: {message}" if setting else message

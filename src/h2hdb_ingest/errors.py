@@ -1,0 +1,99 @@
+"""Expected errors. Each says what failed and where, and what to do about it."""
+
+__all__ = ["IngestError", "RefusedError"]
+
+
+class IngestError(Exception):
+    """The work failed; trying again may succeed."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}" if self.remedy else self.cause
+
+
+class RefusedError(IngestError):
+    """Going on could do harm, so nothing was changed."""
+
+    exit_code = 2
+
+
+class LeaseBusyError(IngestError):
+    exit_code = 4
+
+
+class LeaseLostError(IngestError):
+    def __init__(self, cause: str = "The ingest lease was lost", remedy: str = "") -> None:
+        super().__init__(cause, remedy or "The next pass resumes the work.")
+
+
+class CatalogError(IngestError):
+    """A call into the core failed."""
+
+
+class CatalogBusyError(CatalogError):
+    """Another connection holds SQLite's lock; nothing was committed."""
+
+
+class BuildConflictError(CatalogError):
+    """The core will never accept this build as it stands."""
+
+
+class StaleDeletionsError(CatalogError):
+    """A deletion was requested after the build's operations were prepared."""
+
+
+class IndexDamagedError(IngestError):
+    """The index cannot be read, and must be made anew."""
+
+
+class GalleryError(IngestError):
+    """One gallery cannot be taken. It is held back, and the pass goes on."""
+
+    def __init__(self, cause: str, remedy: str = "", transient: bool = False) -> None:
+        super().__init__(cause, remedy)
+        # A transient cause can pass with no change to the folder, so it is tried again.
+        self.transient = transient
+
+    @classmethod
+    def unreadable(cls, name: str, error: OSError) -> GalleryError:
+        return cls(
+            f"Cannot read {name}: {error.strerror}",
+            "Check its permissions and its disk; it is tried again on the next pass.",
+            transient=True,
+        )
+
+    @classmethod
+    def changed(cls, name: str) -> GalleryError:
+        return cls(
+            f"{name} changed during the pass",
+            "Nothing to do; it is tried again on the next pass.",
+            transient=True,
+        )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The errors inside nested exception groups, in order."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for inner in error.exceptions for cause in causes(inner)]
+    return [error]
+
+
+def expected(error: BaseException) -> IngestError | None:
+    """`error` as a message for the user, or None if it is a bug that deserves a traceback."""
+    match causes(error)[0]:
+        case IngestError() as known:
+            return known
+        case OSError() as failure:
+            place = f"Cannot use {failure.filename}: " if failure.filename else ""
+            return IngestError(
+                f"{place}{failure.strerror or failure}",
+                "Check that the disk is mounted, writable by this user and not full.",
+            )
+        case _:
+            return None

@@ -1,0 +1,125 @@
+"""The records that the packages hand to each other."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+GALLERYINFO = "galleryinfo.txt"
+
+
+class Signature(NamedTuple):
+    """What `stat` says of a file. While it holds, the bytes are taken to be the same."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, stat: os.stat_result) -> Signature:
+        return cls(stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    @classmethod
+    def decode(cls, text: str) -> Signature:
+        return cls(*map(int, text.split(":")))
+
+    def encode(self) -> str:
+        # Text, because union filesystems use inode numbers that overflow SQLite's integers.
+        return ":".join(map(str, self))
+
+    def narrowed(self) -> Signature:
+        """The signature as the store's integer columns can hold it."""
+        return Signature(self.device % 2**63, self.inode % 2**63, *self[2:])
+
+    def matches(self, other: Signature, *, inodes: bool) -> bool:
+        return self == other if inodes else self[2:] == other[2:]
+
+
+class SourceFile(NamedTuple):
+    """One file of a gallery. `name` differs from `disk_name` if the catalog cannot store that."""
+
+    name: str
+    disk_name: str
+    sha256: str
+    signature: Signature
+
+
+class Member(NamedTuple):
+    """A source file as a CBZ worker gets it."""
+
+    file: SourceFile
+    is_spam: bool
+
+
+class Tag(NamedTuple):
+    name: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """What a gallery's folder name and galleryinfo.txt say of it. Times are in UTC."""
+
+    gid: int
+    title: str
+    comment: str
+    uploader: str
+    uploaded: datetime
+    downloaded: datetime
+    modified: datetime
+    tags: tuple[Tag, ...]
+
+    def tag_values(self, *names: str) -> list[str]:
+        return [tag.value for tag in self.tags if tag.name in names]
+
+
+@dataclass(frozen=True, slots=True)
+class Seal:
+    """The digests that close a gallery once all of its files are known."""
+
+    file_count: int
+    metadata_sha256: str
+    observation_sha256: str
+
+
+class Artifact(NamedTuple):
+    """A finished book. `name` is its POSIX path relative to the store."""
+
+    name: str
+    size: int
+    modified: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Gallery:
+    """A gallery as a catalog revision records it, with what was decided about it."""
+
+    name: str
+    locator: str
+    header: Header
+    seal: Seal
+    manifest_sha256: str
+    raw_content_sha256: str | None = None
+    repeats_pages: bool = False
+    content_sha256: str | None = None
+    duplicate_of: str | None = None
+    selected: bool = False
+    artifact: Artifact | None = None
+    friendly_name: str | None = None
+
+
+class Snapshot(Protocol):
+    """What a catalog build is staged from. Galleries come in the order of their keys."""
+
+    def galleries(
+        self, page_size: int, *, after_key: str = "", selected_only: bool = False
+    ) -> AsyncIterator[list[Gallery]]: ...
+
+    def files(
+        self, galleries: Sequence[Gallery], page_size: int
+    ) -> AsyncIterator[list[tuple[Gallery, SourceFile]]]: ...
+
+    async def spam_among(self, hashes: Sequence[str]) -> list[str]: ...

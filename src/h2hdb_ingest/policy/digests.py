@@ -1,0 +1,83 @@
+"""The digests that catalogs and books record. Existing libraries fix their formats."""
+
+import hashlib
+import json
+
+from h2hdb_ingest.model import Header
+
+MANIFEST_VERSION = 1
+OBSERVATION_VERSION = 2
+
+compact_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(compact_json(value).encode()).hexdigest()
+
+
+def gallery_key(name: str) -> str:
+    """The key by which the core orders and addresses a gallery."""
+    return hashlib.sha256(name.encode()).hexdigest()
+
+
+def fingerprint(header: Header, manifest_sha256: str) -> str:
+    """Equal for two readings of a gallery exactly when the catalog would record the same."""
+    return digest_of([[getattr(header, field) for field in header.__slots__], manifest_sha256])
+
+
+def _file_json(name: str, sha256: str, size: int) -> bytes:
+    # Spelled out, since encoding a dict for each file is a large part of a first scan.
+    return f'{{"name":{json.dumps(name)},"sha256":"{sha256}","size":{size}}}'.encode()
+
+
+class ManifestDigest:
+    """The canonical source manifest. Add the files by case-folded name, then name."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256(b'{"files":[')
+        self._separator = b""
+
+    def add(self, name: str, sha256: str, size: int) -> None:
+        self._hash.update(self._separator + _file_json(name, sha256, size))
+        self._separator = b","
+
+    def finish(self, metadata_sha256: str) -> str:
+        self._hash.update(
+            f'],"metadata":"{metadata_sha256}","version":{MANIFEST_VERSION}}}'.encode()
+        )
+        return self._hash.hexdigest()
+
+
+class ObservationDigest:
+    """The streamed source manifest. Add the files in any order."""
+
+    def __init__(self) -> None:
+        self.count = self._sum = self._xor = 0
+
+    def add(self, name: str, sha256: str, size: int) -> None:
+        leaf = hashlib.sha256(b"h2h-source-file-v2\0" + _file_json(name, sha256, size))
+        number = int.from_bytes(leaf.digest())
+        self.count += 1
+        self._sum = (self._sum + number) % 2**256
+        self._xor ^= number
+
+    def finish(self, metadata_sha256: str) -> str:
+        totals = self.count.to_bytes(16) + self._sum.to_bytes(32) + self._xor.to_bytes(32)
+        return hashlib.sha256(
+            b"h2h-source-manifest-v2\0" + bytes.fromhex(metadata_sha256) + totals
+        ).hexdigest()
+
+
+class ContentDigest:
+    """A gallery's content, whatever its files are called. Add the hashes in sorted order."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._last: bytes | None = None
+
+    def add(self, sha256: bytes) -> None:
+        self._hash.update(sha256)
+        self._last = sha256
+
+    def finish(self) -> str | None:
+        return None if self._last is None else self._hash.hexdigest()

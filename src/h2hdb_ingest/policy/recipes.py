@@ -1,0 +1,21 @@
+"""A book's recipe: the manifest in its ZIP comment, which names all that shapes its bytes."""
+
+from h2hdb_ingest.policy.digests import compact_json
+from h2hdb_ingest.policy.pages import PAGE_POLICY
+
+_SHARED = {"resizePolicy": "webtoon-short-side-no-upscale-v1", "exclusionPolicy": "per-file-row-v1"}
+_LEGACY = {**_SHARED, "version": 2, "memberNaming": "ordinal-source-name-v1"}
+_CURRENT = {
+    **_SHARED,
+    "version": 3,
+    "memberNaming": "natural-order-fixed-width-v1",
+    "pagePolicy": PAGE_POLICY,
+    "comicInfoPolicy": "comicinfo-2.1-v1",
+    "archivePolicy": "stored-v1",
+}
+
+
+def recipe(source: str | None, content: str | None, short_side: int, *, legacy: bool = False) -> str:
+    """With no `source`, the recipe of a stand-in that holds a gallery's metadata alone."""
+    inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": short_side}
+    return compact_json({**(_LEGACY if legacy else _CURRENT), **inputs})

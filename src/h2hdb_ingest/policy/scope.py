@@ -1,0 +1,26 @@
+"""The fingerprint of all that gives a build its meaning. Tuning knobs are left out."""
+
+from h2hdb_ingest.config import Paths
+from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
+from h2hdb_ingest.policy.recipes import recipe
+
+# Raise one of these when the same folder would be read or judged differently.
+PARSER_VERSION = 1
+SCANNER_VERSION = 1
+DEDUPLICATION_VERSION = 1
+
+
+def scan_scope(paths: Paths) -> str:
+    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION])
+
+
+def build_scope(paths: Paths) -> str:
+    books = paths.artifact_store_path and [
+        paths.artifact_store_path,
+        paths.cbz_path,
+        paths.cbz_grouping,
+        paths.rebuild_legacy_cbz,
+        recipe(None, None, paths.max_image_short_side),
+    ]
+    versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
+    return f"h2hdb-ingest-v1:{digest_of([scan_scope(paths), versions, books])}"

@@ -1,0 +1,107 @@
+"""The one way that files reach the disk: write aside, flush, rename, flush the folder."""
+
+import errno
+import fcntl
+import functools
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from h2hdb_ingest.errors import causes
+
+
+def temporary_path(folder: Path, prefix: str) -> Path:
+    return folder / f"{prefix}{uuid.uuid4().hex}.tmp"
+
+
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """A new owner-only file: flushed to disk when the block ends, removed if it fails."""
+    try:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException as error:
+        path.unlink(missing_ok=True)
+        # A failed write carries no path, and "no space left" is no help without one.
+        if isinstance(cause := causes(error)[0], OSError) and cause.filename is None:
+            cause.filename = str(path.parent)
+        raise
+
+
+def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
+    """Copy `source` to a flushed temporary file with an inode of its own."""
+    temporary = temporary_path(folder, prefix)
+    with source.open("rb") as original, private_file(temporary) as copy:
+        try:
+            fcntl.ioctl(copy, fcntl.FICLONE, original.fileno())
+        except OSError:  # No reflinks here, or none between these two filesystems.
+            shutil.copyfileobj(original, copy, 1 << 20)
+    return temporary
+
+
+def rename(temporary: Path, target: Path) -> None:
+    try:
+        os.replace(temporary, target)
+    except OSError:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folders([folder.parent])
+
+
+def remove_files(root: Path, names: Iterable[str]) -> None:
+    """Remove files below `root`, and the folders that this leaves empty."""
+    touched = set()
+    for name in names:
+        (root / name).unlink(missing_ok=True)
+        touched.add((root / name).parent)
+    sync_folders({_remove_if_empty(folder, root) for folder in touched})
+
+
+def _remove_if_empty(folder: Path, root: Path) -> Path:
+    while folder != root:
+        try:
+            folder.rmdir()
+        except FileNotFoundError:
+            pass
+        except OSError:
+            break
+        folder = folder.parent
+    return folder
+
+
+def sync_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:  # Emptied and removed meanwhile; its parent is flushed.
+            continue
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
+            _warn_of_unflushable_folders()
+        finally:
+            os.close(descriptor)
+
+
+@functools.cache
+def _warn_of_unflushable_folders() -> None:
+    from h2hdb_ingest.runtime.logs import log  # Late, because CBZ workers import this module.
+
+    log.warning(
+        "This filesystem cannot flush folders",
+        effect="after a power cut, the newest books may have to be built or copied again",
+    )

@@ -1,0 +1,42 @@
+"""Advisory file locks. The kernel releases them when their process dies."""
+
+import fcntl
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import anyio
+
+
+@contextmanager
+def lock_file(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@asynccontextmanager
+async def flock(path: Path, *, shared: bool = False) -> AsyncIterator[None]:
+    with lock_file(path) as descriptor:
+        # Polled, because a blocking flock in a thread could not be cancelled.
+        while not try_lock(descriptor, shared=shared):  # noqa: ASYNC110
+            await anyio.sleep(0.05)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with lock_file(path) as descriptor:
+        return not try_lock(descriptor)
