@@ -1,0 +1,23 @@
+"""Finding, parsing and hashing the galleries in a download folder."""
+
+from h2hdb_ingest.model import Header, Seal, Signature, SourceFile, Tag
+from h2hdb_ingest.scan.batches import HeldBack, ScanBatch, scan, scan_batches
+from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
+from h2hdb_ingest.scan.gallery import GalleryChunk
+from h2hdb_ingest.scan.options import ScanOptions
+
+__all__ = [
+    "GalleryChunk",
+    "HashCache",
+    "Header",
+    "HeldBack",
+    "MemoryHashCache",
+    "ScanBatch",
+    "ScanOptions",
+    "Seal",
+    "Signature",
+    "SourceFile",
+    "Tag",
+    "scan",
+    "scan_batches",
+]

@@ -1,0 +1,108 @@
+"""Scanning in batches that are bounded by galleries and by files."""
+
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import SourceFile
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
+from h2hdb_ingest.scan.gallery import GalleryChunk, GalleryReader
+from h2hdb_ingest.scan.hashing import hash_files
+from h2hdb_ingest.scan.options import ScanOptions
+from h2hdb_ingest.scan.walk import Folder, Tree
+
+FOLDERS_PER_HOP = 256
+_process_cache = MemoryHashCache()
+
+
+@dataclass(frozen=True, slots=True)
+class HeldBack:
+    """A folder that cannot be taken. Any earlier chunks of it are void."""
+
+    locator: str
+    cause: str
+    remedy: str
+
+    @classmethod
+    def of(cls, locator: str, problem: GalleryError) -> HeldBack:
+        return cls(as_text(locator), problem.cause, problem.remedy)
+
+
+@dataclass(slots=True)
+class ScanBatch:
+    galleries: list[GalleryChunk] = field(default_factory=list)
+    held_back: list[HeldBack] = field(default_factory=list)
+
+
+async def scan_batches(
+    root: str | os.PathLike[str],
+    *,
+    options: ScanOptions | None = None,
+    cache: HashCache | None = None,
+) -> AsyncIterator[ScanBatch]:
+    """Read every gallery below `root`, in no particular order and in bounded memory."""
+    options = options or ScanOptions()
+    tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore)
+    await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
+    galleries = (folder for folder in tree.walk() if folder.needs_account)
+    async for folders in pages_from_thread(galleries, FOLDERS_PER_HOP):
+        async for readers in read_folders(tree, folders, cache or _process_cache, options):
+            batch = ScanBatch()
+            for reader, chunk in readers:
+                if chunk:
+                    batch.galleries.append(chunk)
+                elif reader.problem:
+                    batch.held_back.append(HeldBack.of(reader.folder.locator, reader.problem))
+            yield batch
+
+
+async def scan(
+    root: str | os.PathLike[str],
+    *,
+    options: ScanOptions | None = None,
+    cache: HashCache | None = None,
+) -> ScanBatch:
+    """Every gallery whole and sorted by locator, all in memory: for small libraries."""
+    result = ScanBatch()
+    files: dict[str, list[SourceFile]] = {}
+    async for batch in scan_batches(root, options=options, cache=cache):
+        result.held_back += batch.held_back
+        for chunk in batch.galleries:
+            files.setdefault(chunk.locator, []).extend(chunk.files)
+            if chunk.seal:
+                whole = tuple(sorted(files.pop(chunk.locator)))
+                result.galleries.append(replace(chunk, files=whole))
+    result.galleries.sort(key=lambda gallery: gallery.locator)
+    result.held_back.sort(key=lambda held: held.locator)
+    return result
+
+
+async def read_folders(
+    tree: Tree, folders: list[Folder], cache: HashCache, options: ScanOptions
+) -> AsyncIterator[list[tuple[GalleryReader, GalleryChunk | None]]]:
+    """Batches of chunks. A gallery is split only when it would overfill a batch by itself."""
+    waiting = [GalleryReader(tree, folder, options.max_gid) for folder in reversed(folders)]
+    while waiting:
+        readers = await to_thread.run_sync(_list_batch, waiting, options)
+        await hash_files([file for reader in readers for file in reader.listed], cache, options)
+        batch = [(reader, reader.chunk()) for reader in readers]
+        waiting += [reader for reader in readers if not reader.finished]
+        yield batch
+
+
+def _list_batch(waiting: list[GalleryReader], options: ScanOptions) -> list[GalleryReader]:
+    readers: list[GalleryReader] = []
+    room = options.batch_files
+    while waiting and len(readers) < options.batch_galleries:
+        if readers and waiting[-1].folder.file_count > room:
+            break
+        readers.append(waiting.pop())
+        readers[-1].list_next(room)
+        room -= len(readers[-1].listed)
+    return readers

@@ -1,0 +1,87 @@
+"""Hashing source files in threads, through the cache."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from anyio import from_thread
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import Signature
+from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.runtime.sources import steady_file
+from h2hdb_ingest.runtime.tasks import map_in_threads
+from h2hdb_ingest.scan.cache import HashCache
+from h2hdb_ingest.scan.options import ScanOptions
+
+# A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
+RACY_NS = 3 * 10**9
+# A thread hop costs as much as hashing a few hundred kilobytes, so small files share one.
+_BYTES_PER_HOP = 8 << 20
+_FILES_PER_HOP = 512
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(slots=True)
+class ListedFile:
+    path: str
+    signature: Signature
+    sha256: str = ""
+    was_read: bool = False
+    racy: bool = False
+    problem: GalleryError | None = None
+
+    def read(self, keep: bytearray | None = None) -> None:
+        """Hash the file, and add its bytes to `keep`. Blocks; a failure is kept as a value."""
+        name = as_text(leaf(self.path))
+        digest = hashlib.sha256()
+        now = time.time_ns()
+        try:
+            with steady_file(self.path) as (file, signature):
+                if not signature.matches(self.signature, inodes=False):
+                    raise GalleryError.changed(name)
+                while block := file.read(min(_BLOCK_BYTES, signature.size + 1)):
+                    digest.update(block)
+                    if keep is not None:
+                        keep += block
+                    if len(block) == _BLOCK_BYTES:
+                        from_thread.check_cancelled()
+        except OSError as error:
+            self.problem = GalleryError.unreadable(name, error)
+        except GalleryError as error:
+            self.problem = error
+        else:
+            self.sha256, self.was_read = digest.hexdigest(), True
+            times = (signature.modified_ns, signature.changed_ns)
+            self.racy = any(abs(now - touched) < RACY_NS for touched in times)
+
+
+async def hash_files(files: Sequence[ListedFile], cache: HashCache, options: ScanOptions) -> None:
+    """Give each file its hash or its problem. A file that the cache knows is not opened."""
+    unknown = {as_text(file.path): file for file in files if not file.sha256}
+    for path, (signature, sha256) in (await cache.lookup(list(unknown))).items():
+        if signature.matches(unknown[path].signature, inodes=options.trust_inodes):
+            unknown.pop(path).sha256 = sha256
+    await map_in_threads(_read_all, list(_hops(unknown)), workers=options.hash_workers)
+    await cache.record(
+        {path: (f.signature, f.sha256) for path, f in unknown.items() if f.was_read and not f.racy}
+    )
+
+
+def _hops(files: dict[str, ListedFile]) -> Iterator[list[ListedFile]]:
+    hop: list[ListedFile] = []
+    size = 0
+    for file in files.values():
+        hop.append(file)
+        size += file.signature.size
+        if size >= _BYTES_PER_HOP or len(hop) == _FILES_PER_HOP:
+            yield hop
+            hop, size = [], 0
+    if hop:
+        yield hop
+
+
+def _read_all(files: list[ListedFile]) -> None:
+    for file in files:
+        file.read()

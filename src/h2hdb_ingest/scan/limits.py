@@ -1,0 +1,64 @@
+"""The core's limits, MariaDB's included, applied before any work is spent on a gallery."""
+
+from dataclasses import replace
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import Header, Tag
+from h2hdb_ingest.policy.names import as_text, gid_of
+
+MAX_GALLERYINFO_BYTES = 8 << 20
+# The largest member that every ZIP reader takes without ZIP64 sizes.
+MAX_FILE_BYTES = 2**32 - 2
+MAX_TAGS = 2000
+_MAX_TEXT_BYTES = 65_535
+_MAX_TAG = 191
+_MAX_LANGUAGE = 64
+
+
+def require_gid(locator: str, max_gid: int) -> int:
+    """The gid of a folder that the catalog can point at."""
+    if not locator:
+        # The core prints `rm -rf` for locators, so the root must never become one.
+        raise GalleryError(
+            "galleryinfo.txt lies directly in the download folder",
+            "Move it and its pages into a folder named 'Title [gid]'.",
+        )
+    if as_text(locator) != locator:
+        raise GalleryError("The folder's path is not valid UTF-8", "Rename the folder.")
+    gid = gid_of(locator)
+    if gid is None:
+        raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
+    if not 1 <= gid <= max_gid:
+        raise GalleryError(f"The gid {gid} is not between 1 and {max_gid}", "Rename the folder.")
+    return gid
+
+
+def require_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        cause = f"{as_text(name)} has {size:,} bytes, and the limit is {limit:,}"
+        raise GalleryError(cause, "Remove the file or make it smaller.")
+
+
+def fit_header(header: Header) -> tuple[Header, tuple[str, ...]]:
+    """The header shortened to what the catalog stores, and a warning for each cut."""
+    fitted = replace(
+        header,
+        title=_fit_text(header.title),
+        comment=_fit_text(header.comment),
+        uploader=_fit_text(header.uploader),
+        tags=tuple(dict.fromkeys(map(_fit_tag, header.tags[:MAX_TAGS]))),
+    )
+    return fitted, tuple(
+        f"galleryinfo.txt: shortened the {field} to fit the catalog"
+        for field in ("title", "comment", "uploader", "tags")
+        if getattr(fitted, field) != getattr(header, field)
+    )
+
+
+def _fit_text(text: str) -> str:
+    return text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore")
+
+
+def _fit_tag(tag: Tag) -> Tag:
+    limit = _MAX_LANGUAGE if tag.name == "language" else _MAX_TAG
+    return Tag(tag.name[:_MAX_TAG].rstrip(), tag.value[:limit].rstrip())

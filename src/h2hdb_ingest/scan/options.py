@@ -1,0 +1,57 @@
+"""What a scan may be told, and the names that it passes over."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from h2hdb_ingest.errors import RefusedError
+
+# What desktops, file servers and sync tools leave behind.
+CLUTTER = (
+    *("._*", ".DS_Store", "__MACOSX", ".AppleDouble", ".AppleDB", ".AppleDesktop", "Icon\r"),
+    *(".Spotlight-V100", ".fseventsd", ".TemporaryItems", ".DocumentRevisions-V100"),
+    *(".localized", ".apdisk", "Network Trash Folder", "Temporary Items"),
+    *("Thumbs.db", "Thumbs.db:encryptable", "ehthumbs*.db", "desktop.ini", "*:Zone.Identifier"),
+    *("$RECYCLE.BIN", "RECYCLER", "System Volume Information", ".picasa.ini", "ZbThumbnail.info"),
+    *("@eaDir", "@tmp", "@SynoResource", "@sharebin", "#recycle", "#snapshot"),
+    *(".SynologyWorkingDirectory", "@Recycle", "@Recently-Snapshot", ".@__*", "@__thumb"),
+    *(".streams", ".recycle", ".Recycle.Bin", ".wdmc", ".zfs", ".snapshot", ".snapshots"),
+    *(".Trash", ".Trash-*", ".Trashes", "lost+found", ".directory", ".thumbnails", ".nomedia"),
+    *(".stfolder", ".stversions", ".stignore", ".syncthing.*", ".sync", ".dropbox*"),
+    *(".nfs[0-9a-f]*", ".smbdelete*", ".fuse_hidden*", ".*.swp", "galleryinfo.txt~"),
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScanOptions:
+    batch_galleries: int = 128
+    batch_files: int = 2048
+    hash_workers: int = 4
+    ignore: tuple[str, ...] = ()
+    trust_inodes: bool = True
+    max_gid: int = 2**63 - 1
+
+    def __post_init__(self) -> None:
+        if min(self.batch_galleries, self.batch_files, self.hash_workers) < 1:
+            raise RefusedError("Batch sizes and the number of hash workers must be at least 1")
+
+
+class Ignored:
+    """Matches clutter and the user's own globs. A glob after `!` takes names back."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        self._clutter = _any_of(CLUTTER)
+        self._added = _any_of([glob for glob in globs if not glob.startswith("!")])
+        self._kept = _any_of([glob[1:] for glob in globs if glob.startswith("!")])
+
+    def __contains__(self, name: str) -> bool:
+        # A title can begin like clutter, but clutter never ends in a bracketed gid.
+        clutter = self._clutter.match(name) and not name.endswith("]")
+        return bool(clutter or self._added.match(name)) and not self._kept.match(name)
+
+
+def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
+    # Each also matches itself, since the brackets in a folder's name are no character class.
+    patterns = [rf"{fnmatch.translate(glob)}|{re.escape(glob)}\Z" for glob in globs]
+    return re.compile("|".join(patterns) or "(?!)", re.IGNORECASE)
