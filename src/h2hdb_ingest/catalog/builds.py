@@ -1,0 +1,112 @@
+"""A build's life: begun or resumed, staged, sealed, published, acknowledged and pruned."""
+
+from typing import NamedTuple
+
+import h2hdb
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.decisions import stage_decisions
+from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.catalog.selections import stage_selections
+from h2hdb_ingest.catalog.sources import discover, stage_sources
+from h2hdb_ingest.errors import CatalogError, StaleDeletionsError
+from h2hdb_ingest.model import Snapshot
+
+_Phase = h2hdb.CatalogBuildPhase
+_OPERATION_ROWS = 1000
+_PRUNE_ROWS = 10_000
+
+
+class Receipt(NamedTuple):
+    revision: int
+    acknowledged: bool
+
+
+class Build:
+    def __init__(self, turn: Turn, build: h2hdb.CatalogBuild) -> None:
+        self.id = build.build_id
+        self.scope = build.scope_key
+        self.snapshot_digest = build.discovery_tree_sha256
+        self.was_published = build.phase is _Phase.published
+        self._turn = turn
+        self._core = turn.core
+        self._build = build
+
+    @classmethod
+    async def begin(cls, turn: Turn, scope: str) -> Build:
+        return cls(turn, await turn.write(turn.core.begin_catalog_build, scope_key=scope))
+
+    @classmethod
+    async def unfinished(cls, turn: Turn) -> Build | None:
+        build = await turn.catalog.call(turn.core.get_working_catalog_build)
+        return build and cls(turn, build)
+
+    @classmethod
+    async def active(cls, turn: Turn) -> Build | None:
+        build = await turn.catalog.call(turn.core.get_active_catalog_build)
+        return build and cls(turn, build)
+
+    @classmethod
+    async def obsolete(cls, turn: Turn) -> list[Build]:
+        builds = await turn.catalog.call(turn.core.list_catalog_build_cleanup_candidates, limit=1000)
+        return [cls(turn, build) for build in builds]
+
+    async def resume(self) -> None:
+        await self._turn.write(self._core.resume_catalog_build, scope_key=self.scope)
+
+    async def abandon(self) -> None:
+        await self.resume()  # The core abandons only a build that is bound to this turn.
+        await self._turn.write(self._core.abandon_catalog_build, self._build)
+
+    async def stage(self, snapshot: Snapshot, digest: str) -> None:
+        """Bring the build from wherever it stands to sealed."""
+        turn, build = self._turn, self._build
+        if build.phase is _Phase.discovering:
+            build = await discover(turn, build, snapshot, digest)
+        if build.phase is _Phase.staging:
+            build = await stage_sources(turn, build, snapshot)
+        if build.phase is _Phase.analyzing:
+            build = await stage_decisions(turn, build, snapshot)
+        if build.phase is _Phase.artifacts:
+            await stage_selections(turn, build, snapshot)
+            await turn.write(self._core.seal_catalog_build, build)
+
+    async def prepare_operations(self) -> None:
+        """Work out the download requests and consumed deletions that publishing will cause."""
+        prepare = self._core.prepare_catalog_build_operations
+        while not (await self._turn.write(prepare, self._build, max_rows=_OPERATION_ROWS)).complete:
+            pass
+
+    async def publish(self) -> None:
+        try:
+            await self._turn.write(self._core.publish_catalog_build_with_projection, self._build)
+        except StaleDeletionsError:
+            raise
+        except CatalogError:
+            # The commit may have gone through and only its reply been lost.
+            if await receipt_of(self._turn.catalog, self.id) is None:
+                raise
+
+    async def acknowledge(self, revision: int) -> None:
+        await self._turn.write(
+            self._core.acknowledge_catalog_projection_finalized,
+            self._build,
+            catalog_revision=revision,
+        )
+
+    async def prune(self) -> None:
+        """Delete the build's rows, children first. Its catalog revision stays."""
+        turn, core = self._turn, self._core
+        while not (
+            await turn.write(core.prune_catalog_build_projection, self._build, max_rows=_PRUNE_ROWS)
+        ).complete:
+            pass
+        while not (
+            await turn.catalog.call(core.prune_catalog_build, self.id, max_rows=_PRUNE_ROWS)
+        ).complete:
+            turn.progress.advance(0)
+
+
+async def receipt_of(catalog: Catalog, build_id: str) -> Receipt | None:
+    receipt = await catalog.call(catalog.core.get_catalog_projection_publication_receipt, build_id)
+    return receipt and Receipt(receipt.catalog_revision.revision, receipt.finalized_at is not None)

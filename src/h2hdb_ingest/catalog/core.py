@@ -1,0 +1,107 @@
+"""Calling the core from async code, with its errors turned into ours."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+import h2hdb
+from anyio import to_thread
+
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import (
+    BuildConflictError,
+    CatalogBusyError,
+    CatalogError,
+    IngestError,
+    LeaseLostError,
+    RefusedError,
+    StaleDeletionsError,
+)
+from h2hdb_ingest.runtime.logs import log, send_events_to
+
+# The core waits 5 s for SQLite's lock on each try.
+_BUSY_TRIES = 12
+_MIGRATE = "Create or upgrade it with `python -m h2hdb migrate --config CORE.json`"
+
+
+class Catalog:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.core = h2hdb.H2HDB(config.core)
+        self.max_gid = 2**63 - 1 if config.sqlite_path else 2**32 - 1
+        # One call at a time and in order, on a limiter of its own: the heartbeat then waits
+        # for one call at most, not for hashing threads or a race for the database's lock.
+        self._limiter = anyio.CapacityLimiter(1)
+
+    def take_logging(self, screen: logging.Handler, *, as_json: bool = False) -> None:
+        """Send our events through the core's logger, with `screen` as its console."""
+        self.core.logger.screen_logger.handlers = [screen]
+        send_events_to(self.core.logger, as_json=as_json)
+
+    async def call[**P, R](self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the core, waiting out a busy SQLite for about a minute."""
+        for _ in range(_BUSY_TRIES - 1):
+            try:
+                return await self.call_once(partial(method, *args, **kwargs))
+            except CatalogBusyError:
+                log.info("The catalog is busy; waiting", catalog=self.config.catalog_address)
+                await anyio.sleep(0.1)
+        return await self.call_once(partial(method, *args, **kwargs))
+
+    async def call_once[R](self, call: partial[R], *, abandon_on_cancel: bool = False) -> R:
+        try:
+            # The core would leave an empty file at a mistyped or unmounted path.
+            if (path := self.config.sqlite_path) and call.func != self.core.migrate:
+                call = partial(_with_existing_file, path.stat, call)
+            return await to_thread.run_sync(
+                call, limiter=self._limiter, abandon_on_cancel=abandon_on_cancel
+            )
+        except Exception as error:
+            raise self._explain(error) from error
+
+    async def check_schema(self) -> None:
+        await self.call(self.core.check_compatibility)
+
+    async def check_ready(self) -> None:
+        """A quick look at the schema's version that does not wait for maintenance."""
+        await self.call_once(partial(self.core.check_readiness), abandon_on_cancel=True)
+
+    async def create_schema(self) -> None:
+        await self.call(self.core.migrate)
+
+    def _explain(self, error: Exception) -> IngestError:
+        catalog = f"The catalog at {self.config.catalog_address}"
+        match error:
+            case h2hdb.IngestTurnLostError():
+                return LeaseLostError()
+            case h2hdb.CatalogOperationalGenerationStaleError():
+                return StaleDeletionsError(str(error))
+            case (
+                h2hdb.CatalogBuildBatchConflictError()
+                | h2hdb.CatalogBuildStateError()
+                | h2hdb.CatalogProjectionBatchConflictError()
+                | h2hdb.CatalogProjectionStateError()
+            ):
+                return BuildConflictError(f"{catalog} rejects the build: {error}")
+            case h2hdb.SchemaCompatibilityError():
+                return RefusedError(f"{catalog} does not have schema version 7", f"{_MIGRATE}.")
+            case FileNotFoundError():
+                remedy = f"{_MIGRATE}, or start with `h2hdb-ingest quickstart`."
+                return RefusedError(f"{catalog} does not exist", remedy)
+            case h2hdb.CoordinatorUnavailableError():
+                return CatalogBusyError(f"{catalog} is locked by another program")
+            case sqlite3.OperationalError() if "locked" in str(error):
+                return CatalogBusyError(f"{catalog} is locked by another program")
+            case _:
+                # The drivers' errors are not part of the core's API, so they share one case.
+                return CatalogError(
+                    f"{catalog} failed: {str(error).rstrip('.') or type(error).__name__}",
+                    "Check that the database is running, reachable and has space.",
+                )
+
+
+def _with_existing_file[R](stat: Callable[[], object], call: Callable[[], R]) -> R:
+    stat()
+    return call()

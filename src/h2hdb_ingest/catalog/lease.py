@@ -1,0 +1,163 @@
+"""The ingest lease: claiming a turn, keeping it alive, and ending it."""
+
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import aiofiles
+import anyio
+import h2hdb
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, LeaseLostError
+from h2hdb_ingest.runtime.locks import lock_file, try_lock
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
+
+# A claim is this short until its token is on disk, so a kill in between costs little.
+_FIRST_LEASE_SECONDS = 8
+# The core counts whole seconds, and one is the shortest lease that it grants.
+_SHORTEST_LEASE = 1
+MAINTENANCE = "maintaining the database"
+
+
+class Turn:
+    """The right to change the catalog, for as long as the heartbeat keeps it."""
+
+    def __init__(self, catalog: Catalog, turn: h2hdb.GalleryIngestTurn, progress: Progress) -> None:
+        self.catalog = catalog
+        self.core = catalog.core
+        self.progress = progress
+        self.ended = False
+        self._turn = turn
+        self._settings = catalog.config.resident
+        self._heartbeat = anyio.CancelScope()
+
+    @property
+    def handed_over(self) -> bool:
+        """May a downloader be waiting for this turn to complete?"""
+        return self._turn.claimed_from_phase is not h2hdb.GalleryIngestPhase.ready
+
+    async def write[R](self, method: Callable[..., R], *args: object, **kwargs: object) -> R:
+        result = await self.catalog.call(method, *args, ingest_turn=self._turn, **kwargs)
+        self.progress.advance(0)
+        return result
+
+    async def write_batch(self, method: Callable[..., object], *args: object, **kw: object) -> None:
+        # Rows are write-once, so a throwaway id is safe; one by position would not survive
+        # a restart with other batch sizes.
+        await self.write(method, *args, batch_id=uuid.uuid4().hex, **kw)
+
+    async def complete(self) -> None:
+        """Run the core's maintenance, then tell the downloader that the work is done."""
+        self.progress.begin(MAINTENANCE)
+        await self.renew()
+        # Maintenance locks the whole database, perhaps for longer than the lease.
+        self._heartbeat.cancel()
+        result = await self.catalog.call(self.core.run_scheduled_database_maintenance)
+        log.info("Maintenance done", evaluated=result.evaluated, optimized=result.optimized)
+        await self._end()
+
+    async def give_back(self) -> None:
+        """End a turn that ingested nothing, without telling a downloader otherwise."""
+        if not self.handed_over:
+            self._heartbeat.cancel()
+            await self._end()
+
+    async def renew(self) -> None:
+        lease = self._settings.lease_seconds
+        renewal = partial(self.core.renew_gallery_ingest, self._turn, lease_seconds=lease)
+        while True:
+            try:
+                if await self.catalog.call_once(renewal, abandon_on_cancel=True) is None:
+                    raise LeaseLostError
+                return
+            except CatalogError as error:
+                log.warning("Cannot renew the lease yet", cause=error.cause)
+                await anyio.sleep(1)
+
+    async def beat(self) -> None:
+        """Renew until the turn ends. Raising cancels the work that the lease covers."""
+        lease = self._settings.lease_seconds
+        # The database's clock has whole seconds, so a lease can be up to one shorter.
+        interval = min(self._settings.heartbeat_seconds, (lease - 1) / 2)
+        expiry = anyio.current_time() + min(lease, _FIRST_LEASE_SECONDS)
+        with self._heartbeat:
+            while True:
+                asked_at = anyio.current_time()
+                await self._renew_by(expiry)
+                expiry = asked_at + lease
+                await anyio.sleep(interval)
+
+    async def _renew_by(self, expiry: float) -> None:
+        with anyio.CancelScope(deadline=expiry) as scope:
+            await self.renew()
+        if scope.cancelled_caught:
+            raise LeaseLostError("The ingest lease ran out before it could be renewed")
+
+    async def _end(self) -> None:
+        complete = self.core.complete_gallery_ingest
+        if not await self.catalog.call(complete, self._turn, allow_expired_sqlite_lease=True):
+            raise LeaseLostError
+        self.ended = True
+
+
+@asynccontextmanager
+async def leased_turn(
+    catalog: Catalog, progress: Progress, *, periodic: bool = True
+) -> AsyncIterator[Turn]:
+    """Hold the index and the lease. A turn that is not ended stays unacknowledged."""
+    token_file = catalog.config.beside_index("lock")
+    with lock_file(token_file) as descriptor:
+        if not try_lock(descriptor):
+            raise LeaseBusyError(
+                f"Another h2hdb-ingest is in a pass on {catalog.config.index_path}",
+                "Wait for it; `h2hdb-ingest status` shows its progress.",
+            )
+        claimed = await _claim(catalog, token_file, periodic)
+        turn = Turn(catalog, claimed, progress)
+        try:
+            await _write_token(token_file, claimed.owner_token)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(turn.beat)
+                yield turn
+                tasks.cancel_scope.cancel()
+        finally:
+            if not turn.ended:
+                with anyio.move_on_after(3, shield=True), suppress(IngestError):
+                    await _shorten(catalog, claimed)
+
+
+async def _claim(catalog: Catalog, token_file: Path, periodic: bool) -> h2hdb.GalleryIngestTurn:
+    claim = partial(
+        catalog.call,
+        catalog.core.claim_gallery_ingest,
+        lease_seconds=min(catalog.config.resident.lease_seconds, _FIRST_LEASE_SECONDS),
+        periodic_scan=periodic,
+    )
+    while (turn := await claim()) is None:
+        state = await catalog.call(catalog.core.get_gallery_ingest_state)
+        async with aiofiles.open(token_file, encoding="ascii", errors="replace") as file:
+            last_token = await file.read()
+        if state.owner_token != last_token:
+            holder = "A downloader" if state.phase.name == "downloading" else "Another ingest"
+            raise LeaseBusyError(f"{holder} holds the catalog's lease", "Try again later.")
+        # The token is written under the lock that we now hold, so its turn is over for good.
+        orphan = h2hdb.GalleryIngestTurn(state.generation, last_token, 0, state.phase)
+        await _shorten(catalog, orphan)
+        await anyio.sleep(_SHORTEST_LEASE)
+    return turn
+
+
+async def _write_token(token_file: Path, token: str) -> None:
+    # In place, so that it needs no free block on a full disk.
+    async with aiofiles.open(token_file, "r+", encoding="ascii") as file:
+        await file.write(token)
+        await file.truncate()
+
+
+async def _shorten(catalog: Catalog, turn: h2hdb.GalleryIngestTurn) -> None:
+    renewal = partial(catalog.core.renew_gallery_ingest, turn, lease_seconds=_SHORTEST_LEASE)
+    await catalog.call_once(renewal, abandon_on_cancel=True)

@@ -1,0 +1,143 @@
+"""Reading back what the catalog has published."""
+
+import itertools
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import h2hdb
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.model import Header, Signature, SourceFile, Tag
+
+PAGE = 200
+
+
+class SourceRecord(NamedTuple):
+    name: str
+    locator: str
+    header: Header
+    manifest_sha256: str | None
+    content_sha256: str | None
+    duplicate_of: str | None
+
+
+class PublishedBook(NamedTuple):
+    gallery_name: str
+    friendly_name: str
+    location: Path
+    size: int
+    modified: datetime
+
+
+async def active_build_id(catalog: Catalog) -> str | None:
+    build = await catalog.call(catalog.core.get_active_catalog_build)
+    return build.build_id if build else None
+
+
+async def current_revision(catalog: Catalog) -> int:
+    return (await catalog.call(catalog.core.get_catalog_revision)).revision
+
+
+async def first_book(catalog: Catalog) -> Path | None:
+    page = await catalog.call(catalog.core.list_publications, limit=1, require_artifact=True)
+    return page.publications[0].artifacts[0].location if page.publications else None
+
+
+async def deletion_requests(catalog: Catalog) -> list[int]:
+    return await catalog.call(catalog.core.get_gallery_deletion_requests)
+
+
+async def has_spent_deletion_request(catalog: Catalog) -> bool:
+    """Is there a request for a gid that is already gone? Only a build consumes it."""
+    for gids in itertools.batched(await deletion_requests(catalog), PAGE, strict=False):
+        states = await catalog.call(catalog.core.get_candidate_states, gids)
+        if not all(state.cataloged for state in states.values()):
+            return True
+    return False
+
+
+async def publication_gids(catalog: Catalog) -> AsyncIterator[list[int]]:
+    """For a catalog from before staged builds, which has no source records to read."""
+    for offset in itertools.count(step=PAGE):
+        page = await catalog.call(catalog.core.list_publications, offset=offset, limit=PAGE)
+        if not page.publications:
+            return
+        yield [publication.gid for publication in page.publications]
+
+
+async def source_records(catalog: Catalog, build_id: str) -> AsyncIterator[list[SourceRecord]]:
+    for offset in itertools.count(step=PAGE):
+        page = await catalog.call(
+            catalog.core.list_catalog_build_sources, build_id, offset=offset, limit=PAGE
+        )
+        if not page.galleries:
+            return
+        yield [_source_record(gallery) for gallery in page.galleries]
+
+
+async def source_files(catalog: Catalog, build_id: str, name: str) -> AsyncIterator[list[SourceFile]]:
+    after = None
+    while True:
+        page = await catalog.call(
+            catalog.core.list_catalog_build_files, build_id, name, after=after, limit=PAGE
+        )
+        yield [_source_file(file) for file in page.files]
+        if not page.has_more:
+            return
+        after = page.next_cursor
+
+
+async def selected_names(catalog: Catalog, build_id: str) -> AsyncIterator[list[str]]:
+    list_page, after = catalog.core.list_catalog_final_analyses, None
+    while items := (await catalog.call(list_page, build_id, after=after)).items:
+        yield [item.gallery_name for item in items if item.selected]
+        after = h2hdb.CatalogFinalAnalysisCursor(items[-1].gallery_key or "")
+
+
+async def published_books(catalog: Catalog, build_id: str) -> AsyncIterator[list[PublishedBook]]:
+    list_page, after = catalog.core.list_published_catalog_projection_artifacts, None
+    while (page := await catalog.call(list_page, build_id, after=after, limit=PAGE)).items:
+        yield [
+            PublishedBook(item.gallery_name, a.name, a.location, a.size_bytes, _utc(a.modified_at))
+            for item, a in zip(page.items, page.artifacts, strict=True)
+        ]
+        after = page.next_cursor
+
+
+def _utc(time: datetime) -> datetime:
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _source_record(gallery: h2hdb.CatalogSourceGalleryRecord) -> SourceRecord:
+    header = Header(
+        gid=gallery.gid,
+        title=gallery.title,
+        comment=gallery.comment,
+        uploader=gallery.upload_account,
+        uploaded=_utc(gallery.upload_time),
+        downloaded=_utc(gallery.download_time),
+        modified=_utc(gallery.modified_time),
+        tags=tuple(Tag(tag.name, tag.value) for tag in gallery.tags),
+    )
+    return SourceRecord(
+        gallery.gallery_name,
+        gallery.source_locator,
+        header,
+        gallery.source_manifest_sha256,
+        gallery.content_sha256,
+        gallery.duplicate_of_gallery_name,
+    )
+
+
+def _source_file(file: h2hdb.GallerySourceFile) -> SourceFile:
+    signature = Signature(
+        file.device or 0,
+        file.inode or 0,
+        file.size_bytes,
+        file.modified_ns or 0,
+        file.changed_ns or 0,
+    )
+    disk_name = (file.relative_locator or file.name).rpartition("/")[2]
+    return SourceFile(file.name, disk_name, file.sha256, signature)
