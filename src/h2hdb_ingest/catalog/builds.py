@@ -39,16 +39,18 @@ class Build:
     @classmethod
     async def unfinished(cls, turn: Turn) -> Build | None:
         build = await turn.catalog.call(turn.core.get_working_catalog_build)
-        return build and cls(turn, build)
+        return cls(turn, build) if build else None
 
     @classmethod
     async def active(cls, turn: Turn) -> Build | None:
         build = await turn.catalog.call(turn.core.get_active_catalog_build)
-        return build and cls(turn, build)
+        return cls(turn, build) if build else None
 
     @classmethod
     async def obsolete(cls, turn: Turn) -> list[Build]:
-        builds = await turn.catalog.call(turn.core.list_catalog_build_cleanup_candidates, limit=1000)
+        builds = await turn.catalog.call(
+            turn.core.list_catalog_build_cleanup_candidates, limit=1000
+        )
         return [cls(turn, build) for build in builds]
 
     async def resume(self) -> None:
@@ -109,4 +111,6 @@ class Build:
 
 async def receipt_of(catalog: Catalog, build_id: str) -> Receipt | None:
     receipt = await catalog.call(catalog.core.get_catalog_projection_publication_receipt, build_id)
-    return receipt and Receipt(receipt.catalog_revision.revision, receipt.finalized_at is not None)
+    if receipt is None:
+        return None
+    return Receipt(receipt.catalog_revision.revision, receipt.finalized_at is not None)

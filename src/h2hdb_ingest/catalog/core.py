@@ -40,6 +40,11 @@ class Catalog:
         self.core.logger.screen_logger.handlers = [screen]
         send_events_to(self.core.logger, as_json=as_json)
 
+    def silence_logging(self) -> None:
+        """For a command that only looks, and so has no place in the service's log."""
+        self.core.logger.file_logger = None
+        self.take_logging(logging.NullHandler())
+
     async def call[**P, R](self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the core, waiting out a busy SQLite for about a minute."""
         for _ in range(_BUSY_TRIES - 1):
@@ -50,13 +55,10 @@ class Catalog:
                 await anyio.sleep(0.1)
         return await self.call_once(partial(method, *args, **kwargs))
 
-    async def call_once[R](self, call: partial[R], *, abandon_on_cancel: bool = False) -> R:
+    async def call_once[R](self, call: Callable[[], R], *, abandon_on_cancel: bool = False) -> R:
         try:
-            # The core would leave an empty file at a mistyped or unmounted path.
-            if (path := self.config.sqlite_path) and call.func != self.core.migrate:
-                call = partial(_with_existing_file, path.stat, call)
             return await to_thread.run_sync(
-                call, limiter=self._limiter, abandon_on_cancel=abandon_on_cancel
+                self._call_here, call, limiter=self._limiter, abandon_on_cancel=abandon_on_cancel
             )
         except Exception as error:
             raise self._explain(error) from error
@@ -66,10 +68,17 @@ class Catalog:
 
     async def check_ready(self) -> None:
         """A quick look at the schema's version that does not wait for maintenance."""
-        await self.call_once(partial(self.core.check_readiness), abandon_on_cancel=True)
+        await self.call_once(self.core.check_readiness, abandon_on_cancel=True)
 
     async def create_schema(self) -> None:
+        if path := self.config.sqlite_path:
+            await anyio.Path(path).touch()
         await self.call(self.core.migrate)
+
+    def _call_here[R](self, call: Callable[[], R]) -> R:
+        if path := self.config.sqlite_path:
+            path.stat()  # The core would leave an empty file at a mistyped or unmounted path.
+        return call()
 
     def _explain(self, error: Exception) -> IngestError:
         catalog = f"The catalog at {self.config.catalog_address}"
@@ -100,8 +109,3 @@ class Catalog:
                     f"{catalog} failed: {str(error).rstrip('.') or type(error).__name__}",
                     "Check that the database is running, reachable and has space.",
                 )
-
-
-def _with_existing_file[R](stat: Callable[[], object], call: Callable[[], R]) -> R:
-    stat()
-    return call()

@@ -15,6 +15,7 @@ from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, Lease
 from h2hdb_ingest.runtime.locks import lock_file, try_lock
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.tasks import in_background
 
 # A claim is this short until its token is on disk, so a kill in between costs little.
 _FIRST_LEASE_SECONDS = 8
@@ -36,9 +37,9 @@ class Turn:
         self._heartbeat = anyio.CancelScope()
 
     @property
-    def handed_over(self) -> bool:
-        """May a downloader be waiting for this turn to complete?"""
-        return self._turn.claimed_from_phase is not h2hdb.GalleryIngestPhase.ready
+    def from_downloader(self) -> bool:
+        requested = self._turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ingest_requested
+        return requested and self._turn.generation > 0  # A new catalog starts out requested.
 
     async def write[R](self, method: Callable[..., R], *args: object, **kwargs: object) -> R:
         result = await self.catalog.call(method, *args, ingest_turn=self._turn, **kwargs)
@@ -62,7 +63,7 @@ class Turn:
 
     async def give_back(self) -> None:
         """End a turn that ingested nothing, without telling a downloader otherwise."""
-        if not self.handed_over:
+        if self._turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ready:
             self._heartbeat.cancel()
             await self._end()
 
@@ -120,10 +121,8 @@ async def leased_turn(
         turn = Turn(catalog, claimed, progress)
         try:
             await _write_token(token_file, claimed.owner_token)
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(turn.beat)
+            async with in_background(turn.beat):
                 yield turn
-                tasks.cancel_scope.cancel()
         finally:
             if not turn.ended:
                 with anyio.move_on_after(3, shield=True), suppress(IngestError):

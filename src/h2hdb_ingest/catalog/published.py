@@ -77,7 +77,9 @@ async def source_records(catalog: Catalog, build_id: str) -> AsyncIterator[list[
         yield [_source_record(gallery) for gallery in page.galleries]
 
 
-async def source_files(catalog: Catalog, build_id: str, name: str) -> AsyncIterator[list[SourceFile]]:
+async def source_files(
+    catalog: Catalog, build_id: str, name: str
+) -> AsyncIterator[list[SourceFile]]:
     after = None
     while True:
         page = await catalog.call(

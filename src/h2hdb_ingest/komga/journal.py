@@ -48,7 +48,9 @@ async def journal(store: Store, revision: int) -> AsyncIterator[None]:
             ON CONFLICT DO UPDATE SET published = 1 WHERE NOT published"""
         )
         await state.run("DELETE FROM pending_projection")
-        await state.run("INSERT INTO pending_projection SELECT path_name, artifact_name FROM wanted")
+        await state.run(
+            "INSERT INTO pending_projection SELECT path_name, artifact_name FROM wanted"
+        )
         await state.run("UPDATE projection_revision SET pending_revision = ?", revision)
     yield
     async with state.transaction():

@@ -15,7 +15,9 @@ _CURRENT = {
 }
 
 
-def recipe(source: str | None, content: str | None, short_side: int, *, legacy: bool = False) -> str:
+def recipe(
+    source: str | None, content: str | None, short_side: int, *, legacy: bool = False
+) -> str:
     """With no `source`, the recipe of a stand-in that holds a gallery's metadata alone."""
     inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": short_side}
     return compact_json({**(_LEGACY if legacy else _CURRENT), **inputs})

@@ -8,8 +8,8 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import BufferedRandom
 from pathlib import Path
-from typing import BinaryIO
 
 from h2hdb_ingest.errors import causes
 
@@ -19,7 +19,7 @@ def temporary_path(folder: Path, prefix: str) -> Path:
 
 
 @contextmanager
-def private_file(path: Path) -> Iterator[BinaryIO]:
+def private_file(path: Path) -> Iterator[BufferedRandom]:
     """A new owner-only file: flushed to disk when the block ends, removed if it fails."""
     try:
         with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:

@@ -30,6 +30,11 @@ class Progress:
     failures: int = 0
     last_error: str | None = None
 
+    @property
+    def amount(self) -> str:
+        total = "" if self.total is None else f" of {self.total:,}"
+        return f"{self.done:,}{total} {self.unit}" if self.unit else ""
+
     def begin(self, phase: str, total: int | None = None, unit: str = "") -> None:
         self.phase, self.total, self.unit, self.done = phase, total, unit, 0
         self.advance(0)

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from io import BufferedReader
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 
 
 @contextmanager
-def steady_file(path: str) -> Iterator[tuple[BinaryIO, Signature]]:
+def steady_file(path: str) -> Iterator[tuple[BufferedReader, Signature]]:
     """An open file and its signature. Raises GalleryError if it changes while it is open."""
     name = os.fsencode(os.path.basename(path)).decode(errors="backslashreplace")
     try:

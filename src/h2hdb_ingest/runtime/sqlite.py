@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,9 @@ import aiosqlite
 import anyio
 
 from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, explaining, uri
 
 type Row = sqlite3.Row
-
-# A writer waits for readers such as `report`, and a reader for the longest write of a pass.
-BUSY_SECONDS = 120
-PAGE_ROWS = 256
 
 # Binds a list as one parameter: `WHERE name IN {LISTED}` with `listed(names)`.
 LISTED = "(SELECT value FROM json_each(?))"
@@ -24,25 +21,6 @@ LISTED = "(SELECT value FROM json_each(?))"
 
 def listed(values: Iterable[str | int]) -> str:
     return json.dumps(list(values))
-
-
-def uri(path: Path, *, read_only: bool) -> str:
-    return f"{path.as_uri()}?mode={'ro' if read_only else 'rw'}"
-
-
-@contextmanager
-def explaining(path: Path, damaged: Callable[[str], IngestError]) -> Iterator[None]:
-    """Turn SQLite's errors into ours, telling a damaged file from a passing fault."""
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-            raise damaged(f"{path} is damaged: {error}") from error
-        raise IngestError(
-            f"Cannot use {path}: {error}",
-            "Check that its disk and the temporary folder are writable and not full.",
-        ) from error
 
 
 class Database:
@@ -61,12 +39,12 @@ class Database:
         # Shielded at both ends, because a connection's thread would keep the process alive.
         with explaining(path, damaged), anyio.CancelScope(shield=True):
             connection = await aiosqlite.connect(
-                uri(path, read_only=read_only), uri=True, isolation_level=None, timeout=BUSY_SECONDS
+                uri(path), uri=True, isolation_level=None, timeout=BUSY_SECONDS
             )
         try:
             connection.row_factory = sqlite3.Row
             database = cls(connection, path, damaged)
-            await database.run("PRAGMA temp_store = FILE")
+            await database.run_script(f"PRAGMA temp_store = FILE; PRAGMA query_only = {read_only}")
             yield database
         finally:
             with anyio.CancelScope(shield=True):
@@ -91,6 +69,9 @@ class Database:
     async def column(self, sql: str, *values: object) -> list[Any]:
         return [row[0] for row in await self.run(sql, *values)]
 
+    async def mapping(self, sql: str, *values: object) -> dict[Any, Any]:
+        return {row[0]: row[1] for row in await self.run(sql, *values)}
+
     async def pages(
         self, sql: str, *values: object, after: object = "", size: int = PAGE_ROWS
     ) -> AsyncIterator[list[Row]]:
@@ -108,6 +89,11 @@ class Database:
             cursor = await self.connection.execute(sql, values)
             while rows := list(await cursor.fetchmany(size)):
                 yield rows
+
+    async def copy_to(self, path: Path) -> None:
+        with explaining(self.path, self._damaged):
+            async with aiosqlite.connect(path) as copy:
+                await self.connection.backup(copy)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

@@ -1,7 +1,8 @@
 """Bounded concurrency, and blocking iterators made async a page at a time."""
 
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager
 
 import anyio
 from anyio import to_thread
@@ -28,3 +29,12 @@ async def pages_from_thread[T](items: Iterator[T], size: int) -> AsyncIterator[l
     """Drain a blocking iterator with one thread hop for each `size` items."""
     while page := await to_thread.run_sync(lambda: list(itertools.islice(items, size))):
         yield page
+
+
+@asynccontextmanager
+async def in_background(task: Callable[[], Coroutine[object, object, None]]) -> AsyncIterator[None]:
+    """Run `task` for as long as the block does. If it fails, the block is cancelled."""
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(task)
+        yield
+        tasks.cancel_scope.cancel()

@@ -71,7 +71,7 @@ class GalleryReader:
             files.append(file)
         seal = None
         if self.finished:
-            metadata = self._info.sha256
+            metadata = self.info.sha256
             seal = Seal(self._digest.count, metadata, self._digest.finish(metadata))
         return GalleryChunk(self.folder.locator, self._header, tuple(files), seal, self._warnings)
 
@@ -87,27 +87,27 @@ class GalleryReader:
             self._relisted.add(name, signature)
             if name != GALLERYINFO:
                 yield ListedFile(f"{path}/{name}", signature)
-            elif signature.matches(self._info.signature, inodes=False):
-                yield self._info
+            elif signature.matches(self.info.signature, inodes=False):
+                yield self.info
 
     def _read_header(self) -> None:
         gid = limits.require_gid(self.folder.locator, self._max_gid)
         path = f"{self._tree.path(self.folder.locator)}/{GALLERYINFO}"
         try:
-            self._info = ListedFile(path, Signature.of(os.stat(path)))
+            self.info = ListedFile(path, Signature.of(os.stat(path)))
         except FileNotFoundError:
             cause = f"There is no file named exactly {GALLERYINFO}"
             raise GalleryError(cause, "Spell its name in lower case.") from None
         except OSError as error:
             raise GalleryError.unreadable(GALLERYINFO, error) from error
-        limits.require_size(GALLERYINFO, self._info.signature.size, limits.MAX_GALLERYINFO_BYTES)
+        limits.require_size(GALLERYINFO, self.info.signature.size, limits.MAX_GALLERYINFO_BYTES)
         # One read feeds both the parser and the hash, so they cannot disagree.
         data = bytearray()
-        self._info.read(keep=data)
-        self.racy = self._info.racy
-        if self._info.problem:
-            raise self._info.problem
-        modified = modified_time(self._info.signature.modified_ns)
+        self.info.read(keep=data)
+        self.racy = self.info.racy
+        if self.info.problem:
+            raise self.info.problem
+        modified = modified_time(self.info.signature.modified_ns)
         self._header, self._warnings = limits.fit_header(
             parse_galleryinfo(bytes(data), gid, modified)
         )

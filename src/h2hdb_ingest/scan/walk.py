@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -111,6 +112,13 @@ class Tree:
             return Folder(locator, problem=_linked_folder())
         found = (f for f in self.walk(locator, recurse=False) if f.locator == locator)
         return next(found, None)
+
+    def subfolders(self, locator: str, limit: int) -> list[str]:
+        try:
+            names = (e.name for e in self._entries(locator) if e.is_dir(follow_symlinks=False))
+            return sorted(os.path.join(locator, name) for name in itertools.islice(names, limit))
+        except OSError:
+            return []
 
     def files(self, locator: str) -> Iterator[tuple[str, Signature]]:
         """A gallery's source files. Raises GalleryError if one cannot be accounted for."""

@@ -15,7 +15,7 @@ from h2hdb_ingest.model import Artifact
 from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
-from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
 from h2hdb_ingest.store.state import DATABASE, ensure_state, unsafe_state
@@ -50,21 +50,28 @@ class Store:
             await state.run_script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
             yield cls(root, library, state)
 
+    @classmethod
+    @asynccontextmanager
+    async def peek(cls, root: Path, library: Path) -> AsyncIterator[Store]:
+        """For reading alone: it takes no lock, and creates nothing."""
+        async with Database.open(root / DATABASE, unsafe_state, read_only=True) as state:
+            yield cls(root, library, state)
+
     def lock(self) -> AbstractAsyncContextManager[None]:
         """The publication lock, which all publishers of one catalog share."""
         return flock(self.root / LOCK)
 
-    async def add(self, drafts: Mapping[str, Path], protection: str) -> None:
+    async def add(self, drafts: Mapping[str, Path], protection: str) -> list[Artifact]:
         """Move flushed temporary files to their artifact names."""
         # Recorded first, so that a crash never leaves a book that the state does not know.
         await self.protect(list(drafts), protection)
-        await to_thread.run_sync(self._move_in, drafts)
+        return await to_thread.run_sync(self._move_in, drafts)
 
     async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
         async with self.state.transaction():
             await self.state.run_many(
                 "INSERT OR IGNORE INTO artifacts (name, gid) VALUES (?, ?)",
-                [(name(name)) for name in names],
+                [(name, artifact_gid(name)) for name in names],
             )
             await self.state.run(
                 f"INSERT OR IGNORE INTO protections SELECT ?, value FROM {LISTED}",
@@ -72,7 +79,9 @@ class Store:
                 listed(names),
             )
 
-    async def release(self, protection: str = LEGACY_PROTECTION, *, published: bool = False) -> None:
+    async def release(
+        self, protection: str = LEGACY_PROTECTION, *, published: bool = False
+    ) -> None:
         """Drop one holder's references. What it `published` is kept for good."""
         async with self.state.transaction():
             if published:
@@ -93,6 +102,13 @@ class Store:
             pruned += len(names)
         return pruned
 
+    def published(self) -> AsyncIterator[list[Row]]:
+        """Every artifact that a revision names, and whether Komga shows it now."""
+        return self.state.pages(
+            """SELECT name, name IN (SELECT artifact_name FROM current_projection) FROM artifacts
+            WHERE published AND name > ? ORDER BY name"""
+        )
+
     async def names_by_gid(self, gids: Sequence[int]) -> dict[int, list[str]]:
         names: dict[int, list[str]] = {}
         query = f"SELECT gid, name FROM artifacts WHERE gid IN {LISTED} ORDER BY gid, name"
@@ -108,11 +124,15 @@ class Store:
                 draft = await to_thread.run_sync(
                     durable.copy_aside, self.library / copy, self.root, ARTIFACT_PREFIX
                 )
-                await to_thread.run_sync(self._move_in, {name: draft})
+                await self.restore(name, draft)
                 return True
         return False
 
-    def _move_in(self, drafts: Mapping[str, Path]) -> None:
+    async def restore(self, name: str, draft: Path) -> None:
+        """Replace a damaged artifact with a flushed file that has its exact bytes."""
+        await to_thread.run_sync(self._move_in, {name: draft})
+
+    def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
         for name, draft in drafts.items():
             if holds_artifact(self.root / name, name):
                 draft.unlink()  # A published file is never replaced, not even by its twin.
@@ -120,6 +140,7 @@ class Store:
                 make_real_folder((self.root / name).parent)
                 durable.rename(draft, self.root / name)
         durable.sync_folders({(self.root / name).parent for name in drafts})
+        return [_artifact(name, os.lstat(self.root / name)) for name in drafts]
 
 
 def make_real_folder(folder: Path) -> None:
@@ -138,8 +159,10 @@ def regular_file(path: str | Path) -> os.stat_result | None:
 
 def describe(root: Path, name: str) -> Artifact | None:
     status = regular_file(f"{root}/{name}")
-    if status is None:
-        return None
+    return status and _artifact(name, status)
+
+
+def _artifact(name: str, status: os.stat_result) -> Artifact:
     return Artifact(name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
 

@@ -76,7 +76,8 @@ def find_flaw(state: sqlite3.Connection, store: Path, library: Path) -> str | No
         return "it refers to an artifact that it does not list"
     artifacts = state.execute("SELECT name FROM artifacts")
     copies = state.execute(
-        "SELECT path_name FROM current_projection UNION ALL SELECT path_name FROM pending_projection"
+        """SELECT path_name FROM current_projection
+        UNION ALL SELECT path_name FROM pending_projection"""
     )
     return _find_unsafe_name(artifacts, store) or _find_unsafe_name(copies, library)
 

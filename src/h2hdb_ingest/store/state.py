@@ -7,7 +7,7 @@ from pathlib import Path
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.sqlite import BUSY_SECONDS, explaining
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, explaining
 from h2hdb_ingest.store.legacy import import_json_state
 from h2hdb_ingest.store.litter import MARKER_PREFIX, STATE_PREFIX
 from h2hdb_ingest.store.schema import SCHEMA, find_flaw

@@ -1,0 +1,57 @@
+"""ComicInfo.xml, as Komga, Kavita and LANraragi read it."""
+
+import functools
+import re
+from xml.etree import ElementTree
+
+from babel import Locale
+
+from h2hdb_ingest.model import Header
+
+# Control characters, and whatever else XML 1.0 forbids.
+_FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def comicinfo(header: Header, page_count: int) -> bytes:
+    """Nothing here comes from the folder's name, so a renamed gallery keeps its book."""
+    artists = header.tag_values("artist", "illustrator")
+    tags = [t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in header.tags]
+    # The schema fixes the order. The gid is in Notes, since Number would mean an issue number.
+    elements = {
+        "Title": header.title,
+        "Summary": header.comment,
+        "Notes": f"gid:{header.gid}",
+        "Year": header.uploaded.year,
+        "Month": header.uploaded.month,
+        "Day": header.uploaded.day,
+        "Writer": _listing(header.tag_values("group", "author")),
+        "Penciller": _listing(artists),
+        "Tags": _listing(tags),
+        "PageCount": page_count,
+        "LanguageISO": _language(header),
+        "Characters": _listing(header.tag_values("character")),
+    }
+    root = ElementTree.Element("ComicInfo")
+    for name, value in elements.items():
+        if text := _FORBIDDEN.sub("", str(value)).strip():
+            ElementTree.SubElement(root, name).text = text
+    ElementTree.indent(root)
+    xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return xml
+
+
+def _listing(values: list[str]) -> str:
+    return ", ".join(dict.fromkeys(filter(None, values)))
+
+
+def _language(header: Header) -> str:
+    """The first language tag that names a language, which `translated` does not."""
+    codes = (_language_codes().get(name.casefold()) for name in header.tag_values("language"))
+    return next(filter(None, codes), "")
+
+
+@functools.cache
+def _language_codes() -> dict[str, str]:
+    # Longest first, so that the shortest code for a name is the one that stays.
+    names = sorted(Locale("en").languages.items(), key=lambda item: (-len(item[0]), item[0]))
+    return {name.casefold(): code.replace("_", "-") for code, name in names}

@@ -1,0 +1,43 @@
+"""Which files are pages, and how large a page may be. Nothing here needs an imaging library."""
+
+import os
+import re
+
+# Raise the version when the same source would give other bytes.
+PAGE_POLICY = "jpeg-q90-lanczos-srgb-v1"
+JPEG_QUALITY = 90
+
+# Pillow's own limit. Such a page takes about 1 GB to decode and resize.
+MAX_PIXELS = 89_478_485
+MAX_PAGE_BYTES = 256 << 20
+MAX_JPEG_SIDE = 65_500
+SIGNATURE_BYTES = 16
+
+_SIGNATURES = {
+    ".jpg": rb"\xff\xd8\xff",
+    ".png": rb"\x89PNG\r\n\x1a\n",
+    ".gif": rb"GIF8[79]a",
+    ".webp": rb"RIFF....WEBP",
+    ".avif": rb"....ftypavi[fs]",
+    ".heic": rb"....ftyp(heic|heix|mif1)",
+    ".jxl": rb"\xff\x0a|\0\0\0\x0cJXL ",
+    ".bmp": rb"BM....\0\0\0\0",
+    ".tif": rb"II\*\0|MM\0\*",
+}
+_SUFFIXES = {*_SIGNATURES, ".jpeg", ".jpe", ".jfif", ".apng", ".heif", ".tiff"}
+
+
+def true_suffix(head: bytes) -> str | None:
+    """The extension of the image format that a file's first bytes announce."""
+    return next((s for s, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def claimed_suffix(name: str) -> str | None:
+    suffix = os.path.splitext(name.rstrip())[1].lower()
+    return suffix if suffix in _SUFFIXES else None
+
+
+def fitted_size(width: int, height: int, max_short_side: int) -> tuple[int, int]:
+    """Only the short side is bounded, so that a long strip stays readable."""
+    scale = min(1, max_short_side / min(width, height))
+    return round(width * scale), round(height * scale)
