@@ -1,0 +1,135 @@
+"""The index file: its tables, and opening or discarding it."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from anyio import to_thread
+
+from h2hdb_ingest.errors import IndexDamagedError
+from h2hdb_ingest.policy.recipes import recipe
+from h2hdb_ingest.runtime.sqlite import Database
+
+# An index of any other version is discarded and re-seeded, so it needs no migrations.
+VERSION = 1
+LAST_PASS = "last pass"
+
+# The same shape serves the snapshot being planned and the one last published.
+SNAPSHOT_COLUMNS = """(
+    key TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    locator TEXT NOT NULL UNIQUE,
+    reading INTEGER NOT NULL UNIQUE,
+    gid INTEGER NOT NULL,
+    content TEXT,
+    duplicate_of TEXT,
+    selected INTEGER NOT NULL DEFAULT 0,
+    artifact TEXT,
+    friendly_name TEXT
+) WITHOUT ROWID"""
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+
+CREATE TABLE hashes (path TEXT PRIMARY KEY, signature TEXT, sha256 BLOB) WITHOUT ROWID;
+
+-- A reading is one state of a gallery. The published one outlives changes to the folder,
+-- which is how a gallery that is held back keeps its rows.
+CREATE TABLE readings (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    locator TEXT NOT NULL,
+    fingerprint TEXT,
+    manifest TEXT,
+    raw_content TEXT,
+    repeats_pages INTEGER,
+    file_count INTEGER,
+    bytes INTEGER,
+    metadata TEXT,
+    observation TEXT,
+    warnings TEXT NOT NULL,
+    artists TEXT NOT NULL,
+    header BLOB NOT NULL
+);
+CREATE TABLE files (
+    reading INTEGER NOT NULL,
+    position BLOB NOT NULL,
+    name TEXT NOT NULL,
+    disk_name BLOB NOT NULL,
+    sha256 BLOB NOT NULL,
+    size INTEGER NOT NULL,
+    signature TEXT NOT NULL
+);
+CREATE INDEX files_in_order ON files (reading, position);
+CREATE INDEX files_by_hash ON files (sha256, reading) WHERE name != 'galleryinfo.txt';
+
+-- With no reading, a folder is held back or still settling. With no stamp, it is read again.
+CREATE TABLE folders (
+    locator TEXT PRIMARY KEY,
+    gid INTEGER,
+    stamp TEXT,
+    racy INTEGER NOT NULL DEFAULT 0,
+    reading INTEGER,
+    cause TEXT,
+    remedy TEXT,
+    announced TEXT
+) WITHOUT ROWID;
+
+CREATE TABLE spam (sha256 BLOB PRIMARY KEY, galleries INTEGER, artists INTEGER) WITHOUT ROWID;
+
+-- With no recipe, a book is damaged or has not been opened yet.
+CREATE TABLE books (
+    artifact TEXT PRIMARY KEY,
+    gid INTEGER,
+    size INTEGER NOT NULL,
+    modified TEXT NOT NULL,
+    recipe TEXT,
+    warnings TEXT NOT NULL DEFAULT '[]'
+);
+CREATE INDEX books_by_gid ON books (gid);
+
+CREATE TABLE published {SNAPSHOT_COLUMNS};
+CREATE INDEX published_by_gid ON published (gid);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+def _damaged(cause: str) -> IndexDamagedError:
+    return IndexDamagedError(cause, "It is only a cache; the next pass makes it anew.")
+
+
+@asynccontextmanager
+async def open_index(path: Path, *, read_only: bool = False) -> AsyncIterator[Database]:
+    if not read_only:
+        await to_thread.run_sync(lambda: os.close(os.open(path, os.O_CREAT, 0o600)))
+    async with Database.open(path, _damaged, read_only=read_only) as index:
+        version = await index.value("PRAGMA user_version")
+        if version == 0 and not read_only:
+            await index.run_script(_SCHEMA)
+        elif version != VERSION:
+            raise _damaged(f"{path} is not an index of version {VERSION}")
+        # No WAL: it needs shared memory, which network and union filesystems may lack.
+        await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
+        await index.connection.create_function("casefold", 1, str.casefold, deterministic=True)
+        await index.connection.create_function("recipe", 4, _recipe, deterministic=True)
+        yield index
+
+
+def discard_index(path: Path) -> None:
+    for suffix in ("-journal", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+async def recall(index: Database, key: str) -> str | None:
+    value: str | None = await index.value("SELECT value FROM meta WHERE key = ?", key)
+    return value
+
+
+async def remember(index: Database, key: str, value: str | None) -> None:
+    await index.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
+
+
+def _recipe(source: str, content: str | None, short_side: int, legacy: bool) -> str:
+    return recipe(source, content, short_side, legacy=legacy)

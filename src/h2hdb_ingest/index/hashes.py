@@ -1,0 +1,23 @@
+"""The durable hash cache."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from h2hdb_ingest.model import Signature
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+
+@dataclass(frozen=True)
+class IndexedHashes:
+    index: Database
+
+    async def lookup(self, paths: Sequence[str]) -> Mapping[str, tuple[Signature, str]]:
+        rows = await self.index.run(f"SELECT * FROM hashes WHERE path IN {LISTED}", listed(paths))
+        return {path: (Signature.decode(signature), sha.hex()) for path, signature, sha in rows}
+
+    async def record(self, hashes: Mapping[str, tuple[Signature, str]]) -> None:
+        async with self.index.transaction():
+            await self.index.run_many(
+                "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?)",
+                [(path, sig.encode(), bytes.fromhex(sha)) for path, (sig, sha) in hashes.items()],
+            )

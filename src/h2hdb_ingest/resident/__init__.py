@@ -1,0 +1,1 @@
+"""Running passes: one leased turn, and the service that takes one whenever there is work."""

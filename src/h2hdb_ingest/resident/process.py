@@ -1,0 +1,69 @@
+"""The life of a process that takes turns: its start-up checks, its pulse and its signals."""
+
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio import to_thread
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.locks import flock, is_locked
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress, Pulse, Role, keep_pulse
+from h2hdb_ingest.runtime.tasks import in_background
+from h2hdb_ingest.scan.walk import Tree
+
+# `docker stop` kills after ten seconds.
+_GRACE_SECONDS = 9
+
+
+async def check_startup(catalog: Catalog, *, allow_empty: bool = False) -> None:
+    paths = catalog.config.paths
+    tree = Tree(paths.download_path, paths.ignore)
+    await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=allow_empty))
+    await catalog.check_schema()
+
+
+@asynccontextmanager
+async def pulsing(catalog: Catalog, progress: Progress, role: Role) -> AsyncIterator[None]:
+    """Let `status` and `health` see that this process lives, and what it is doing."""
+    config = catalog.config
+    await to_thread.run_sync(durable.make_folder, config.index_path.parent)
+    async with (
+        flock(config.beside_index(f"{role}.lock"), shared=True),
+        in_background(lambda: keep_pulse(progress, config.beside_index(f"{role}.json"))),
+    ):
+        yield
+
+
+async def live_pulse(config: Config, role: Role) -> Pulse | None:
+    """What a running process of this role last wrote down. None if there is no such process."""
+    if not is_locked(config.beside_index(f"{role}.lock")):
+        return None
+    return await Pulse.read(config.beside_index(f"{role}.json"))
+
+
+@asynccontextmanager
+async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
+    """Cancel the block on SIGTERM or Ctrl-C. A second signal, or a slow stop, ends the process."""
+
+    async def listen(signals: AsyncIterator[signal.Signals]) -> None:
+        log.info("Stopping", signal=(await anext(signals)).name)
+        work.cancel()
+        # A call into the core or a dead mount cannot be cancelled, and a kill is safe anywhere.
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [exit_code])
+        timer.daemon = True
+        timer.start()
+        await anext(signals)
+        os._exit(exit_code)
+
+    work = anyio.CancelScope()
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with in_background(lambda: listen(signals)):
+            with work:
+                yield

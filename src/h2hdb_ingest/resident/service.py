@@ -1,0 +1,104 @@
+"""The resident service: wait for work, take a turn, and outlive whatever goes wrong."""
+
+import math
+import traceback
+
+import anyio
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.errors import LeaseBusyError, causes, expected
+from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.resident.watch import Watcher
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.scan.walk import Tree
+from h2hdb_ingest.steps.context import Summary
+
+_MAX_BACKOFF_SECONDS = 300
+_FIRST_RETRY_SECONDS = 15
+_TICK_SECONDS = 0.5
+
+
+async def serve(catalog: Catalog, progress: Progress) -> None:
+    """Runs until it is cancelled."""
+    config = catalog.config
+    tree = Tree(config.paths.download_path, config.paths.ignore)
+    async with anyio.create_task_group() as tasks:
+        watcher = Watcher(tree, config.resident.settle_seconds, tasks)
+        watcher.watch([])
+        log.info("Service started", download_path=tree.root)
+        await _Service(catalog, progress, watcher).run()
+
+
+class _Service:
+    def __init__(self, catalog: Catalog, progress: Progress, watcher: Watcher) -> None:
+        self._catalog = catalog
+        self._settings = catalog.config.resident
+        self._progress = progress
+        self._watcher = watcher
+        self._scan_at = self._rested_at = -math.inf
+        self._retry_seconds: float = _FIRST_RETRY_SECONDS
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._take_turn()
+            except Exception as error:
+                if not isinstance(causes(error)[0], LeaseBusyError):
+                    await self._back_off(error)
+                    continue
+            finally:
+                self._progress.begin("idle")
+            await self._wait()
+
+    def _scan_is_due(self) -> bool:
+        now = anyio.current_time()
+        return now >= self._scan_at or (self._watcher.has_news and now >= self._rested_at)
+
+    async def _wait(self) -> None:
+        """Until the next poll for a downloader's hand-over, or until a scan falls due."""
+        was_due = self._scan_is_due()  # If so, the lease was busy, and asking sooner is no use.
+        with anyio.move_on_after(self._settings.poll_seconds):
+            while was_due or not self._scan_is_due():  # noqa: ASYNC110
+                await anyio.sleep(_TICK_SECONDS)
+
+    async def _take_turn(self) -> None:
+        async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
+            self._watcher.has_news = False
+            # A downloader hands over finished galleries, and waits to see them in the catalog.
+            settle = 0 if turn.from_downloader else self._settings.settle_seconds
+            summary = await run_pass(turn, settle=settle)
+        if self._progress.failures:
+            log.info("Recovered", failed_passes=self._progress.failures)
+        self._progress.failures, self._progress.last_error = 0, None
+        self._watcher.watch(summary.folders_to_watch)
+        self._schedule_after(summary)
+
+    def _schedule_after(self, summary: Summary) -> None:
+        # Every build restages the whole library, so it rests for as long as that took.
+        rest = summary.seconds - summary.building_seconds
+        wait = self._settings.periodic_scan_seconds
+        if summary.more_to_do:
+            wait = min(wait, max(rest, self._settings.settle_seconds))
+        if summary.worth_retrying:
+            wait = min(wait, max(rest, self._retry_seconds))
+        self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
+        if not summary.worth_retrying:
+            self._retry_seconds = _FIRST_RETRY_SECONDS
+        now = anyio.current_time()
+        self._scan_at, self._rested_at = now + wait, now + rest
+
+    async def _back_off(self, error: Exception) -> None:
+        progress = self._progress
+        known = expected(error)
+        progress.last_error = str(known) if known else repr(causes(error)[0])
+        delay = min(
+            self._settings.poll_seconds * 2 ** min(progress.failures, 16), _MAX_BACKOFF_SECONDS
+        )
+        progress.failures += 1
+        progress.begin("idle")
+        details = {} if known else {"traceback": "".join(traceback.format_exception(error))}
+        log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
+        self._scan_at = -math.inf
+        await anyio.sleep(delay)

@@ -1,0 +1,35 @@
+"""Step 9: let go of old builds, unpublished books and stale index rows."""
+
+from h2hdb_ingest.catalog.builds import Build
+from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.index.folders import announce_problems, backlog
+from h2hdb_ingest.index.plan import forget_unused
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.store.artifacts import Store
+
+
+async def clean_up(run: Pass, turn: Turn) -> None:
+    run.progress.begin("cleaning up")
+    await prune_builds(turn, run.store)
+    await announce_problems(run.index, run.tree.root)
+    left = await backlog(run.index)
+    run.summary.held_back = left.held_back
+    run.summary.worth_retrying |= left.to_retry > 0
+    run.summary.more_to_do |= left.settling > 0
+    # The index forgets a book before the store may prune it.
+    await forget_unused(run.index, run.tree.root)
+    if run.store:
+        async with run.store.lock():
+            await run.store.release(run.protection)
+            if pruned := await run.store.prune():
+                log.info("Pruned books that were never published", count=pruned)
+
+
+async def prune_builds(turn: Turn, store: Store | None) -> None:
+    for build in await Build.obsolete(turn):
+        if store:
+            # First, because the build's row is the only trace of its protections.
+            async with store.lock():
+                await store.release(build.id, published=build.was_published)
+        await build.prune()
