@@ -2,6 +2,8 @@
 
 __all__ = ["IngestError", "RefusedError"]
 
+SOME_HELD_BACK = 3
+
 
 class IngestError(Exception):
     """The work failed; trying again may succeed."""

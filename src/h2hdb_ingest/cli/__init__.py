@@ -1,1 +1,1 @@
-"""The command line: one module per command."""
+"""The command line. Each command is a module with `async def main(arguments) -> int`."""

@@ -1,0 +1,107 @@
+"""The commands and their flags. `command` names the module that carries one out."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
+
+from h2hdb_ingest import __version__
+
+_EXIT_CODES = """Exit codes: 0 done; 1 failed, unhealthy or damaged; 2 refused; 3 done, but some
+galleries are held back; 4 another program holds the lease."""
+
+_COMMANDS = {
+    "quickstart": "write a configuration, create a SQLite catalog and publish a first revision",
+    "status": "show the revision, the counts, the work in progress and what needs attention",
+    "explain": "say why a gallery is or is not in the library, and where its files are",
+    "report": "write an HTML page of dropped pages, duplicates and galleries that are held back",
+    "verify": "rehash every published book and every Komga copy; exit 1 on damage",
+    "health": "exit 0 if the resident service is alive and advancing, and 1 if it is not",
+    "abandon": "discard an unfinished build, such as one begun with other settings",
+}
+
+
+def main_parser() -> ArgumentParser:
+    parser = _parser(
+        "h2hdb-ingest",
+        "Publish a folder of downloaded galleries as an h2hdb catalog, CBZs and a Komga library. "
+        "Without a COMMAND, it runs as a service until it is stopped.",
+        _EXIT_CODES,
+    )
+    parser.add_argument("--once", action="store_true", help="make one pass and exit")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="with --once: list the changes, but make none"
+    )
+    parser.add_argument(
+        "--allow-removals",
+        action="store_true",
+        help="with --once: go on even if most or all galleries have vanished",
+    )
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    commands = {
+        name: subparsers.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        for name, text in _COMMANDS.items()
+    }
+    for name, command in commands.items():
+        if name != "quickstart":
+            _add_config(command, default=SUPPRESS)  # Keeps one that came before the command.
+
+    commands["quickstart"].add_argument(
+        "download_dir",
+        nargs="?",
+        type=Path,
+        metavar="DOWNLOAD_DIR",
+        help="your galleries, which are only read; without it, a few samples are made",
+    )
+    commands["quickstart"].add_argument(
+        "--into",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="where the configuration, the catalog and the books go; nothing is overwritten",
+    )
+    commands["status"].add_argument("--json", action="store_true", help="print one JSON object")
+    commands["explain"].add_argument(
+        "gallery", metavar="GID_OR_NAME", help="a gid, or any part of a folder's name"
+    )
+    commands["report"].add_argument(
+        "--output", type=Path, required=True, metavar="FILE", help="the HTML file to write"
+    )
+    commands["verify"].add_argument(
+        "--repair",
+        action="store_true",
+        help="restore the exact bytes from an intact copy or by rebuilding the book",
+    )
+    return parser
+
+
+def bootstrap_parser() -> ArgumentParser:
+    parser = _parser(
+        "h2hdb-ingest-bootstrap",
+        "Publish the first revision of a new catalog.",
+        "It exits 2 if there is no gallery, if a revision exists, or if the lease is busy.",
+    )
+    parser.set_defaults(command="bootstrap", once=False, dry_run=False, allow_removals=False)
+    return parser
+
+
+def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
+    if arguments.config is None and arguments.command != "quickstart":
+        parser.error("--config FILE is required; `h2hdb-ingest quickstart` writes one")
+    if arguments.command and arguments.once:
+        parser.error(f"--once does not go with {arguments.command}")
+    if (arguments.dry_run or arguments.allow_removals) and not arguments.once:
+        parser.error("--dry-run and --allow-removals need --once")
+
+
+def _parser(name: str, description: str, epilog: str) -> ArgumentParser:
+    # No abbreviations, so that a new flag never breaks a script.
+    parser = ArgumentParser(name, description=description, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    _add_config(parser, default=None)
+    parser.add_argument("--log-json", action="store_true", help="log one JSON object a line")
+    return parser
+
+
+def _add_config(parser: ArgumentParser, default: str | None) -> None:
+    parser.add_argument(
+        "--config", type=Path, default=default, metavar="FILE", help="the JSON configuration"
+    )

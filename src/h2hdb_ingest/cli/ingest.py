@@ -1,0 +1,64 @@
+"""The main job: the resident service, or with `--once`, a single pass."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.cli.screen import counted, say, showing
+from h2hdb_ingest.config import load_config
+from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError
+from h2hdb_ingest.resident.process import check_startup, pulsing, stopping_on_signal
+from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.runtime.progress import Progress, Role
+from h2hdb_ingest.steps.context import Summary
+
+
+async def main(arguments: Namespace) -> int:
+    catalog = Catalog(load_config(arguments.config))
+    if arguments.once:
+        return await ingest_once(catalog, arguments)
+    from h2hdb_ingest.resident.service import serve  # Late, to spare `--once` the watcher.
+
+    await supervise(catalog, arguments, "service", partial(serve, catalog))
+    return 0
+
+
+async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
+    async def take_turn(progress: Progress) -> Summary:
+        async with leased_turn(catalog, progress) as turn:
+            return await run_pass(turn, allow_removals=arguments.allow_removals)
+
+    return conclude(await supervise(catalog, arguments, "once", take_turn))
+
+
+async def supervise[R](
+    catalog: Catalog, arguments: Namespace, role: Role, work: Callable[[Progress], Awaitable[R]]
+) -> R | None:
+    """Check the set-up and do `work`, in view of the user and the probe. None after a signal."""
+    progress, once = Progress(), role == "once"
+    async with (
+        showing(catalog, progress, as_json=arguments.log_json, brief=once),
+        stopping_on_signal(exit_code=int(once)),
+    ):
+        await check_startup(catalog, allow_empty=arguments.allow_removals)
+        async with pulsing(catalog, progress, role):
+            return await work(progress)
+    return None
+
+
+def conclude(summary: Summary | None) -> int:
+    if summary is None:
+        raise IngestError("Stopped before the pass was done", "The next pass resumes the work.")
+    if sys.stdout.isatty():
+        say(
+            f"Revision {summary.revision} lists {summary.publications:,} of "
+            f"{counted(summary.galleries, 'gallery')}: {summary.added:,} added, "
+            f"{summary.changed:,} changed, {summary.removed:,} removed.",
+            f"Built {counted(summary.books_built, 'book')} in {summary.seconds:,.1f} s.",
+        )
+        if summary.held_back:
+            say(f"{counted(summary.held_back, 'gallery')} held back; the status command says why.")
+    return SOME_HELD_BACK if summary.held_back else 0

@@ -1,0 +1,84 @@
+"""`quickstart`: from nothing to a first library, without overwriting anything."""
+
+import json
+import logging
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import aiofiles
+from anyio import to_thread
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.cli.ingest import ingest_once
+from h2hdb_ingest.cli.samples import write_samples
+from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.config import load_config
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.scan.walk import Tree
+
+
+async def main(arguments: Namespace) -> int:
+    home = arguments.into.resolve()
+    downloads = arguments.download_dir and arguments.download_dir.resolve()
+    config_file = home / "ingest.json"
+    if not config_file.exists():
+        downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
+        async with aiofiles.open(config_file, "x", encoding="utf-8") as file:
+            await file.write(json.dumps(_settings(home, downloads), indent=2) + "\n")
+    config = load_config(config_file)
+    if downloads and downloads != config.paths.download_path:
+        raise RefusedError(
+            f"{config_file} is already set up for {config.paths.download_path}",
+            f"To publish {downloads}, choose another folder with --into.",
+        )
+    catalog = Catalog(config)
+    catalog.take_logging(logging.NullHandler())
+    if config.sqlite_path and not config.index_path.exists():  # No pass has begun yet.
+        await catalog.create_schema()
+    exit_code = await ingest_once(catalog, arguments)
+    launcher = (
+        [sys.executable, "-m", "h2hdb_ingest"] if sys.argv[0].endswith(".py") else sys.argv[:1]
+    )
+    say(
+        "",
+        f"Books for Komga:  {config.paths.cbz_path}",
+        f"Books for OPDS:   {config.paths.artifact_store_path}",
+        f"Configuration:    {config_file}",
+        "",
+        "To keep the library current, run:",
+        f"  {shlex.join([*launcher, '--config', str(config_file)])}",
+    )
+    return exit_code
+
+
+def _prepare_folders(home: Path, downloads: Path | None) -> Path:
+    if downloads is None:
+        downloads = home / "downloads"
+        if not downloads.exists():
+            write_samples(downloads)
+    elif any(path.is_relative_to(downloads) for path in (home, home / "komga", home / "store")):
+        raise RefusedError(
+            f"{home} would put books inside {downloads}, which is never written to",
+            "Choose another folder with --into.",
+        )
+    # Before the configuration is written, so that a mistyped path is not kept.
+    if not downloads.is_dir() or not any(folder.is_gallery for folder in Tree(downloads).walk()):
+        raise RefusedError(
+            f"There is no gallery in {downloads}",
+            "Name a folder that has subfolders like 'Title [123]', each with a galleryinfo.txt.",
+        )
+    home.mkdir(parents=True, exist_ok=True)
+    return downloads
+
+
+def _settings(home: Path, downloads: Path) -> dict[str, object]:
+    return {
+        "core": {"database": {"sql_type": "sqlite", "database": str(home / "catalog.sqlite3")}},
+        "paths": {
+            "download_path": str(downloads),
+            "cbz_path": str(home / "komga"),
+            "artifact_store_path": str(home / "store"),
+        },
+    }
