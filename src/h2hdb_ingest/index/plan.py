@@ -121,6 +121,15 @@ async def news_in_plan(index: Database) -> AsyncIterator[list[Row]]:
         yield rows
 
 
+async def departures(index: Database, gids: Sequence[int]) -> list[str]:
+    """The published folders with one of `gids`, where the plan has no such gid any more."""
+    return await index.column(
+        f"""SELECT locator FROM published
+        WHERE gid IN {LISTED} AND gid NOT IN (SELECT gid FROM plan)""",
+        listed(gids),
+    )
+
+
 async def promote_plan(index: Database, build_id: str) -> None:
     async with index.transaction():
         await index.run("DELETE FROM published")

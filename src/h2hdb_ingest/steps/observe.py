@@ -4,8 +4,11 @@ from anyio import to_thread
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.folders import hold_back
-from h2hdb_ingest.index.plan import news_in_plan
+from h2hdb_ingest.index.plan import count_vanished, departures, news_in_plan
+from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import Row
+from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.scan import what_remains
@@ -20,8 +23,23 @@ async def plan_still_holds(run: Pass, *, removals_only: bool) -> bool:
             await hold_back(run.index, outdated)
             holds = False
         run.progress.advance(len(rows))
+    vanished, _ = await count_vanished(run.index, deletion_requests=[])
+    if vanished and await _some_have_only_moved(run):
+        holds = False
     await to_thread.run_sync(_require_a_gallery, run.tree, run.allow_removals)
     return holds
+
+
+async def _some_have_only_moved(run: Pass) -> bool:
+    # A folder moved during the scan, to a place already walked, was seen at neither.
+    found = False
+    gids = (gid for f in run.tree.walk() if f.has_info and (gid := gid_of(f.locator)))
+    async for page in pages_from_thread(gids, FOLDERS_PER_HOP):
+        if moved := await departures(run.index, page):
+            await hold_back(run.index, dict.fromkeys(moved, GalleryError.changed("Its place")))
+            found = True
+        run.progress.advance(0)
+    return found
 
 
 def _outdated(tree: Tree, rows: list[Row], removals_only: bool) -> dict[str, GalleryError]:

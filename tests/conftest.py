@@ -1,0 +1,70 @@
+import functools
+import itertools
+import shutil
+
+import h2hdb
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import faults  # noqa: E402
+from support.library import Library  # noqa: E402
+from support.mariadb import MariaDB  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    server = MariaDB("--innodb-flush-log-at-trx-commit=0")
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def empty_catalog(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "catalog.sqlite3"
+    database = {"sql_type": "sqlite", "database": str(path)}
+    h2hdb.H2HDB(h2hdb.CoreConfig.model_validate({"database": database})).migrate()
+    return path
+
+
+@pytest.fixture
+def backend(request):
+    return getattr(request, "param", "sqlite")
+
+
+@pytest.fixture
+def new_library(request, backend, tmp_path, empty_catalog):
+    libraries, numbers = [], itertools.count()
+
+    def make(server=None):
+        home = tmp_path / f"library-{next(numbers)}"
+        if server or backend == "mariadb":
+            library = Library(home, (server or request.getfixturevalue("mariadb")).new_database())
+            library.core.migrate()
+        else:
+            catalog = home / "catalog" / "catalog.sqlite3"
+            library = Library(home, {"sql_type": "sqlite", "database": str(catalog)})
+            catalog.parent.mkdir()
+            shutil.copy(empty_catalog, catalog)
+        libraries.append(library)
+        return library
+
+    yield make
+    for library in libraries:
+        for process in library.processes:
+            process.destroy()
+
+
+@pytest.fixture
+def library(new_library):
+    return new_library()
+
+
+@pytest.fixture
+def strike(monkeypatch):
+    """`support.faults.wrap`, undone when the test ends."""
+    return functools.partial(faults.wrap, setattr=monkeypatch.setattr)

@@ -1,0 +1,226 @@
+"""The resident service as a real process: it picks work up, stops cleanly, and does not die."""
+
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+from PIL import Image
+
+from support import wait_until
+from support.galleries import encoded, galleryinfo, page
+from support.mariadb import MariaDB
+
+
+def serve(library, **resident):
+    library.configure("resident", **{"poll_seconds": 0.2, "settle_seconds": 0} | resident)
+    return library.start()
+
+
+def add_slow_gallery(library, name):
+    slow = encoded(Image.new("RGB", (3000, 4000), "teal"), "PNG")
+    return library.add(name, {f"{number}.png": slow + b"%d" % number for number in range(25)})
+
+
+def has_draft(library):
+    return list(library.store.glob(".h2hdb-ingest-artifact-*"))
+
+
+def test_it_picks_up_what_is_added_changed_and_removed(library):
+    library.add("shelf/First [1]")
+    service = serve(library, settle_seconds=0.5)
+    wait_until(lambda: library.komga_names() == {"First [1].cbz"})
+    library.add("shelf/new/Second [2]")
+    wait_until(lambda: "Second [2].cbz" in library.komga_names())
+    (library.downloads / "shelf/First [1]/galleryinfo.txt").write_text(galleryinfo(title="Edited"))
+    wait_until(lambda: library.publications()[1].title == "Edited")
+    library.remove("shelf/new", queues=2)
+    wait_until(lambda: library.komga_names() == {"First [1].cbz"})
+    assert service.workers() == []
+    assert service.stop() == 0
+    assert service.logged("Pass failed") == []
+
+
+def test_a_gallery_waits_until_it_is_still(library):
+    library.add("Restless [1]")
+    assert library.sync(settle=60).more_to_do
+    assert (library.publications(), library.held_back()) == ({}, {})
+    assert library.sync().publications == 1
+
+
+def test_the_periodic_scan_carries_on_where_watching_fails(library, monkeypatch, tmp_path):
+    (tmp_path / "watchfiles.py").write_text("def awatch(*_, **__): raise OSError('no inotify')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    library.add_many(1)
+    service = serve(library, periodic_scan_seconds=0.5)
+    service.wait_for("Pass done")
+    library.add("New [2]")
+    wait_until(lambda: "New [2].cbz" in library.komga_names())
+    assert len(service.logged("Cannot watch the download folder")) == 1
+
+
+def test_watches_do_not_grow_with_the_library(library, monkeypatch):
+    monkeypatch.setattr("h2hdb_ingest.steps.scan.WATCHED_FOLDERS", 4)
+    library.without_books().add_many(10)
+    library.add("shelf/Newest [99]")
+    watched = library.sync().folders_to_watch
+    assert len(watched) == 4
+    assert {"", "shelf", "shelf/Newest [99]"} < set(watched)
+
+
+@pytest.mark.parametrize(
+    ("stop", "flags", "exit_code"), [(signal.SIGTERM, [], 0), (signal.SIGINT, ["--once"], 1)]
+)
+def test_a_signal_stops_it_mid_book_and_frees_the_lease(library, stop, flags, exit_code):
+    add_slow_gallery(library, "Slow [1]")
+    library.add("Quick [2]")
+    library.configure("resident", settle_seconds=0)
+    library.configure("paths", cbz_workers=2)
+    process = library.start(*flags)
+    process.wait_for("Book built")
+    os.killpg(process.pid, stop)
+    assert process.wait(60) == exit_code
+    assert "Traceback" not in process.log.read_text()
+    wait_until(lambda: not process.family())
+    assert not has_draft(library)
+    assert wait_until(
+        lambda: library.core.claim_gallery_ingest(lease_seconds=1, periodic_scan=True)
+    )
+    assert library.state("SELECT gid FROM artifacts") == [(2,)]
+
+
+def test_no_worker_outlives_a_killed_service(library):
+    add_slow_gallery(library, "Slow [1]")
+    service = serve(library)
+    wait_until(lambda: has_draft(library))
+    assert service.workers()
+    service.kill()
+    wait_until(lambda: not service.family())
+    assert not list(library.store.glob("*.cbz"))
+
+
+def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
+    add_slow_gallery(library, "Slow [1]")
+    library.add("Quick [2]")
+    library.configure("paths", cbz_workers=1)
+    service = serve(library, periodic_scan_seconds=1)
+    wait_until(lambda: has_draft(library))
+    (library.downloads / "Slow [1]" / "0.png").write_bytes(page("mended"))
+    os.kill(service.workers()[0], signal.SIGKILL)
+    for number in range(1, 25):
+        (library.downloads / "Slow [1]" / f"{number}.png").unlink()
+    first = service.wait_for("Pass done")
+    assert (first["publications"], first["held_back"]) == (1, 1)
+    assert service.wait_for("Pass done", 2)["publications"] == 2
+    assert not has_draft(library)
+
+
+def test_it_outlives_a_lost_mount_and_health_tells(library):
+    library.add_many(1)
+    assert library.cli("health").stdout == "unhealthy: the service is not running\n"
+    service = serve(library, periodic_scan_seconds=0.5)
+    service.wait_for("Pass done")
+    assert library.cli("health").returncode == 0
+    away = (library.downloads / "Book [1]").rename(library.home / "away")
+    failures = [service.wait_for("Pass failed", count) for count in (1, 2, 3)]
+    assert "There is no gallery" in failures[0]["cause"]
+    assert [failure["retry_in_seconds"] for failure in failures] == [0.2, 0.4, 0.8]
+    probe = library.cli("health")
+    assert (probe.returncode, "passes in a row failed" in probe.stdout) == (1, True)
+    away.rename(library.downloads / "Book [1]")
+    service.wait_for("Recovered")
+    library.check()
+
+
+@pytest.fixture
+def small_disk():
+    mounts = []
+
+    def mount(path):
+        path.mkdir(exist_ok=True)
+        command = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", path]
+        if subprocess.run(command, capture_output=True).returncode:
+            pytest.skip("mounting a small disk needs privileges")
+        mounts.append(path)
+
+    yield mount
+    for path in mounts:
+        subprocess.run(["umount", "--lazy", path], check=True)
+
+
+@pytest.mark.parametrize("disk", ["store", "komga", "catalog", "index"])
+def test_it_outlives_a_full_disk(library, small_disk, empty_catalog, disk):
+    small_disk(library.home / disk)
+    shutil.copy(empty_catalog, library.config.sqlite_path)
+    library.configure("paths", index_path=library.home / "index" / "index.sqlite3")
+    library.add_many(1)
+    library.sync()
+    ballast = library.home / disk / "ballast"
+    with pytest.raises(OSError, match="No space"):
+        ballast.write_bytes(bytes(5 << 20))
+    library.add("New [2]")
+    service = serve(library)
+    cause = service.wait_for("Pass failed")["cause"]
+    assert str(library.home / disk) in cause
+    assert "full" in cause
+    assert "Book [1].cbz" in library.komga_names()
+    ballast.unlink()
+    service.wait_for("Recovered")
+    library.check()
+    assert set(library.publications()) == {1, 2}
+
+
+def test_it_waits_out_a_locked_sqlite(library):
+    library.add_many(1)
+    service = serve(library)
+    service.wait_for("Pass done")
+    with closing(sqlite3.connect(library.config.sqlite_path, timeout=30)) as reader:
+        reader.execute("BEGIN EXCLUSIVE")
+        library.add("New [2]")
+        assert library.cli("health").returncode == 0
+    wait_until(lambda: "New [2].cbz" in library.komga_names())
+    assert service.poll() is None
+
+
+def test_it_outlives_a_restart_of_mariadb(new_library, request):
+    server = MariaDB("--innodb-flush-log-at-trx-commit=0")
+    request.addfinalizer(server.close)
+    library = new_library(server)
+    library.add_many(1)
+    service = serve(library)
+    service.wait_for("Pass done")
+    server.stop()
+    library.add("New [2]")
+    assert f"127.0.0.1:{server.port}" in service.wait_for("Pass failed")["cause"]
+    assert library.cli("health").returncode == 1
+    server.start()
+    service.wait_for("Recovered")
+    library.check()
+    assert set(library.publications()) == {1, 2}
+
+
+def test_it_outlives_a_lost_lease(library):
+    library.add_many(1)
+    library.configure(
+        "resident", lease_seconds=3, heartbeat_seconds=1, poll_seconds=0.2, settle_seconds=0
+    )
+    service = library.start(fault=["h2hdb:H2HDB.seal_catalog_build", "after", 1, "SIGSTOP"])
+    service.wait_until_paused()
+    wait_until(lambda: library.core.claim_gallery_ingest(lease_seconds=1, periodic_scan=True))
+    service.send_signal(signal.SIGCONT)
+    assert "lease" in service.wait_for("Pass failed")["cause"]
+    service.wait_for("Recovered")
+    library.check()
+
+
+def test_the_heartbeat_carries_a_pass_beyond_the_lease(library, strike):
+    library.add_many(1)
+    library.configure("resident", lease_seconds=3, heartbeat_seconds=0.2)
+    renewals = []
+    strike("h2hdb:H2HDB.renew_gallery_ingest", "after", lambda: renewals.append(1), None)
+    linger = lambda: wait_until(lambda: len(renewals) > 18)  # noqa: E731
+    strike("h2hdb_ingest.komga.projection.place_copy", "before", linger)
+    assert library.sync().publications == 1

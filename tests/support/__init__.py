@@ -1,0 +1,43 @@
+"""What the tests share: made-up galleries, a library to run on, its checker, and real servers."""
+
+import os
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+SAMPLES = REPOSITORY.parent / "shared" / "samples"
+
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public samples are absent")
+on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "mariadb"], indirect=True)
+
+
+def unavailable(reason):
+    """Skip the test, except in CI, which installs everything and so must run everything."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def wait_until(condition, seconds=60):
+    """The limit only ends a hang. It is no measure of speed."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def let_files_age():
+    """A hash is trusted in later passes only if its file had been still for three seconds."""
+    time.sleep(3.1)

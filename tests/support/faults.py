@@ -1,0 +1,46 @@
+"""Thin wrappers that strike just before or after a real function runs.
+
+As a script: `faults.py '[target, when, call, signal]' ARGUMENTS` runs the real command, which
+sends itself the signal at that point.
+"""
+
+import inspect
+import itertools
+import json
+import os
+import pkgutil
+import signal
+import sys
+
+
+def wrap(target, when, action, call=1, setattr=setattr):
+    """Run `action` "before" or "after" the `call`th call of `target`, or each one if None."""
+    owner_name, _, name = target.rpartition(".")
+    owner = pkgutil.resolve_name(owner_name)
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def strike(moment, number):
+        if moment == when and call in (number, None):
+            action()
+
+    def blocking(*args, **kwargs):
+        strike("before", number := next(calls))
+        result = original(*args, **kwargs)
+        strike("after", number)
+        return result
+
+    async def waiting(*args, **kwargs):
+        strike("before", number := next(calls))
+        result = await original(*args, **kwargs)
+        strike("after", number)
+        return result
+
+    setattr(owner, name, waiting if inspect.iscoroutinefunction(original) else blocking)
+
+
+if __name__ == "__main__":
+    from h2hdb_ingest.cli.main import main
+
+    target, when, call, name = json.loads(sys.argv[1])
+    wrap(target, when, lambda: os.kill(os.getpid(), signal.Signals[name]), call)
+    sys.exit(main(sys.argv[2:]))
