@@ -1,5 +1,6 @@
 """Random histories, interruptions included, against a plain in-memory model of the library."""
 
+import contextlib
 import zipfile
 from collections import Counter
 from dataclasses import dataclass
@@ -118,10 +119,8 @@ class History(RuleBasedStateMachine):
         before = self.library.core.get_catalog_source_revision().revision
         with pytest.MonkeyPatch.context() as patch:
             faults.wrap(point, "after", interrupt, setattr=patch.setattr)
-            try:
+            with contextlib.suppress(Interrupted):
                 self.library.run()
-            except* Interrupted:
-                pass
         if self.library.core.get_catalog_source_revision().revision != before:
             self._publish()
 

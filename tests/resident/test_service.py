@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from support import wait_until
-from support.galleries import encoded, galleryinfo, page
+from support.galleries import encoded, galleryinfo
 from support.mariadb import MariaDB
 
 
@@ -108,8 +108,8 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     library.configure("paths", cbz_workers=1)
     service = serve(library, periodic_scan_seconds=1)
     wait_until(lambda: has_draft(library))
-    (library.downloads / "Slow [1]" / "0.png").write_bytes(page("mended"))
     os.kill(service.workers()[0], signal.SIGKILL)
+    assert "worker died" in service.wait_for("Gallery held back")["cause"]
     for number in range(1, 25):
         (library.downloads / "Slow [1]" / f"{number}.png").unlink()
     first = service.wait_for("Pass done")
@@ -128,8 +128,8 @@ def test_it_outlives_a_lost_mount_and_health_tells(library):
     failures = [service.wait_for("Pass failed", count) for count in (1, 2, 3)]
     assert "There is no gallery" in failures[0]["cause"]
     assert [failure["retry_in_seconds"] for failure in failures] == [0.2, 0.4, 0.8]
-    probe = library.cli("health")
-    assert (probe.returncode, "passes in a row failed" in probe.stdout) == (1, True)
+    wait_until(lambda: "passes in a row failed" in library.cli("health").stdout)
+    assert library.cli("health").returncode == 1
     away.rename(library.downloads / "Book [1]")
     service.wait_for("Recovered")
     library.check()

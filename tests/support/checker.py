@@ -1,8 +1,6 @@
 """The invariants that must hold after every completed pass, whatever went before it."""
 
 import hashlib
-import os
-from pathlib import Path
 
 _GROUPS = {"flat": "", "date-yyyy": "%Y", "date-yyyy-mm": "%Y/%m", "date-yyyy-mm-dd": "%Y/%m/%d"}
 
@@ -13,7 +11,7 @@ def sha256(path):
 
 def signatures(root):
     """Changes if anything below `root` is written, replaced, added or removed."""
-    entries = (Path(folder, name) for folder, *names in os.walk(root) for name in sum(names, []))
+    entries = (top / name for top, folders, files in root.walk() for name in folders + files)
     return {p: (s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for p in entries for s in [p.lstat()]}
 
 

@@ -1,6 +1,7 @@
 """The resident service: wait for work, take a turn, and outlive whatever goes wrong."""
 
 import math
+import time
 import traceback
 
 import anyio
@@ -26,7 +27,7 @@ async def serve(catalog: Catalog, progress: Progress) -> None:
     tree = Tree(config.paths.download_path, config.paths.ignore)
     async with anyio.create_task_group() as tasks:
         watcher = Watcher(tree, config.resident.settle_seconds, tasks)
-        watcher.watch([])
+        watcher.watch([], time.time_ns())
         log.info("Service started", download_path=tree.root)
         await _Service(catalog, progress, watcher).run()
 
@@ -65,14 +66,14 @@ class _Service:
 
     async def _take_turn(self) -> None:
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
-            self._watcher.has_news = False
+            self._watcher.has_news, started_ns = False, time.time_ns()
             # A downloader hands over finished galleries, and waits to see them in the catalog.
             settle = 0 if turn.from_downloader else self._settings.settle_seconds
             summary = await run_pass(turn, settle=settle)
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None
-        self._watcher.watch(summary.folders_to_watch)
+        self._watcher.watch(summary.folders_to_watch, started_ns)
         self._schedule_after(summary)
 
     def _schedule_after(self, summary: Summary) -> None:

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import anyio
 import watchfiles
@@ -44,13 +45,21 @@ class Watcher:
         self._warned = False
         tasks.start_soon(self._follow)
 
-    def watch(self, locators: Sequence[str]) -> None:
-        """Watch the root and these folders from now on."""
+    def watch(self, locators: Sequence[str], since_ns: int) -> None:
+        """Watch the root and these folders, which were last looked at after `since_ns`."""
         if (wanted := {"", *locators}) != self._watched:
+            self._tasks.start_soon(self._catch_up, wanted - self._watched, since_ns)
             # The old watch outlasts the new one's start, so that no event falls between them.
             self._watching.deadline = anyio.current_time() + _HANDOVER_SECONDS
             self._watched, self._watching = wanted, anyio.CancelScope()
             self._tasks.start_soon(self._listen, wanted, self._watching)
+
+    async def _catch_up(self, locators: set[str], since_ns: int) -> None:
+        """Mark what changed after the walk had passed, but before its watch began."""
+        await anyio.sleep(_HANDOVER_SECONDS)
+        touched = partial(self._tree.touched_since, since_ns)
+        for locator in await to_thread.run_sync(lambda: list(filter(touched, locators))):
+            self._mark(locator)
 
     async def _listen(self, locators: set[str], scope: anyio.CancelScope) -> None:
         with scope:
