@@ -1,0 +1,61 @@
+"""`probe.py FINDINGS ARGUMENTS` runs the real command, and notes where time and memory go."""
+
+import json
+import multiprocessing
+import re
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+findings = {"core_seconds": 0, "renewal_seconds": 0, "main_mb": 0, "worker_mb": 0}
+
+
+def peak_mb(process):
+    with suppress(OSError, TypeError):  # It has just ended.
+        status = Path(f"/proc/{process}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+    return 0
+
+
+def note_peak(name, value):
+    findings[name] = max(findings[name], value)
+
+
+def watch_workers():
+    while True:
+        for worker in multiprocessing.active_children():
+            note_peak("worker_mb", peak_mb(worker.pid))
+        time.sleep(0.2)
+
+
+def run():
+    from h2hdb_ingest.catalog.core import Catalog
+    from h2hdb_ingest.catalog.lease import Turn
+    from h2hdb_ingest.cli.main import main
+
+    call_core, renew = Catalog._call_here, Turn.renew
+
+    def timed_call(*arguments):
+        started = time.perf_counter()
+        try:
+            return call_core(*arguments)
+        finally:
+            findings["core_seconds"] += time.perf_counter() - started
+
+    async def timed_renewal(turn):
+        started = time.perf_counter()
+        await renew(turn)
+        note_peak("renewal_seconds", time.perf_counter() - started)
+
+    Catalog._call_here, Turn.renew = timed_call, timed_renewal
+    threading.Thread(target=watch_workers, daemon=True).start()
+    exit_code = main(sys.argv[2:])
+    note_peak("main_mb", peak_mb("self"))
+    Path(sys.argv[1]).write_text(json.dumps(findings))
+    return exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(run())
