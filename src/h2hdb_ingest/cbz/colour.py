@@ -8,6 +8,7 @@ from PIL import Image, ImageChops, ImageCms, ImageMath
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """`image` in mode L or RGB: profile applied, and transparency laid on white paper."""
+    image.load()
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I"):
         image = _from_16_bits(image)

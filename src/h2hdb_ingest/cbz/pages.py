@@ -9,6 +9,7 @@ import pic_scale
 from PIL import ExifTags, Image
 
 from h2hdb_ingest.cbz.colour import as_viewed, is_plain
+from h2hdb_ingest.cbz.packed import decode_packed
 from h2hdb_ingest.policy import pages as policy
 
 _DECODERS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
@@ -86,7 +87,8 @@ def _convert(data: bytes, max_short_side: int) -> tuple[Image.Image | None, str 
     if image.format in ("JPEG", "MPO"):  # A camera's preview frames are no animation.
         pixels_at = stream.tell()  # Past the thumbnail, which has an end marker of its own.
         if data.rfind(_END_OF_JPEG, pixels_at) < 0:
-            image = Image.open(io.BytesIO(data + _END_OF_JPEG), formats=_DECODERS)
+            data += _END_OF_JPEG
+            image = Image.open(io.BytesIO(data), formats=_DECODERS)
             warning = "is cut short; kept as far as it goes"
         elif size == image.size and _needs_no_correction(image, pixels_at):
             return None, None
@@ -98,19 +100,20 @@ def _convert(data: bytes, max_short_side: int) -> tuple[Image.Image | None, str 
         raise Image.DecompressionBombError
     if max(size) > policy.MAX_JPEG_SIDE:
         raise _UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
-    return _fit(image, max_short_side), warning
+    return _fit(image, data, max_short_side), warning
 
 
-def _fit(image: Image.Image, max_short_side: int) -> Image.Image:
-    width, height = size = policy.fitted_size(*image.size, max_short_side)
-    shrunk = image.draft(None, (width * _LANCZOS_SHARE, height * _LANCZOS_SHARE))
-    image.load()
-    if not shrunk:  # Loading has turned a TIFF upright.
-        size = policy.fitted_size(*image.size, max_short_side)
-    turn = _turn(image)
-    image = as_viewed(image)
-    if image.size != size:
-        image = pic_scale.resize(image, size, pic_scale.Resampling.LANCZOS)
+def _fit(image: Image.Image, data: bytes, max_short_side: int) -> Image.Image:
+    if image.format == "TIFF":
+        image.load()  # This turns it upright, unlike any other format.
+    full_size, turn = image.size, _turn(image)
+    width, height = size = policy.fitted_size(*full_size, max_short_side)
+    if size == full_size:
+        image = as_viewed(image)
+    else:
+        image.draft(None, (width * _LANCZOS_SHARE, height * _LANCZOS_SHARE))
+        packed = decode_packed(image, data) if image.size == full_size else None
+        image = pic_scale.resize(packed or as_viewed(image), size, pic_scale.Resampling.LANCZOS)
     return image if turn is None else image.transpose(turn)
 
 
@@ -121,7 +124,8 @@ def _needs_no_correction(jpeg: Image.Image, metadata_bytes: int) -> bool:
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # Viewers show a page whose EXIF block is broken.
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        # Not the PNG plugin's own method, which decodes the whole page to look behind it.
+        return _UPRIGHT.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     return None
 
 

@@ -19,6 +19,7 @@ def start_worker() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     # What matters in Pillow's warnings comes back as the book's own, with the page's name.
     warnings.filterwarnings("ignore", module="PIL")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start an idle thread for each core.
     _keep_freed_memory()
 
 
