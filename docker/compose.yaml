@@ -1,0 +1,61 @@
+# Ingest, Komga and OPDS on a SQLite catalog. See docs/deployment.md.
+name: h2hdb
+
+x-service: &service
+  user: ${PUID:?set it in .env}:${PGID:?set it in .env}
+  init: true
+  restart: unless-stopped
+
+# The files in ./config take their database from these; SQLite ignores the password.
+x-database: &database
+  DB_TYPE: sqlite
+  DB_NAME: /catalog/h2h.sqlite3
+  DB_PASSWORD: ""
+
+services:
+  migrate:
+    <<: *service
+    build: &ingest-image {context: .., dockerfile: docker/Dockerfile, target: ingest}
+    entrypoint: [python, -m, h2hdb, migrate, --config, /config/core.json]
+    healthcheck: {disable: true}
+    restart: "no"
+    environment: *database
+    volumes:
+      - ./config:/config:ro
+      - ${DATA:?set it in .env}/catalog:/catalog
+
+  ingest:
+    <<: *service
+    build: *ingest-image
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+    environment: *database
+    volumes:
+      - ./config:/config:ro
+      - ${DOWNLOADS:?set it in .env}:/download:ro
+      - ${DATA}/catalog:/catalog
+      - ${DATA}/store:/opds-artifacts
+      - ${DATA}/komga:/komga-library
+
+  opds:
+    <<: *service
+    build: {context: .., dockerfile: docker/Dockerfile, target: opds}
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+    environment:
+      <<: *database
+      OPDS_URL: ${OPDS_URL:-http://localhost:8000}
+    ports: ["${OPDS_LISTEN:-127.0.0.1:8000}:8000"]
+    volumes:
+      - ./config:/config:ro
+      - ${DATA}/catalog:/catalog:ro
+      # The catalog records absolute paths, so this one is the same as ingest's.
+      - ${DATA}/store:/opds-artifacts:ro
+
+  komga:
+    <<: *service
+    image: gotson/komga:1.x
+    ports: ["25600:25600"]
+    volumes:
+      - ${DATA}/komga-config:/config
+      - ${DATA}/komga:/komga-library:ro

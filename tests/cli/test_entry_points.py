@@ -1,0 +1,148 @@
+"""Starting the program: quickstart, bootstrap, the start-up checks and the log."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from h2hdb_ingest import __version__
+from support import on_both_databases
+from support.checker import signatures
+
+BOOTSTRAP = ("-m", "h2hdb_ingest.bootstrap")
+
+
+def installed(name, *arguments):
+    command = [Path(sys.executable).with_name(name), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def assert_refused(done, cause):
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert len([line for line in done.stderr.splitlines() if "[INFO]" not in line]) <= 2
+
+
+@pytest.mark.parametrize("name", ["h2hdb-ingest", "h2hdb-ingest-bootstrap"])
+def test_the_installed_commands_run(name):
+    assert installed(name, "--version").stdout == f"{name} {__version__}\n"
+    assert installed(name).returncode == 2
+
+
+class TestQuickstart:
+    def test_it_publishes_samples_and_a_second_run_overwrites_nothing(self, tmp_path):
+        first = installed("h2hdb-ingest", "quickstart", "--into", tmp_path / "a home")
+        home = tmp_path / "a home"
+        assert (first.returncode, len(list(home.glob("komga/*.cbz")))) == (0, 3)
+        assert (
+            subprocess.run([*shlex.split(first.stdout.splitlines()[-1]), "--once"]).returncode == 0
+        )
+        edited = (home / "ingest.json").read_text() + "\n\n"
+        (home / "ingest.json").write_text(edited)
+        before = signatures(home / "komga"), signatures(home / "downloads")
+        assert installed("h2hdb-ingest", "quickstart", "--into", home).returncode == 0
+        assert (signatures(home / "komga"), signatures(home / "downloads")) == before
+        assert (home / "ingest.json").read_text() == edited
+
+    def test_it_takes_a_folder_of_ones_own_and_refuses_a_wrong_one(self, library, tmp_path):
+        def quickstart(downloads, home):
+            return installed("h2hdb-ingest", "quickstart", downloads, "--into", home)
+
+        assert_refused(quickstart(library.downloads, tmp_path / "new"), "no gallery")
+        library.add_many(1)
+        assert_refused(quickstart(library.downloads, library.downloads / "x"), "never written to")
+        assert quickstart(library.downloads, tmp_path / "new").returncode == 0
+        assert os.listdir(tmp_path / "new" / "komga") == ["Book [1].cbz"]
+        assert_refused(quickstart(tmp_path, tmp_path / "new"), "already set up")
+
+
+class TestBootstrap:
+    @on_both_databases
+    def test_it_publishes_once_and_only_once(self, library):
+        (library.downloads / "stray.txt").touch()
+        assert_refused(library.cli(program=BOOTSTRAP), "no gallery")
+        library.add_many(1)
+        assert library.cli(program=BOOTSTRAP).returncode == 0
+        library.add("New [2]")
+        assert_refused(library.cli(program=BOOTSTRAP), "already has revision")
+        assert set(library.publications()) == {1}
+        assert library.core.claim_download_turn(lease_seconds=5)
+
+    def test_the_lease_comes_before_the_revision(self, library):
+        library.add_many(1)
+        library.sync()
+        library.core.claim_gallery_ingest(lease_seconds=300, periodic_scan=True)
+        assert_refused(library.cli(program=BOOTSTRAP), "holds the catalog's lease")
+
+    def test_once_finishes_what_committed_before_a_crash(self, library):
+        library.add_many(1)
+        fault = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "after", 1, "SIGKILL"]
+        assert library.start("--once", fault=fault).wait(60) == -signal.SIGKILL
+        assert_refused(library.cli(program=BOOTSTRAP), "--once")
+        assert library.cli("--once").returncode == 0
+        library.check()
+
+
+@pytest.mark.parametrize("flags", [[], ["--once"]])
+class TestStartup:
+    def test_it_never_creates_or_migrates_a_catalog(self, library, flags):
+        library.add_many(1)
+        catalog = library.config.sqlite_path
+        catalog.unlink()
+        assert_refused(library.cli(*flags), "does not exist")
+        assert not catalog.exists()
+        catalog.touch()
+        assert_refused(library.cli(*flags), "h2hdb migrate")
+        assert catalog.stat().st_size == 0
+
+    def test_an_empty_or_missing_download_folder_is_refused(self, library, flags):
+        assert_refused(library.cli(*flags), "no gallery")
+        library.downloads.rmdir()
+        assert_refused(library.cli(*flags), "Cannot read the download folder")
+        assert not library.store.exists()
+
+
+class TestLog:
+    def test_events_go_through_the_cores_level_and_file(self, library):
+        library.add_many(1)
+        library.configure("core", logger={"level": "info", "file": library.home / "log"})
+        done = library.cli("--once")
+        for event in ("Scan done", "Book built", "Maintenance done", "Pass done"):
+            assert event in done.stderr and event in (library.home / "log").read_text()
+        library.configure("core", logger={"level": "warning"})
+        library.add("No gid")
+        [line] = library.cli("--once").stderr.splitlines()
+        assert "Gallery held back" in line
+
+    def test_every_line_is_json_on_request(self, library):
+        library.add_many(1)
+        events = [json.loads(x) for x in library.cli("--once", "--log-json").stderr.splitlines()]
+        assert (events[-1]["event"], events[-1]["level"], events[-1]["added"]) == (
+            "Pass done",
+            "info",
+            1,
+        )
+        library.remove("Book [1]")
+        assert json.loads(library.cli("--once", "--log-json").stderr)["event"] == "Failed"
+
+    def test_a_terminal_gets_a_bar_and_a_summary(self, library):
+        library.add_many(2)
+        screen, terminal = pty.openpty()
+        command = [sys.executable, "-m", "h2hdb_ingest", "--config", library.config_file, "--once"]
+        shown, env = b"", os.environ | {"TERM": "xterm"}
+        with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=env) as process:
+            os.close(terminal)
+            with suppress(OSError):  # How Linux ends a terminal's output.
+                while True:
+                    shown += os.read(screen, 4096)
+        os.close(screen)
+        assert process.returncode == 0
+        assert re.search(rb"building books.* of 2 books", shown)
+        assert b"lists 2 of 2 galleries" in shown and b"[INFO]" not in shown

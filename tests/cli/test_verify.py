@@ -1,0 +1,38 @@
+import pytest
+
+from support.galleries import page
+
+
+def rot(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damaged", [["book"], ["copy"], ["book", "copy"]])
+def test_damage_is_found_and_the_exact_bytes_are_restored(library, damaged):
+    library.add("Book [1]", {"1.png": page(1, (900, 900), "PNG")})
+    library.sync()
+    assert library.cli("verify").returncode == 0
+    paths = {"book": library.artifact(1), "copy": library.komga / "Book [1].cbz"}
+    for name in damaged:
+        rot(paths[name])
+    found = library.cli("verify")
+    assert found.returncode == 1
+    assert [name for name, path in paths.items() if f"Damaged: {path}" in found.stdout] == damaged
+    assert library.cli("verify", "--repair").returncode == 0
+    library.check()
+    assert library.sync().komga_changes == 0
+
+
+def test_what_cannot_be_restored_is_named_and_left_as_it_is(library):
+    [folder] = library.add_many(1)
+    library.sync()
+    historical = library.artifact(1)
+    (folder / "1.jpg").write_bytes(page("newer"))
+    library.sync()
+    rot(historical)
+    remains = historical.read_bytes()
+    done = library.cli("verify", "--repair")
+    assert (done.returncode, f"Cannot restore: {historical}" in done.stdout) == (1, True)
+    assert historical.read_bytes() == remains

@@ -1,0 +1,98 @@
+"""Each rule of deduplication at its threshold, as the catalog records it."""
+
+import pytest
+
+from h2hdb_ingest.policy.dedup import repeats_pages
+from support import on_both_databases
+from support.galleries import page
+
+LATER = "2025-01-01 00:00"
+
+
+@pytest.mark.parametrize(
+    ("artists", "is_spam"),
+    [
+        (["a", "b", "c"], True),
+        (["a", "b"], False),
+        (["a", "b", "b"], False),
+        (["ab", "c", "d"], False),
+        (["ab", "cd", "e"], True),
+        (["", "", ""], False),
+    ],
+)
+def test_spam_leaves_the_book_but_stays_in_the_record(library, artists, is_spam):
+    for gid, names in enumerate(artists, start=1):
+        library.add(f"Book [{gid}]", [gid, "shared"], tags=", ".join(f"artist:{n}" for n in names))
+    library.sync()
+    assert (page("shared") not in library.members(1).values()) == is_spam
+    assert "2.jpg" in library.files("Book [1]")
+
+
+def test_a_page_that_turns_out_to_be_spam_leaves_older_books(library):
+    for gid in (1, 2, 3):
+        library.add(f"Book [{gid}]", [gid, "shared"], tags=f"artist:{gid}")
+        summary = library.sync()
+    assert summary.books_built == 3
+    assert page("shared") not in library.members(1).values()
+
+
+@pytest.mark.parametrize("shared", ["content", "gid"])
+@pytest.mark.parametrize(
+    ("winner", "loser"),
+    [
+        ({"title": "a"}, {"title": "longer", "tags": "other:Already Uploaded"}),
+        ({"title": "abc"}, {"title": "題題", "downloaded": LATER}),
+        ({"downloaded": LATER}, {}),
+    ],
+)
+def test_the_preferences_in_order(library, shared, winner, loser):
+    by_content = shared == "content"
+    loser_name = "Z [2]" if by_content else "Z [1]"
+    library.without_books().add(loser_name, ["same" if by_content else "other"], **loser)
+    library.sync()
+    library.add("A [1]", ["same"], **winner)
+    library.sync()
+    assert library.winners() == {"A [1]"}
+    owner = library.sources()[loser_name].duplicate_of_gallery_name
+    assert owner == ("A [1]" if by_content else None)
+
+
+@on_both_databases
+def test_ties_go_to_the_incumbent_and_then_to_the_greatest(library):
+    for name in ("Z [1]", "A [2]", "B [2]"):
+        library.without_books().add(name, ["same"])
+    library.sync()
+    assert library.winners() == {"B [2]"}
+    library.add("C [3]", ["same"])
+    library.config.index_path.unlink()  # The catalog alone knows who was first.
+    library.sync()
+    assert library.winners() == {"B [2]"}
+    assert library.sources()["C [3]"].duplicate_of_gallery_name == "B [2]"
+
+
+def test_galleries_without_pages_are_no_duplicates_of_each_other(library):
+    library.add("Empty [1]", 0)
+    library.add("Empty [2]", 0)
+    assert library.sync().publications == 2
+
+
+@pytest.mark.parametrize(
+    ("files", "repeated", "flagged"), [(19, 9, False), (21, 10, True), (1, 0, False)]
+)
+def test_the_repeated_page_flag(files, repeated, flagged):
+    assert repeats_pages(files, repeated) == flagged
+
+
+def test_the_repeated_page_flag_reaches_the_catalog(library, monkeypatch):
+    library.without_books().add("Doubled [1]", [*range(10)] * 2)
+    library.add("Nearly [2]", [*range(10, 19)] * 2)
+    core, flags = type(library.core), {}
+    stage = core.stage_catalog_content_digests
+
+    def spy(self, build, rows, **options):
+        flags.update({r.gallery_name: r.duplicate_hash_deletion_candidate for r in rows})
+        return stage(self, build, rows, **options)
+
+    monkeypatch.setattr(core, "stage_catalog_content_digests", spy)
+    library.sync()
+    assert flags == {"Doubled [1]": True, "Nearly [2]": False}

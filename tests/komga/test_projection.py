@@ -1,0 +1,105 @@
+"""Komga's folder is not ours alone."""
+
+import os
+
+import pytest
+
+from h2hdb_ingest.errors import RefusedError
+from support.checker import signatures
+
+COPY = "Book [1].cbz"
+
+
+def test_an_operators_files_are_neither_replaced_nor_removed(library):
+    library.put_operator_file(COPY)
+    library.put_operator_file("Book [1] [1].cbz")
+    library.put_operator_file("mine/Other [2].cbz")
+    library.add_many(2)
+    library.sync()
+    assert library.publications()[1].artifacts[0].name == "Book [1] [1-2].cbz"
+    library.remove("Book [1]", queues=1)
+    library.sync()
+    assert library.komga_names() == {*library.operator_files, "Book [2].cbz"}
+
+
+def test_a_file_that_appears_after_the_name_was_chosen_is_left_alone(library, strike):
+    library.add_many(1)
+    strike("h2hdb:H2HDB.seal_catalog_build", "after", lambda: library.put_operator_file(COPY))
+    assert library.run().worth_retrying
+    library.sync()
+    assert library.komga_names() == {COPY, "Book [1] [1].cbz"}
+
+
+def test_an_operators_link_or_folder_keeps_its_name(library):
+    library.komga.mkdir()
+    (library.komga / COPY).symlink_to("nowhere")
+    (library.komga / "Book [2].cbz").mkdir()
+    library.add_many(2)
+    library.run()
+    assert (library.komga / COPY).is_symlink()
+    assert library.komga_names() == {COPY, "Book [2].cbz", "Book [1] [1].cbz", "Book [2] [2].cbz"}
+
+
+def _edit_in_place(copy, artifact):
+    was = copy.stat()
+    copy.write_bytes(bytes(was.st_size))
+    os.utime(copy, ns=(was.st_atime_ns, was.st_mtime_ns))
+
+
+def _swap_for_symlink(copy, artifact):
+    copy.unlink()
+    copy.symlink_to(artifact)
+
+
+def _swap_for_hard_link(copy, artifact):
+    copy.unlink()
+    copy.hardlink_to(artifact)
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [_edit_in_place, _swap_for_symlink, _swap_for_hard_link, lambda copy, _: copy.unlink()],
+)
+def test_a_copy_that_was_meddled_with_is_refreshed_without_a_build(library, meddle):
+    library.add_many(2)
+    library.sync()
+    build, other = library.core.get_active_catalog_build(), library.komga / "Book [2].cbz"
+    untouched = signatures(library.komga)[other]
+    meddle(library.komga / COPY, library.artifact(1))
+    assert library.sync().komga_changes == 1
+    assert library.core.get_active_catalog_build() == build
+    assert signatures(library.komga)[other] == untouched
+
+
+def test_a_linked_group_folder_leads_nothing_out_of_the_root(library):
+    library.configure("paths", cbz_grouping="date-yyyy")
+    library.komga.mkdir()
+    (outside := library.home / "outside").mkdir()
+    (library.komga / "2020").symlink_to(outside)
+    library.add_many(1)
+    with pytest.raises(RefusedError, match="symbolic link"):
+        library.run()
+    assert os.listdir(outside) == []
+
+
+def test_komga_is_current_before_old_builds_are_pruned(library, strike):
+    library.add_many(1)
+    library.sync()
+    library.add("New [2]")
+    seen = []
+    strike(
+        "h2hdb:H2HDB.prune_catalog_build_projection",
+        "before",
+        lambda: seen.extend(library.komga_names()),
+    )
+    library.sync()
+    assert "New [2].cbz" in seen
+
+
+def test_more_books_than_one_page_of_rows(library):
+    library.add_many(270)
+    assert library.run().komga_changes == len(library.komga_names()) == 270
+    for gid in range(2, 271):
+        library.remove(f"Book [{gid}]", queues=gid)
+    assert library.run(allow_removals=True).komga_changes == 269
+    assert library.komga_names() == {COPY}
