@@ -147,7 +147,7 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
 def test_the_manual_lists_each_setting_with_its_default():
     page = (REPOSITORY / "docs" / "configuration.md").read_text()
     for section, model in {"paths": Paths, "resident": Resident, "komga": Komga}.items():
-        table = page.partition(f"## `{section}`")[2].partition("\n## ")[0]
+        table = page.partition(f"## `{section}`")[2].partition("|\n\n")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE))
         assert list(documented) == list(model.model_fields)
         for name, field in model.model_fields.items():

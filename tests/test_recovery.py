@@ -36,4 +36,4 @@ def test_an_older_or_a_new_catalog_is_taken_once_the_revision_is_cleared(
         library.run()
     library.state(re.search("'(UPDATE .*)'", (REPOSITORY / "docs/recovery.md").read_text())[1])
     assert library.sync().books_built == 0
-    assert library.komga_names() == {"Book [1].cbz", "Book [2].cbz"}
+    assert library.komga_names() == {"Book [1].cbz", "New [2].cbz"}

@@ -129,11 +129,13 @@ def test_bulky_metadata_is_dropped():
     assert len(render(bulky)[1]) < 20_000
 
 
-@pytest.mark.parametrize("mode", ["1", "P", "L", "RGB"])
-@pytest.mark.parametrize("width", [500, 700, 830, 1250, 2500])
-def test_halftone_shows_no_more_moire_than_plain_lanczos(mode, width):
+@pytest.mark.parametrize("mode", ["1", "P", "RGB"])
+@pytest.mark.parametrize("width", [500, 830, 1200, 2500])
+@pytest.mark.parametrize("pitch", [3, 4.3])
+def test_halftone_shows_no_more_moire_than_plain_lanczos(mode, width, pitch):
     y, x = np.ogrid[:width, :width]
-    dots = Image.fromarray(np.cos(x * 1.45) + np.cos(y * 1.45) > 0.6).convert(mode)
+    screen = np.cos(2 * np.pi * x / pitch) + np.cos(2 * np.pi * y / pitch)
+    dots = Image.fromarray(screen > 0.6).convert(mode)
     source = encoded(dots, "PNG") if mode in "1P" else encoded(dots, quality=95)
     plain = Image.open(io.BytesIO(source)).convert("L").resize((200, 200), LANCZOS)
 

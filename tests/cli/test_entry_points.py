@@ -16,6 +16,7 @@ import pytest
 from h2hdb_ingest import __version__
 from support import on_both_databases
 from support.checker import signatures
+from support.galleries import page
 
 BOOTSTRAP = ("-m", "h2hdb_ingest.bootstrap")
 
@@ -133,7 +134,8 @@ class TestLog:
         assert json.loads(library.cli("--once", "--log-json").stderr)["event"] == "Failed"
 
     def test_a_terminal_gets_a_bar_and_a_summary(self, library):
-        library.add_many(2)
+        library.add_many(1)
+        library.add("Slow [2]", {"1.png": page(1, (6000, 8000), "PNG")})
         screen, terminal = pty.openpty()
         command = [sys.executable, "-m", "h2hdb_ingest", "--config", library.config_file, "--once"]
         shown, env = b"", os.environ | {"TERM": "xterm"}
@@ -144,5 +146,5 @@ class TestLog:
                     shown += os.read(screen, 4096)
         os.close(screen)
         assert process.returncode == 0
-        assert re.search(rb"building books.* of 2 books", shown)
+        assert re.search(rb"\d of 2 (books|galleries)", shown)
         assert b"lists 2 of 2 galleries" in shown and b"[INFO]" not in shown

@@ -124,14 +124,15 @@ def test_a_dry_run_lists_what_a_pass_then_does(mixed):
     done = mixed.cli("--once", "--dry-run")
     assert (done.returncode, everything()) == (3, before)
     assert [line.split()[:2] for line in done.stdout.splitlines()[:-1]] == [
+        ["add", "<script>x"],  # In two galleries alone, the advert is a page again.
         ["add", "New"],
         ["add", "Resampled"],
         ["hold", "back"],
         ["rebuild", "Book"],
-        ["rebuild", "Book"],  # In two galleries alone, the advert is a page again.
+        ["rebuild", "Book"],
         ["remove", "Book"],
     ]
-    assert mixed.sync().books_built == 4
+    assert mixed.sync().books_built == 5
 
 
 def test_a_dry_run_on_a_new_catalog_creates_nothing(library):

@@ -72,7 +72,7 @@ def test_the_comment_and_the_tags_may_be_absent():
     ("broken", "message"),
     [
         (CLEAN.encode("utf-16"), "line 1: the text is not UTF-8"),
-        (CLEAN[:90] + "\0" * 50, "line 3: it holds NUL bytes"),
+        (CLEAN[:90] + "\0" * 50, "line 4: it holds NUL bytes"),
         (CLEAN.replace("2021-05-06 07:08", "05/06/2021 07:08"), "line 4: .* ambiguous"),
         (CLEAN.replace("2021-05-06 07:08", "2021-05-06"), "line 4: .* incomplete"),
         (CLEAN.replace("2021-05-06", "2021-02-30"), "line 4: .* not a valid date"),

@@ -17,9 +17,9 @@ _SPOOL_BYTES = 4 << 20
 _BULKY_METADATA_BYTES = 64 << 10
 _THUMBNAIL_SIDE = 160
 _END_OF_JPEG = b"\xff\xd9"
-# Shrinking on load averages blocks of pixels, which turns halftone dots into moiré unless
-# the Lanczos filter still has this much to reduce.
-_LANCZOS_SHARE = 3
+# Shrinking on load averages blocks of pixels, which turns halftone dots into moiré. It does
+# not show if a page is only halved, and is at least this many times too large.
+_HALVE_FROM = 6
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -107,11 +107,12 @@ def _fit(image: Image.Image, data: bytes, max_short_side: int) -> Image.Image:
     if image.format == "TIFF":
         image.load()  # This turns it upright, unlike any other format.
     full_size, turn = image.size, _turn(image)
-    width, height = size = policy.fitted_size(*full_size, max_short_side)
+    size = policy.fitted_size(*full_size, max_short_side)
     if size == full_size:
         image = as_viewed(image)
     else:
-        image.draft(None, (width * _LANCZOS_SHARE, height * _LANCZOS_SHARE))
+        if image.width >= size[0] * _HALVE_FROM:
+            image.draft(None, (image.width // 2, image.height // 2))
         packed = decode_packed(image, data) if image.size == full_size else None
         image = pic_scale.resize(packed or as_viewed(image), size, pic_scale.Resampling.LANCZOS)
     return image if turn is None else image.transpose(turn)

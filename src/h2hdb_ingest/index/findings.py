@@ -63,7 +63,7 @@ async def warnings(index: Database, limit: int, locator: str | None = None) -> L
         index,
         """SELECT * FROM (
             SELECT published.locator, value FROM published
-            JOIN readings ON id = reading, json_each(warnings)
+            JOIN readings ON readings.id = reading, json_each(warnings)
             UNION ALL
             SELECT locator, value FROM published JOIN books USING (artifact), json_each(warnings)
         ) WHERE ?1 IS NULL OR locator = ?1""",
