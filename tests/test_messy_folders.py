@@ -10,6 +10,7 @@ import pytest
 
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.scan.walk import Folder
 from support import let_files_age, on_both_databases
 from support.galleries import galleryinfo, page
 
@@ -266,7 +267,13 @@ def test_inodes_can_be_left_out_of_signatures(library, monkeypatch, trust_inodes
     library.add("Book [1]")
     let_files_age()
     library.sync()
-    real = Signature.of
+    real, add = Signature.of, Folder.add
+
+    def add_with_another_inode(folder, name, status):
+        add(folder, name, status)
+        folder._inodes += 1
+
+    monkeypatch.setattr(Folder, "add", add_with_another_inode)
     monkeypatch.setattr(Signature, "of", lambda s: real(s)._replace(inode=2**64 - s.st_ino))
     summary = library.sync()
     assert (summary.files_hashed, summary.komga_changes) == (rehashed, int(trust_inodes))

@@ -42,7 +42,7 @@ def test_pages_sort_naturally_with_a_fixed_tie_break():
         "9" * 200 + ".jpg",
     ]
     ordered += ["A.jpg", "a.jpg", "ch2-9.jpg", "Ch2-10.jpg", "ch10-1.jpg"]
-    assert sorted(ordered[::-1], key=names.reading_order) == ordered
+    assert sorted(set(ordered), key=names.reading_order) == ordered
 
 
 @given(st.integers(0), st.integers(1), st.integers(0, 9))

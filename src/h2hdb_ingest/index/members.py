@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from h2hdb_ingest.errors import IndexDamagedError
@@ -23,22 +24,29 @@ def source_file(name: str, disk_name: bytes, sha256: bytes, signature: str) -> S
     return SourceFile(name, os.fsdecode(disk_name), sha256.hex(), Signature.decode(signature))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class IndexedMembers:
     index_path: Path
     reading: int
 
     def __iter__(self) -> Iterator[Member]:
-        rows = self._page(after=b"")
-        while rows:
-            for _, is_spam, *file in rows:
-                yield Member(source_file(*file), bool(is_spam))
-            rows = self._page(after=rows[-1][0]) if len(rows) == PAGE_ROWS else []
+        page = self._first_page
+        while page:
+            yield from (member for _, member in page)
+            page = self._page(after=page[-1][0]) if len(page) == PAGE_ROWS else []
 
-    def _page(self, after: bytes) -> list[sqlite3.Row]:
+    @cached_property
+    def _first_page(self) -> list[tuple[bytes, Member]]:
+        # Kept, because a book goes through its members four times and most need one page.
+        return self._page(after=b"")
+
+    def _page(self, after: bytes) -> list[tuple[bytes, Member]]:
         # A connection for each page, so that no lock is held while images are encoded.
         with (
             explaining(self.index_path, IndexDamagedError),
             closing(sqlite3.connect(uri(self.index_path), uri=True, timeout=BUSY_SECONDS)) as index,
         ):
-            return index.execute(_PAGE, (self.reading, after)).fetchall()
+            rows = index.execute(_PAGE, (self.reading, after)).fetchall()
+        return [
+            (position, Member(source_file(*file), bool(spam))) for position, spam, *file in rows
+        ]

@@ -82,9 +82,10 @@ class GalleryReader:
     def _list_files(self) -> Iterator[ListedFile]:
         self._read_header()
         path = self._tree.path(self.folder.locator)
-        for name, signature in self._tree.files(self.folder.locator):
+        for name, status in self._tree.files(self.folder.locator):
+            signature = Signature.of(status)
             limits.require_size(name, signature.size, limits.MAX_FILE_BYTES)
-            self._relisted.add(name, signature)
+            self._relisted.add(name, status)
             if name != GALLERYINFO:
                 yield ListedFile(f"{path}/{name}", signature)
             elif signature.matches(self.info.signature, inodes=False):

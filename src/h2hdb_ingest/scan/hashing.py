@@ -19,7 +19,7 @@ from h2hdb_ingest.scan.options import ScanOptions
 RACY_NS = 3 * 10**9
 # A thread hop costs as much as hashing a few hundred kilobytes, so small files share one.
 _BYTES_PER_HOP = 8 << 20
-_FILES_PER_HOP = 512
+_FILES_PER_HOP = 2048
 _BLOCK_BYTES = 1 << 20
 
 

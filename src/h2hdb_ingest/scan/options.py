@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from h2hdb_ingest.errors import RefusedError
@@ -47,11 +47,14 @@ class Ignored:
 
     def __contains__(self, name: str) -> bool:
         # A title can begin like clutter, but clutter never ends in a bracketed gid.
-        clutter = self._clutter.match(name) and not name.endswith("]")
-        return bool(clutter or self._added.match(name)) and not self._kept.match(name)
+        name = name.lower()
+        clutter = self._clutter(name) and not name.endswith("]")
+        return (clutter or self._added(name)) and not self._kept(name)
 
 
-def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
+def _any_of(globs: Sequence[str]) -> Callable[[str], bool]:
     # Each also matches itself, since the brackets in a folder's name are no character class.
-    patterns = [rf"{fnmatch.translate(glob)}|{re.escape(glob)}\Z" for glob in globs]
-    return re.compile("|".join(patterns) or "(?!)", re.IGNORECASE)
+    literals = {glob.lower() for glob in globs}
+    wild = [fnmatch.translate(glob) for glob in literals if {*glob} & {*"*?["}]
+    match = re.compile("|".join(wild)).match
+    return (lambda name: name in literals or bool(match(name))) if wild else literals.__contains__

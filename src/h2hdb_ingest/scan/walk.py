@@ -1,7 +1,6 @@
 """Walking the download folder: stats only, and one folder in memory at a time."""
 
 import errno
-import hashlib
 import itertools
 import os
 import stat
@@ -9,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, RefusedError
-from h2hdb_ingest.model import GALLERYINFO, Signature
+from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.scan.options import Ignored
 
@@ -33,14 +33,15 @@ class Folder:
     _entries: int = 0
     _inodes: int = 0
 
-    def add(self, name: str, signature: Signature) -> None:
-        device, inode, size, modified_ns, changed_ns = signature
-        entry = f"{name}/{size}/{modified_ns}/{changed_ns}".encode(errors="surrogateescape")
-        # Sums, because a listing's order is not stable on every filesystem.
-        self._entries += int.from_bytes(hashlib.blake2s(entry, digest_size=16).digest())
-        self._inodes += device + inode
+    def add(self, name: str, status: os.stat_result) -> None:
+        # This runs for every file on every pass. Unlike that of text, the hash of numbers is
+        # the same in each process; it is summed because a listing's order can vary.
+        name_crc, changed_ns = crc32(name.encode("utf-8", "surrogateescape")), status.st_ctime_ns
+        self._entries += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
+        self._inodes += status.st_dev + status.st_ino
         self.file_count += 1
-        self.newest_ns = max(self.newest_ns, changed_ns)
+        if changed_ns > self.newest_ns:
+            self.newest_ns = changed_ns
         if name.lower() == GALLERYINFO:
             self.has_info = True
 
@@ -94,10 +95,16 @@ class Tree:
         folder = Folder(locator)
         try:
             for entry in self._entries(locator):
-                if not entry.is_dir(follow_symlinks=False):
-                    yield from self._take_entry(folder, entry)
-                elif recurse:
-                    yield from self._descend(os.path.join(locator, entry.name))
+                if entry.is_dir(follow_symlinks=False):
+                    if recurse:
+                        yield from self._descend(os.path.join(locator, entry.name))
+                elif not (
+                    entry.is_symlink() and os.path.isdir(f"{self.path(locator)}/{entry.name}")
+                ):
+                    self._take_file(folder, entry)
+                elif not self._stays_inside(link := os.path.join(locator, entry.name)):
+                    # A target inside the root needs no account: it is reached by its own path.
+                    yield Folder(link, problem=_linked_folder())
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR):  # Removed since it was listed.
                 return
@@ -129,12 +136,12 @@ class Tree:
         except OSError:
             return []
 
-    def files(self, locator: str) -> Iterator[tuple[str, Signature]]:
+    def files(self, locator: str) -> Iterator[tuple[str, os.stat_result]]:
         """A gallery's source files. Raises GalleryError if one cannot be accounted for."""
         try:
             for entry in self._entries(locator):
                 if not entry.is_dir():
-                    yield entry.name, self._signature(locator, entry)
+                    yield entry.name, self._status(locator, entry)
         except OSError as error:
             raise GalleryError.unreadable("the folder", error) from error
 
@@ -154,21 +161,14 @@ class Tree:
             cause = f"It lies more than {MAX_DEPTH} folders deep"
             yield Folder(locator, problem=GalleryError(cause, "Move it nearer the top."))
 
-    def _take_entry(self, folder: Folder, entry: os.DirEntry[str]) -> Iterator[Folder]:
-        if entry.is_symlink():
-            link = os.path.join(folder.locator, entry.name)
-            if os.path.isdir(self.path(link)):
-                # A target inside the root is reached by its own path.
-                if not self._stays_inside(link):
-                    yield Folder(link, problem=_linked_folder())
-                return
+    def _take_file(self, folder: Folder, entry: os.DirEntry[str]) -> None:
         try:
-            folder.add(entry.name, self._signature(folder.locator, entry))
+            folder.add(entry.name, self._status(folder.locator, entry))
         except GalleryError as error:
             folder.bad_entry = error
             folder.has_info |= entry.name == GALLERYINFO
 
-    def _signature(self, locator: str, entry: os.DirEntry[str]) -> Signature:
+    def _status(self, locator: str, entry: os.DirEntry[str]) -> os.stat_result:
         try:
             status = entry.stat()
         except OSError as error:
@@ -181,7 +181,7 @@ class Tree:
         if entry.is_symlink() and not self._stays_inside(os.path.join(locator, entry.name)):
             cause = f"{as_text(entry.name)} links to a file outside the download folder"
             raise GalleryError(cause, "Replace the link with a copy of the file.")
-        return Signature.of(status)
+        return status
 
     def _stays_inside(self, locator: str) -> bool:
         return Path(os.path.realpath(self.path(locator))).is_relative_to(self.root)
