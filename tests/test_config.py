@@ -91,6 +91,8 @@ def test_caps(load, setting, last_good, first_bad):
         ({"paths": {"cbz_wrokers": 1}}, "paths.cbz_wrokers: unknown setting"),
         ({"extra": 1}, "extra: unknown setting"),
         ({"core": {"database": DATABASE | {"pasword": "x"}}}, "pasword: unknown setting"),
+        ({"core": {"database": {"database": "h2h.sqlite3"}}}, 'set sql_type to "sqlite"'),
+        ({"paths": {"cbz_workers": float("nan")}}, "cbz_workers: .* finite"),
         ({"core": {}}, "database section is required"),
         ({"resident": {"lease_seconds": 1, "heartbeat_seconds": 0.5}}, "lease_seconds"),
         ({"resident": {"lease_seconds": 60}}, "less than lease_seconds"),

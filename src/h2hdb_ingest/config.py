@@ -126,6 +126,8 @@ class Config(_Section):
         # Left to its defaults, the core would reach for a MariaDB on localhost as root.
         if not core.database.model_fields_set:
             raise ValueError("the database section is required")
+        if core.database.sql_type != "sqlite" and {"/", "."} & set(core.database.database):
+            raise ValueError('database.database looks like a file, so set sql_type to "sqlite"')
         return core
 
     @model_validator(mode="after")
@@ -189,8 +191,9 @@ def load_config(path: Path) -> Config:
 def _refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     section: dict[str, object] = {}
     for key, value in pairs:
-        if section.setdefault(key, value) != value:
+        if key in section and section[key] != value:
             raise ValueError(f"{key} is set twice")
+        section[key] = value
     return section
 
 

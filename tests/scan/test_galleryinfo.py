@@ -55,6 +55,7 @@ def test_clean_files_read_as_the_reference_parser_reads_them(tmp_path, info):
         CLEAN.replace("2020-01-02 03:04", "2020-01-02T11:04:00+08:00"),
         CLEAN.replace("Uploader's", "Uploader’s"),
         CLEAN.replace(FOOTER, ""),
+        CLEAN.replace(FOOTER, FOOTER.replace(" ", "\xa0")),
         CLEAN.replace(FOOTER, "Downloaded with Another Downloader"),
         CLEAN.replace(FOOTER, FOOTER[:20]),
     ],

@@ -85,12 +85,13 @@ def _split(lines: list[str]) -> tuple[dict[str, tuple[int, str]], list[str]]:
 def _without_footer(comment: list[str]) -> list[str]:
     while comment and not comment[-1]:
         comment.pop()
-    last = comment[-1] if comment else ""
+    plain = [" ".join(line.split()) for line in comment]
+    last = plain[-1] if plain else ""
     cut_footer = last.startswith("Downloaded f") and _FOOTER.startswith(last)
     if cut_footer or _OTHER_FOOTER.match(last):
         return comment[:-1]
     # Other tools append after the footer. The last one counts, since a comment can quote it.
-    footers = [position for position, line in enumerate(comment) if line == _FOOTER]
+    footers = [position for position, line in enumerate(plain) if line == _FOOTER]
     return comment[: footers[-1]] if footers else comment
 
 
