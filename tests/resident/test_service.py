@@ -1,5 +1,6 @@
 """The resident service as a real process: it picks work up, stops cleanly, and does not die."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -10,7 +11,7 @@ from contextlib import closing
 import pytest
 from PIL import Image
 
-from support import wait_until
+from support import let_files_age, wait_until
 from support.galleries import encoded, galleryinfo
 from support.mariadb import MariaDB
 
@@ -44,6 +45,39 @@ def test_it_picks_up_what_is_added_changed_and_removed(library):
     assert service.logged("Pass failed") == []
 
 
+def test_a_name_that_is_not_utf_8_does_not_end_the_watch(library):
+    library.add_many(1)
+    service = serve(library)
+    service.wait_for("Pass done")
+    (library.downloads / os.fsdecode(b"\x83A.txt")).touch()
+    service.wait_for("Pass done", 2)
+    library.add("New [2]")
+    wait_until(lambda: "New [2].cbz" in library.komga_names())
+    assert service.stop() == 0
+
+
+def test_losing_a_page_is_no_stillness(library):
+    folder = library.add("Book [1]")
+    let_files_age()
+    library.sync()
+    (folder / "1.jpg").unlink()
+    assert library.sync(settle=3).books_built == 0
+
+
+def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
+    library.add_many(1)
+    fault = ["h2hdb_ingest.steps.prepare:_Workshop.record", "before", 1, "SIGSTOP"]
+    process = library.start("--once", fault=fault)
+    process.wait_until_paused()
+    with (library.store / ".h2hdb-cbz-state.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGCONT)
+        process.wait_for("Stopping")
+    assert process.wait(60) == 1
+    assert library.sync().books_built == 0
+
+
 def test_a_gallery_waits_until_it_is_still(library):
     library.add("Restless [1]")
     assert library.sync(settle=60).more_to_do
@@ -52,7 +86,11 @@ def test_a_gallery_waits_until_it_is_still(library):
 
 
 def test_the_periodic_scan_carries_on_where_watching_fails(library, monkeypatch, tmp_path):
-    (tmp_path / "watchfiles.py").write_text("def awatch(*_, **__): raise OSError('no inotify')")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import watchfiles.main\n"
+        "def refuse(*_): raise OSError('OS file watch limit reached')\n"
+        "watchfiles.main.RustNotify = refuse"
+    )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     library.add_many(1)
     service = serve(library, periodic_scan_seconds=0.5)

@@ -8,13 +8,14 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import anyio
 import watchfiles
 from anyio import to_thread
 from anyio.abc import TaskGroup
+from watchfiles._rust_notify import WatchfilesRustInternalError
 
+from h2hdb_ingest.errors import causes
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.walk import Folder, Tree
@@ -56,8 +57,11 @@ class Watcher:
 
     async def _catch_up(self, locators: set[str], since_ns: int) -> None:
         """Mark what changed after the walk had passed, but before its watch began."""
+
+        def touched(locator: str) -> bool:
+            return not (folder := self._tree.look(locator)) or folder.newest_ns >= since_ns
+
         await anyio.sleep(_HANDOVER_SECONDS)
-        touched = partial(self._tree.touched_since, since_ns)
         for locator in await to_thread.run_sync(lambda: list(filter(touched, locators))):
             self._mark(locator)
 
@@ -67,10 +71,18 @@ class Watcher:
             # Should the kernel refuse that many, the root alone still sees most new galleries.
             for attempt in (paths, [str(self._tree.root)]):
                 try:
-                    await self._mark_on_events(attempt)
-                except (OSError, RuntimeError) as error:
-                    self._warn(error)
+                    await self._keep_watching(attempt)
+                except* (OSError, RuntimeError) as errors:
+                    self._warn(causes(errors)[0])
             self._watched = set()
+
+    async def _keep_watching(self, paths: list[str]) -> None:
+        while True:
+            try:
+                await self._mark_on_events(paths)
+            except* WatchfilesRustInternalError:  # An event for a name that is not UTF-8 does it.
+                await anyio.sleep(_HANDOVER_SECONDS)
+                self.has_news = True
 
     async def _mark_on_events(self, paths: list[str]) -> None:
         async for changes in watchfiles.awatch(
@@ -119,7 +131,7 @@ class Watcher:
         paths = (self._tree.path(locator) for locator in locators if as_text(locator) == locator)
         return [path for path in paths if os.path.isdir(path)] or [str(self._tree.root)]
 
-    def _warn(self, error: Exception) -> None:
+    def _warn(self, error: BaseException) -> None:
         if not self._warned:
             self._warned = True
             log.warning(

@@ -94,6 +94,7 @@ class Tree:
         """Every folder at and below `locator`, each after its subfolders."""
         folder = Folder(locator)
         try:
+            folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns  # A removal shows only here.
             for entry in self._entries(locator):
                 if entry.is_dir(follow_symlinks=False):
                     if recurse:
@@ -119,15 +120,6 @@ class Tree:
             return Folder(locator, problem=_linked_folder())
         found = (f for f in self.walk(locator, recurse=False) if f.locator == locator)
         return next(found, None)
-
-    def touched_since(self, time_ns: int, locator: str) -> bool:
-        """Has the folder gone, or has one of its entries come, gone or changed?"""
-        try:
-            listing_ns = os.stat(self.path(locator)).st_ctime_ns
-        except OSError:
-            return True
-        folder = self.look(locator)
-        return folder is None or max(listing_ns, folder.newest_ns) >= time_ns
 
     def subfolders(self, locator: str, limit: int) -> list[str]:
         try:

@@ -122,11 +122,12 @@ class _Workshop:
                 yield job
 
     async def record(self, outcomes: list[Outcome]) -> None:
+        """If this is cancelled, it is called again with the same outcomes."""
         run, store = self._run, self._store
         built: dict[str, tuple[Need, BookJob, BuiltBook]] = {}
         problems = {}
         for job, outcome in outcomes:
-            need = self._running.pop(job.draft)
+            need = self._running[job.draft]
             if isinstance(outcome, BuiltBook):
                 folder = group_folder(run.paths.cbz_grouping, need.header.uploaded)
                 built[f"{folder}{need.header.gid}-{outcome.sha256}.cbz"] = need, job, outcome
@@ -146,6 +147,8 @@ class _Workshop:
             },
         )
         await folders.hold_back(run.index, problems)
+        for job, _ in outcomes:
+            del self._running[job.draft]
         self.failures += len(problems)
         run.summary.books_built += len(built)
         run.progress.advance(len(outcomes))

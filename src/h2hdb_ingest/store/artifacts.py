@@ -135,7 +135,7 @@ class Store:
     def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
         for name, draft in drafts.items():
             if holds_artifact(self.root / name, name):
-                draft.unlink()  # A published file is never replaced, not even by its twin.
+                draft.unlink(missing_ok=True)  # A published file is not replaced by its twin.
             else:
                 make_real_folder((self.root / name).parent)
                 durable.rename(draft, self.root / name)
