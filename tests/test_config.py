@@ -89,6 +89,7 @@ def test_caps(load, setting, last_good, first_bad):
         ({"paths": {"download_path": "/data"}}, "database must not lie inside"),
         ({"paths": {"download_path": ""}}, "download_path: must not be empty"),
         ({"paths": {"cbz_wrokers": 1}}, "paths.cbz_wrokers: unknown setting"),
+        ({"paths": {"ignore": ["backup/"]}}, "leave out any /"),
         ({"extra": 1}, "extra: unknown setting"),
         ({"core": {"database": DATABASE | {"pasword": "x"}}}, "pasword: unknown setting"),
         ({"core": {"database": {"database": "h2h.sqlite3"}}}, 'set sql_type to "sqlite"'),

@@ -235,6 +235,15 @@ def test_links_lead_neither_out_nor_round(library):
     assert library.members(1)["0003.jpg"] == library.members(1)["0001.jpg"]
 
 
+def test_a_link_left_behind_by_a_move_does_not_hold_the_gallery_back(library):
+    library.add("old/Book [1]", 1)
+    library.sync()
+    (library.downloads / "old").rename(library.downloads / "new")
+    (library.downloads / "old").symlink_to("new")
+    assert library.sync().held_back == 0
+    assert [source.source_locator for source in library.sources().values()] == ["new/Book [1]"]
+
+
 def test_users_text_stays_text(library):
     title = "</Title><x a='&amp;'> \x1b[31m'); DROP TABLE files; --"
     library.add("..\n2026-01-01 [ERROR] forged [1]", title=title, tags="artist:<b>&")

@@ -74,6 +74,13 @@ class Paths(_Section):
             raise ValueError('must be "no": the historical sort modes are not supported')
         return value
 
+    @field_validator("ignore")
+    @classmethod
+    def _refuse_paths(cls, globs: tuple[str, ...]) -> tuple[str, ...]:
+        if any("/" in glob for glob in globs):
+            raise ValueError("a glob matches one file or folder name, so leave out any /")
+        return globs
+
     @model_validator(mode="after")
     def _keep_roots_apart(self) -> Self:
         if (self.cbz_path is None) != (self.artifact_store_path is None):

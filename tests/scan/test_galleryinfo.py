@@ -44,6 +44,8 @@ def test_clean_files_read_as_the_reference_parser_reads_them(tmp_path, info):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\r\n"),
+        pytest.param("\r" * 500_000 + CLEAN, id="a long run of CRs"),
         CLEAN.replace("\n", " \t\n"),
         "\n\n" + CLEAN + "\n\n",
         CLEAN.rstrip(),
@@ -78,6 +80,7 @@ def test_the_comment_and_the_tags_may_be_absent():
         (CLEAN.replace("2021-05-06 07:08", "2021-05-06"), "line 4: .* incomplete"),
         (CLEAN.replace("2021-05-06", "2021-02-30"), "line 4: .* not a valid date"),
         (CLEAN.replace("07:08", "07:08 CST"), "line 4"),
+        (CLEAN.replace("2021-05-06 07:08", "1" * 30 + "m"), "line 4: .* not a valid date"),
         ("Title: Another\n" + CLEAN, "line 2: 'Title:' contradicts line 1"),
     ],
 )

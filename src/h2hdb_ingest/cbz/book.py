@@ -64,7 +64,7 @@ def _is_page(job: BookJob, file: SourceFile) -> bool:
 
 def _add_pages(archive: ZipWriter, job: BookJob, count: int) -> tuple[str, ...]:
     width = max(4, len(str(count)))
-    warnings = [] if count else ["the book has no pages"]
+    warnings = [] if count else ["the book has no pages; files in subfolders do not count"]
     warned = len(warnings)
     for number, (file, page) in enumerate(_rendered(job, _files(job, pages=True)), start=1):
         with page.encoded or _source(job, file) as content:

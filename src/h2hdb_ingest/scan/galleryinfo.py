@@ -11,7 +11,7 @@ _REQUIRED = ("Title", "Upload Time", "Uploaded By", "Downloaded", "Tags")
 _FOOTER = "Downloaded from E-Hentai Galleries by the Hentai@Home Downloader <3"
 _OTHER_FOOTER = re.compile(r"downloaded (from|by|with|using) .*(downloader|<3|e.?hentai)", re.I)
 _COMMENT_HEADING = re.compile(r"\s*uploader\W?s?\s*comments?\s*(?::|$)(.*)", re.I)
-_LINE_BREAK = re.compile(r"\r*\n|\r")
+_LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # Tries a run of CRs once, not from each.
 _KEY_SPACING = re.compile(r"[\s_\ufeff-]")
 _REMEDY = "Correct the file, or download the gallery again."
 

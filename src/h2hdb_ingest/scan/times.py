@@ -15,7 +15,7 @@ def parse_time(text: str) -> datetime:
     """Raises ValueError, with the rest of a sentence, unless `text` has exactly one meaning."""
     try:
         readings = {datetime.fromisoformat(text)} if _ISO.fullmatch(text) else _readings(text)
-    except ValueError, OverflowError:
+    except ValueError, ArithmeticError:
         raise ValueError("is not a valid date and time") from None
     if len(readings) > 1:
         raise ValueError("is ambiguous or incomplete")

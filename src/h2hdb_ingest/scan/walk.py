@@ -117,7 +117,8 @@ class Tree:
         if any(part in self.ignored for part in locator.split("/")):
             return None
         if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
-            return Folder(locator, problem=_linked_folder())
+            moved_within_root = self._stays_inside(locator) and os.path.isdir(self.path(locator))
+            return None if moved_within_root else Folder(locator, problem=_linked_folder())
         found = (f for f in self.walk(locator, recurse=False) if f.locator == locator)
         return next(found, None)
 
