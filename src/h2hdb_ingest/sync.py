@@ -8,7 +8,7 @@ from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.decide import decide_winners
 from h2hdb_ingest.steps.name import name_books
 from h2hdb_ingest.steps.prepare import prepare_books
-from h2hdb_ingest.steps.publish import publish, tell_komga
+from h2hdb_ingest.steps.publish import publish, require_room_in_komga, tell_komga
 from h2hdb_ingest.steps.recover import recover
 from h2hdb_ingest.steps.scan import scan_library
 from h2hdb_ingest.steps.stage import stage_plan
@@ -34,3 +34,4 @@ async def synchronize(run: Pass, turn: Turn) -> None:
             await scan_library(run)
     await tell_komga(run)
     await clean_up(run, turn)
+    require_room_in_komga(run)

@@ -1,10 +1,13 @@
 """Komga's folder is not ours alone."""
 
+import errno
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.errors import IngestError, RefusedError
 from support.checker import signatures
 
 COPY = "Book [1].cbz"
@@ -69,6 +72,47 @@ def test_a_copy_that_was_meddled_with_is_refreshed_without_a_build(library, medd
     assert library.sync().komga_changes == 1
     assert library.core.get_active_catalog_build() == build
     assert signatures(library.komga)[other] == untouched
+
+
+@pytest.mark.parametrize("damage", ["rotten", "unreadable"])
+def test_a_damaged_book_replaces_no_good_copy_and_stops_no_other(library, monkeypatch, damage):
+    library.add_many(1)
+    library.sync()
+    book, good, real_open = library.artifact(1), (library.komga / COPY).read_bytes(), Path.open
+
+    def failing_open(path, *args, **kwargs):
+        if path == book:
+            raise OSError(errno.EIO, "Input/output error")
+        return real_open(path, *args, **kwargs)
+
+    if damage == "rotten":
+        book.write_bytes(bytes(len(good)))
+    else:
+        monkeypatch.setattr(Path, "open", failing_open)
+    (library.komga / COPY).chmod(0o644)
+    library.add("New [2]")
+    library.run()
+    assert "verify --repair" in library.logged("Cannot put a book in Komga")[0]["cause"]
+    assert (library.komga / COPY).read_bytes() == good
+    assert "New [2].cbz" in library.komga_names()
+
+
+def test_removing_a_gallery_makes_room_on_a_full_disk(library, strike):
+    def enforce_quota():
+        if library.komga_names():
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    strike("h2hdb_ingest.runtime.durable.copy_aside", "before", enforce_quota, None)
+    library.add_many(1)
+    library.sync()
+    library.add("New [2]")
+    with pytest.raises(IngestError, match="is full"):
+        library.run()
+    library.remove("Book [1]", queues=1)
+    with suppress(IngestError):  # Copies come before removals, so one more pass may be needed.
+        library.run()
+    library.sync()
+    assert library.komga_names() == {"New [2].cbz"}
 
 
 def test_a_linked_group_folder_leads_nothing_out_of_the_root(library):

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from anyio import to_thread
@@ -23,14 +24,23 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.sqlite import LISTED, Row, listed
 from h2hdb_ingest.runtime.tasks import map_in_threads
-from h2hdb_ingest.store.artifacts import Store, make_real_folder, regular_file
+from h2hdb_ingest.store.artifacts import Store, holds_artifact, make_real_folder, regular_file
 from h2hdb_ingest.store.litter import PROJECTION_PREFIX
 
 # Copies wait on fsync, and a filesystem commits concurrent ones together.
 _COPY_THREADS = 4
-# These concern one book: its artifact is gone, or this filesystem rejects its name.
+_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
+# These concern one book: its artifact is damaged, or this filesystem rejects its name.
 _BOOK_ERRORS = (errno.ENOENT, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG, errno.EEXIST)
 _UNWANTED = "FROM current_projection WHERE path_name NOT IN (SELECT path_name FROM wanted)"
+
+
+@dataclass
+class Shortfall:
+    """The books that could not be placed. The next projection tries them again."""
+
+    books: int = 0
+    disk_is_full: bool = False
 
 
 async def free_paths(store: Store, paths: Sequence[str]) -> set[str]:
@@ -66,22 +76,25 @@ async def find_changes(
     return int(await state.value(counts))
 
 
-async def apply_changes(store: Store, revision: int, changes: int, progress: Progress) -> int:
-    """Carry out what `find_changes` noted. Returns how many books could not be placed."""
+async def apply_changes(store: Store, revision: int, changes: int, progress: Progress) -> Shortfall:
+    """Carry out what `find_changes` noted."""
     await require_not_older(store, revision)
     if not changes and await is_settled(store, revision):
-        return 0
+        return Shortfall()
     progress.begin("updating Komga", changes, "books")
     async with journal(store, revision):
-        unplaced = await _place_stale(store, progress)
+        shortfall = await _place_stale(store, progress)
         await _remove_unwanted(store, progress)
-    return unplaced
+    return shortfall
 
 
 def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy | None:
     """Atomically put a flushed copy of `artifact` at `path`. Blocks; flush the folder after."""
     target = store.library / path
     try:
+        # The file about to be replaced may be the only good copy that is left.
+        if not holds_artifact(store.root / artifact, artifact):
+            raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
         make_real_folder(target.parent)
         draft = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
         # Checked last, to leave an operator's new file the least time to slip in between.
@@ -97,13 +110,21 @@ def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy | 
     return path, artifact, signature_of(target)
 
 
-async def _place_stale(store: Store, progress: Progress) -> int:
+async def _place_stale(store: Store, progress: Progress) -> Shortfall:
     def place(row: Row) -> Copy | None:
-        copy = place_copy(store, row["path_name"], row["artifact_name"], ours=row["ours"])
-        progress.advance()
-        return copy
+        try:
+            if not shortfall.disk_is_full:
+                return place_copy(store, row["path_name"], row["artifact_name"], ours=row["ours"])
+        except OSError as error:
+            # Not raised, because the removals of this revision and of later ones make room.
+            if error.errno not in _FULL_ERRORS:
+                raise
+            shortfall.disk_is_full = True
+        finally:
+            progress.advance()
+        return None
 
-    unplaced = 0
+    shortfall = Shortfall()
     async for rows in store.state.pages(
         """SELECT path_name, artifact_name,
             path_name IN (SELECT path_name FROM current_projection) AS ours
@@ -113,8 +134,8 @@ async def _place_stale(store: Store, progress: Progress) -> int:
         folders = {(store.library / path).parent for path, _, _ in copies}
         await to_thread.run_sync(durable.sync_folders, folders)
         await record_copies(store, copies)
-        unplaced += len(rows) - len(copies)
-    return unplaced
+        shortfall.books += len(rows) - len(copies)
+    return shortfall
 
 
 async def _remove_unwanted(store: Store, progress: Progress) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import Config, Paths
+from h2hdb_ingest.komga.projection import Shortfall
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.sqlite import Database
@@ -45,6 +46,7 @@ class Pass:
     allow_removals: bool = False
     settle_seconds: float = 0
     summary: Summary = field(default_factory=Summary)
+    shortfall: Shortfall = field(default_factory=Shortfall)
 
     @property
     def config(self) -> Config:

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.published import active_build_id
-from h2hdb_ingest.errors import LeaseLostError, StaleDeletionsError
+from h2hdb_ingest.errors import IngestError, LeaseLostError, StaleDeletionsError
 from h2hdb_ingest.index.database import recall, remember
 from h2hdb_ingest.index.plan import promote_plan
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
@@ -57,6 +57,14 @@ async def tell_komga(run: Pass) -> None:
             run.summary.worth_retrying = True
 
 
+def require_room_in_komga(run: Pass) -> None:
+    if run.shortfall.disk_is_full:
+        raise IngestError(
+            f"The disk of {run.paths.cbz_path} is full; books left to copy: {run.shortfall.books}",
+            "Make room, or remove galleries; the next pass copies them.",
+        )
+
+
 def _publication_lock(run: Pass) -> AbstractAsyncContextManager[None]:
     return run.store.lock() if run.store else nullcontext()
 
@@ -81,6 +89,6 @@ async def _project(run: Pass, store: Store, revision: int) -> None:
     changes = await find_changes(store, books, inodes=run.paths.trust_inodes)
     if changes:
         await remember(run.index, _SCAN_OWED, "yes")
-    unplaced = await apply_changes(store, revision, changes, run.progress)
-    run.summary.komga_changes += changes - unplaced
-    run.summary.worth_retrying |= unplaced > 0
+    run.shortfall = await apply_changes(store, revision, changes, run.progress)
+    run.summary.komga_changes += changes - run.shortfall.books
+    run.summary.worth_retrying |= run.shortfall.books > 0

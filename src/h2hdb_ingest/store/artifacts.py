@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -168,7 +168,8 @@ def _artifact(name: str, status: os.stat_result) -> Artifact:
 
 def holds_artifact(path: Path, name: str) -> bool:
     """Is `path` a regular file with exactly the bytes that the artifact's name promises?"""
-    if regular_file(path) is None:
-        return False
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
+    with suppress(OSError):  # A bad sector is one book's damage, and must stop no other.
+        if regular_file(path):
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
+    return False
