@@ -167,6 +167,8 @@ def test_another_scopes_build_is_refused_until_it_is_abandoned(library):
     library.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)
     build = library.core.get_working_catalog_build().build_id
     library.configure("paths", max_image_short_side=500)
+    assert library.cli("--once", "--dry-run").returncode == 2
+    assert "Unfinished" in library.cli("status").stdout
     refused = library.cli("--once")
     assert (refused.returncode, "abandon" in refused.stderr) == (2, True)
     assert library.core.get_working_catalog_build().build_id == build

@@ -317,12 +317,23 @@ class TestMountGuard:
             library.run()
         assert (library.revision, library.core.get_download_requests()) == (revision, [])
 
-    def test_an_unmounted_store_is_refused(self, library):
+    @pytest.mark.parametrize("store", ["store", "mistyped"])
+    def test_an_unmounted_or_mistyped_store_is_refused(self, library, store):
         library.add_many(1)
         library.sync()
         library.store.rename(library.home / "unmounted")
-        with pytest.raises(RefusedError, match="state is not there"):
+        library.configure("paths", artifact_store_path=library.home / store)
+        assert library.cli("--once", "--dry-run").returncode == 2
+        with pytest.raises(RefusedError, match="state is not in"):
             library.run()
+        assert library.komga_names() == {"Book [1].cbz"}
+
+    def test_a_store_that_was_moved_whole_is_taken_as_it_is(self, library):
+        library.add_many(1)
+        library.sync()
+        moved = library.store.rename(library.home / "moved")
+        library.configure("paths", artifact_store_path=moved)
+        assert (library.run().books_built, library.artifact(1).parent) == (0, moved)
         assert library.komga_names() == {"Book [1].cbz"}
 
 

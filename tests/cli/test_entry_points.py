@@ -53,15 +53,18 @@ class TestQuickstart:
         assert (home / "ingest.json").read_text() == edited
 
     def test_it_takes_a_folder_of_ones_own_and_refuses_a_wrong_one(self, library, tmp_path):
-        def quickstart(downloads, home):
-            return installed("h2hdb-ingest", "quickstart", downloads, "--into", home)
+        def quickstart(downloads, home, side=8):
+            flags = ["--into", home, "--short-side", side]
+            return installed("h2hdb-ingest", "quickstart", downloads, *flags)
 
+        assert_refused(quickstart(tmp_path / "absent", tmp_path / "new"), "No such file")
         assert_refused(quickstart(library.downloads, tmp_path / "new"), "no gallery")
         library.add_many(1)
         assert_refused(quickstart(library.downloads, library.downloads / "x"), "never written to")
         assert quickstart(library.downloads, tmp_path / "new").returncode == 0
         assert os.listdir(tmp_path / "new" / "komga") == ["Book [1].cbz"]
         assert_refused(quickstart(tmp_path, tmp_path / "new"), "already set up")
+        assert_refused(quickstart(library.downloads, tmp_path / "new", 9), "max_image_short_side")
 
 
 class TestBootstrap:

@@ -39,6 +39,7 @@ def test_status_before_the_first_pass(library):
 def test_status_counts_and_names_what_needs_attention(mixed):
     old = mixed.artifact(2)
     (mixed.downloads / "Book [2]" / "9.jpg").write_bytes(page(9))
+    (mixed.add("Half done [8]") / "galleryinfo.txt").unlink()
     mixed.sync()
     status = json.loads(mixed.cli("status", "--json").stdout)
     counts = [status[key] for key in ("revision", "galleries", "publications", "duplicates")]
@@ -50,6 +51,7 @@ def test_status_counts_and_names_what_needs_attention(mixed):
     assert (status["last_pass"]["changed"], status["running"]) == (1, {})
     assert status["held_back"]["items"][0]["locator"] == f"Broken {MARKUP} [5]"
     words = mixed.cli("status").stdout
+    assert "Incomplete: 1" in words and "Half done [8]" in words
     assert "the file is empty" in words and "Book [3]: 3.jpg: is empty" in words
 
 
@@ -76,6 +78,7 @@ def test_explain_says_why_and_where(mixed):
         ],
         "4": ["same pages as Book [1]", "its title is longer"],
         "RESAMPLED": ["same gid as Book [2]", "downloaded later"],
+        "downloads/Book [2]/": ["In the library as gid 2"],
         "3": ["Warning: 3.jpg: is empty"],
         str(mixed.downloads / f"Broken {MARKUP} [5]"): [
             "Held back",

@@ -23,7 +23,10 @@ from h2hdb_ingest.runtime.logs import log, send_events_to
 
 # The core waits 5 s for SQLite's lock on each try.
 _BUSY_TRIES = 12
-_MIGRATE = "Create or upgrade it with `python -m h2hdb migrate --config CORE.json`"
+_MIGRATE = (
+    "To create or upgrade it, save the content of the `core` section as core.json and run "
+    "`python -m h2hdb migrate --config core.json`."
+)
 
 
 class Catalog:
@@ -95,10 +98,9 @@ class Catalog:
             ):
                 return BuildConflictError(f"{catalog} rejects the build: {error}")
             case h2hdb.SchemaCompatibilityError():
-                return RefusedError(f"{catalog} does not have schema version 7", f"{_MIGRATE}.")
+                return RefusedError(f"{catalog} does not have schema version 7", _MIGRATE)
             case FileNotFoundError():
-                remedy = f"{_MIGRATE}, or start with `h2hdb-ingest quickstart`."
-                return RefusedError(f"{catalog} does not exist", remedy)
+                return RefusedError(f"{catalog} does not exist", f"Check its path. {_MIGRATE}")
             case h2hdb.CoordinatorUnavailableError():
                 return CatalogBusyError(f"{catalog} is locked by another program")
             case sqlite3.OperationalError() if "locked" in str(error):

@@ -36,6 +36,11 @@ async def active_build_id(catalog: Catalog) -> str | None:
     return build.build_id if build else None
 
 
+async def unfinished_scope(catalog: Catalog) -> str | None:
+    build = await catalog.call(catalog.core.get_working_catalog_build)
+    return build.scope_key if build else None
+
+
 async def current_revision(catalog: Catalog) -> int:
     return (await catalog.call(catalog.core.get_catalog_revision)).revision
 

@@ -58,6 +58,12 @@ def main_parser() -> ArgumentParser:
         metavar="DIR",
         help="where the configuration, the catalog and the books go; nothing is overwritten",
     )
+    commands["quickstart"].add_argument(
+        "--short-side",
+        type=pixels,
+        metavar="PIXELS",
+        help="shrink pages to this on their short side (default: 768); a later change is costly",
+    )
     commands["status"].add_argument("--json", action="store_true", help="print one JSON object")
     commands["explain"].add_argument(
         "gallery", metavar="GID_OR_NAME", help="a gid, or any part of a folder's name"
@@ -90,6 +96,12 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         parser.error(f"--once does not go with {arguments.command}")
     if (arguments.dry_run or arguments.allow_removals) and not arguments.once:
         parser.error("--dry-run and --allow-removals need --once")
+
+
+def pixels(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:

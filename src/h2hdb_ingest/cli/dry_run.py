@@ -17,6 +17,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.decide import decide_winners
 from h2hdb_ingest.steps.prepare import find_books
+from h2hdb_ingest.steps.recover import require_same_scope, require_store
 from h2hdb_ingest.steps.scan import scan_library
 
 _EFFECTS = ("add", "rebuild", "update", "remove", "skip", "hold back")
@@ -26,6 +27,9 @@ async def main(arguments: Namespace) -> int:
     catalog = quiet_catalog(arguments)
     config = catalog.config
     await check_startup(catalog, allow_empty=arguments.allow_removals)
+    await require_same_scope(catalog)
+    if (store := config.paths.artifact_store_path) and not arguments.allow_removals:
+        await require_store(catalog, store)
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
         copy = Path(scratch, "index.sqlite3")
         if config.index_path.exists():
@@ -38,7 +42,7 @@ async def main(arguments: Namespace) -> int:
                 await follow_catalog(index, catalog, run.progress)
                 await scan_library(run)
                 await decide_winners(run)
-                if store := config.paths.artifact_store_path:
+                if store:
                     await find_books(run, store)
             counts: Counter[str] = Counter()
             async for rows in library_changes(index, with_books=store is not None):

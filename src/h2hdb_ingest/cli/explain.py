@@ -9,7 +9,7 @@ from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index import findings
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.model import Gallery
-from h2hdb_ingest.policy.names import as_text, group_folder
+from h2hdb_ingest.policy.names import as_text, group_folder, leaf
 from h2hdb_ingest.runtime.sqlite import Database, Row
 
 _GALLERIES = 20
@@ -26,8 +26,7 @@ ORDER BY selected DESC, locator LIMIT {_GALLERIES + 1}
 
 async def main(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    root = config.paths.download_path
-    wanted = as_text(arguments.gallery).strip().removeprefix(f"{root}/").rstrip("/")
+    wanted = leaf(as_text(arguments.gallery).strip().rstrip("/"))
     async with existing_index(config) as index:
         # A number is a gid if any gallery has it, and only otherwise part of a name.
         matches = await index.run(_MATCHES, wanted, False) or await index.run(
@@ -35,9 +34,9 @@ async def main(arguments: Namespace) -> int:
         )
         if not matches:
             raise IngestError(
-                f"No gallery with the gid or name {wanted!r} has been seen in {root}",
-                "A folder counts once it has a galleryinfo.txt and a pass has run, unless "
-                "paths.ignore matches its name.",
+                f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
+                "It may be removed, newer than the last pass, matched by paths.ignore, or "
+                "without a galleryinfo.txt.",
             )
         for position, match in enumerate(matches[:_GALLERIES]):
             lines = await _account(index, config.paths, match)

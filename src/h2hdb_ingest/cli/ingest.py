@@ -51,7 +51,7 @@ async def supervise[R](
 
 def conclude(summary: Summary | None) -> int:
     if summary is None:
-        raise IngestError("Stopped before the pass was done", "The next pass resumes the work.")
+        raise IngestError("Stopped before the pass was done", "Run it again to resume.")
     if sys.stdout.isatty():
         say(
             f"Revision {summary.revision} lists {summary.publications:,} of "

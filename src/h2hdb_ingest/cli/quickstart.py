@@ -14,7 +14,7 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.cli.ingest import ingest_once
 from h2hdb_ingest.cli.samples import write_samples
 from h2hdb_ingest.cli.screen import say
-from h2hdb_ingest.config import load_config
+from h2hdb_ingest.config import Paths, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.scan.walk import Tree
 
@@ -22,25 +22,26 @@ from h2hdb_ingest.scan.walk import Tree
 async def main(arguments: Namespace) -> int:
     home = arguments.into.resolve()
     downloads = arguments.download_dir and arguments.download_dir.resolve()
-    config_file = home / "ingest.json"
+    config_file, side = home / "ingest.json", arguments.short_side
     if not config_file.exists():
         downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
         async with aiofiles.open(config_file, "x", encoding="utf-8") as file:
-            await file.write(json.dumps(_settings(home, downloads), indent=2) + "\n")
+            await file.write(json.dumps(_settings(home, downloads, side), indent=2) + "\n")
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:
         raise RefusedError(
             f"{config_file} is already set up for {config.paths.download_path}",
             f"To publish {downloads}, choose another folder with --into.",
         )
+    if side and side != config.paths.max_image_short_side:
+        raise RefusedError(f"{config_file} already exists", "Edit its paths.max_image_short_side.")
     catalog = Catalog(config)
     catalog.take_logging(logging.NullHandler())
     if config.sqlite_path and not config.index_path.exists():  # No pass has begun yet.
         await catalog.create_schema()
     exit_code = await ingest_once(catalog, arguments)
-    launcher = (
-        [sys.executable, "-m", "h2hdb_ingest"] if sys.argv[0].endswith(".py") else sys.argv[:1]
-    )
+    script = Path(sys.argv[0]).absolute()
+    launcher = [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
     say(
         "",
         f"Books for Komga:  {config.paths.cbz_path}",
@@ -64,7 +65,8 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
             "Choose another folder with --into.",
         )
     # Before the configuration is written, so that a mistyped path is not kept.
-    if not downloads.is_dir() or not any(folder.is_gallery for folder in Tree(downloads).walk()):
+    Tree(downloads).require_mounted(allow_empty=True)
+    if not any(folder.is_gallery for folder in Tree(downloads).walk()):
         raise RefusedError(
             f"There is no gallery in {downloads}",
             "Name a folder that has subfolders like 'Title [123]', each with a galleryinfo.txt.",
@@ -73,12 +75,14 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
     return downloads
 
 
-def _settings(home: Path, downloads: Path) -> dict[str, object]:
+def _settings(home: Path, downloads: Path, short_side: int | None) -> dict[str, object]:
     return {
         "core": {"database": {"sql_type": "sqlite", "database": str(home / "catalog.sqlite3")}},
         "paths": {
             "download_path": str(downloads),
             "cbz_path": str(home / "komga"),
             "artifact_store_path": str(home / "store"),
+            "max_image_short_side": short_side
+            or Paths.model_fields["max_image_short_side"].default,
         },
     }

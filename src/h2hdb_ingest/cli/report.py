@@ -34,6 +34,8 @@ async def main(arguments: Namespace) -> int:
     root, output = config.paths.download_path, arguments.output.resolve()
     if output.is_relative_to(root):
         raise RefusedError(f"{output} lies inside the download folder", "Choose another place.")
+    if output.is_dir() or not output.parent.is_dir():
+        raise RefusedError(f"Cannot write {output}", "Name a file in a folder that exists.")
     async with existing_index(config) as index:
         spam = await findings.spam(index, _PICTURED)
         held_back = await findings.held_back(index, _LISTED)

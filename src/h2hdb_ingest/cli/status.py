@@ -8,7 +8,7 @@ from anyio import to_thread
 from pydantic import BaseModel, ByteSize
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.published import current_revision, unfinished_scope
 from h2hdb_ingest.cli.looking import existing_index, quiet_catalog
 from h2hdb_ingest.cli.screen import counted, say
 from h2hdb_ingest.index import findings
@@ -41,6 +41,8 @@ class _StoreSize(BaseModel):
 
 class _Status(BaseModel):
     revision: int
+    has_index: bool
+    has_unfinished_build: bool
     galleries: int = 0
     publications: int = 0
     duplicates: int = 0
@@ -64,11 +66,15 @@ async def main(arguments: Namespace) -> int:
 async def _gather(catalog: Catalog, limit: int) -> _Status:
     config = catalog.config
     await catalog.check_ready()
-    status = _Status(revision=await current_revision(catalog))
+    status = _Status(
+        revision=await current_revision(catalog),
+        has_index=config.index_path.exists(),
+        has_unfinished_build=await unfinished_scope(catalog) is not None,
+    )
     for role in get_args(Role.__value__):
         if pulse := await live_pulse(config, role):
             status.running[role] = pulse.progress
-    if config.index_path.exists():
+    if status.has_index:
         async with existing_index(config) as index:
             await _read_index(status, index, limit)
     root, library = config.paths.artifact_store_path, config.paths.cbz_path
@@ -105,6 +111,10 @@ async def _measure(store: Store) -> _StoreSize:
 
 def _in_words(status: _Status) -> Iterator[str]:
     yield f"Revision:   {status.revision or 'none yet'}"
+    if not status.has_index:
+        yield "Index:      missing, so the counts are 0 until the next pass"
+    elif not status.running and (status.has_unfinished_build or not status.last_pass):
+        yield "Unfinished: a pass was cut short; the next one resumes it"
     yield (
         f"Galleries:  {status.galleries:,} ({status.publications:,} in the library, "
         f"{counted(status.duplicates, 'duplicate')})"
@@ -127,6 +137,9 @@ def _in_words(status: _Status) -> Iterator[str]:
     for held in status.held_back.items:
         yield from (f"  {held.locator or '.'}", f"    {held.cause}. {held.remedy}")
     yield from _more(status.held_back.omitted)
+    if last and last.incomplete:
+        yield f"Incomplete: {last.incomplete:,} with a gid but no galleryinfo.txt"
+        yield from (f"  {locator}" for locator in last.incomplete_examples)
     yield f"Warnings:   {status.warnings.total:,}"
     yield from (f"  {notice.locator}: {notice.warning}" for notice in status.warnings.items)
     yield from _more(status.warnings.omitted)

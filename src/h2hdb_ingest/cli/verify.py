@@ -49,7 +49,7 @@ async def main(arguments: Namespace) -> int:
     outcome = f"{audit.damaged:,} damaged" + (f", {audit.repaired:,} repaired" * arguments.repair)
     say(f"Checked {counted(audit.checked, 'file')}: {outcome}.")
     if audit.damaged and not arguments.repair:
-        say("Run it again with --repair to restore them.")
+        say("--repair restores what has an intact copy or source; the rest needs a backup.")
     return int(audit.damaged > audit.repaired)
 
 

@@ -94,7 +94,9 @@ def library_changes(index: Database, *, with_books: bool) -> AsyncIterator[list[
         FROM plan LEFT JOIN published AS old ON old.key = plan.key AND old.selected
         WHERE plan.selected AND (plan.reading, plan.artifact) IS NOT (old.reading, old.artifact)
         UNION ALL
-        SELECT 'remove', old.locator, iif(plan.key IS NULL, 'its folder is gone', 'now a duplicate')
+        SELECT 'remove', old.locator, CASE WHEN plan.key NOT NULL THEN 'now a duplicate'
+            WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
+            ELSE 'gone or ignored; queued for download unless its deletion was requested' END
         FROM published AS old LEFT JOIN plan USING (key)
         WHERE old.selected AND plan.selected IS NOT 1
         UNION ALL

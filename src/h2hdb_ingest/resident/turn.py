@@ -9,13 +9,12 @@ from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import first_book
-from h2hdb_ingest.errors import IndexDamagedError, RefusedError, causes
+from h2hdb_ingest.errors import IndexDamagedError, causes
 from h2hdb_ingest.index.database import LAST_PASS, discard_index, open_index, remember
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass, Summary
+from h2hdb_ingest.steps.recover import require_store
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.state import has_state
 from h2hdb_ingest.sync import synchronize
 
 
@@ -30,7 +29,7 @@ async def run_pass(turn: Turn, *, allow_removals: bool = False, settle: float = 
         await to_thread.run_sync(discard_index, turn.catalog.config.index_path)
         summary = await _synchronize(turn, allow_removals, settle)
     await turn.complete()
-    log.info("Pass done", **summary.model_dump(exclude={"finished"}))
+    log.info("Pass done", **summary.model_dump(exclude={"finished", "incomplete_examples"}))
     return summary
 
 
@@ -56,13 +55,7 @@ async def open_store(catalog: Catalog, *, allow_lost: bool = False) -> AsyncIter
     if root is None or library is None:
         yield None
         return
-    if not allow_lost and not has_state(root):
-        book = await first_book(catalog)
-        if book and book.is_relative_to(root):
-            raise RefusedError(
-                f"The catalog has books in {root}, but the store's state is not there",
-                "Check that it is mounted. To rebuild a store that is lost, empty the Komga "
-                "folder and run with --once --allow-removals.",
-            )
+    if not allow_lost:
+        await require_store(catalog, root)
     async with Store.open(root, library) as store:
         yield store

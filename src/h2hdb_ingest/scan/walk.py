@@ -16,7 +16,7 @@ from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.scan.options import Ignored
 
 MAX_DEPTH = 32
-_MOUNT_REMEDY = "Check that it is mounted and that paths.download_path names it."
+_MOUNT_REMEDY = "Check its path, and that it is mounted."
 
 
 @dataclass(slots=True)

@@ -24,6 +24,9 @@ class Summary(BaseModel):
     changed: int = 0
     removed: int = 0
     held_back: int = 0
+    # Folders with a gid and files but no galleryinfo.txt, which is how a running download looks.
+    incomplete: int = 0
+    incomplete_examples: list[str] = []
     files_hashed: int = 0
     books_built: int = 0
     komga_changes: int = 0

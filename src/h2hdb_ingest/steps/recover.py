@@ -1,10 +1,13 @@
 """Step 1: finish what an earlier pass left undone, and check what it left behind."""
 
+from pathlib import Path
+
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
+from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.published import current_revision, first_book, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.books import distrust_books, recorded_sizes
 from h2hdb_ingest.index.reseed import follow_catalog
@@ -15,6 +18,7 @@ from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.publish import finish_publication
 from h2hdb_ingest.store.artifacts import Store, regular_file
 from h2hdb_ingest.store.litter import remove_litter
+from h2hdb_ingest.store.state import has_state
 
 
 async def recover(run: Pass, turn: Turn) -> None:
@@ -35,11 +39,25 @@ async def recover(run: Pass, turn: Turn) -> None:
         log.info("Finishing an interrupted publication", revision=receipt.revision)
         await finish_publication(run, active)
 
-    unfinished = await Build.unfinished(turn)
-    if unfinished and unfinished.scope != build_scope(run.paths):
+    await require_same_scope(run.catalog)
+
+
+async def require_store(catalog: Catalog, root: Path) -> None:
+    """A new store beside published books would copy each of them into Komga a second time."""
+    if not has_state(root) and (book := await first_book(catalog)):
         raise RefusedError(
-            f"The unfinished build {unfinished.id} has other roots, settings or software",
-            "Let those finish it, or discard it with `h2hdb-ingest abandon --config FILE`.",
+            f"The catalog has books in {book.parent}, but the store's state is not in {root}",
+            "Check the mount and paths.artifact_store_path. To rebuild a lost store with "
+            "--once --allow-removals, first read docs/recovery.md.",
+        )
+
+
+async def require_same_scope(catalog: Catalog) -> None:
+    if await unfinished_scope(catalog) not in (None, build_scope(catalog.config.paths)):
+        raise RefusedError(
+            "An unfinished build was begun with other roots, book settings, ignore list or software",
+            "Change them back, or run `h2hdb-ingest abandon --config FILE`, which keeps the "
+            "library as it is.",
         )
 
 

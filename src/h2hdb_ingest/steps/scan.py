@@ -11,7 +11,7 @@ from h2hdb_ingest.index.folders import Sighting
 from h2hdb_ingest.index.hashes import IndexedHashes
 from h2hdb_ingest.index.readings import add_files, begin_readings, seal_readings
 from h2hdb_ingest.model import GALLERYINFO
-from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.tasks import pages_from_thread
@@ -19,10 +19,11 @@ from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP, read_folders
 from h2hdb_ingest.scan.gallery import GalleryChunk, GalleryReader
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Folder, Tree
-from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.context import Pass, Summary
 
 # Well within the 8,192 inotify watches that many NAS kernels allow, even during a handover.
 WATCHED_FOLDERS = 2048
+_EXAMPLES = 20
 
 
 async def scan_library(run: Pass) -> None:
@@ -31,10 +32,12 @@ async def scan_library(run: Pass) -> None:
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=run.allow_removals))
     await folders.begin_scan(run.index, scan_scope(run.paths))
     galleries = read = 0
+    run.summary.incomplete, run.summary.incomplete_examples = 0, []
     watched: list[tuple[bool, int, str]] = []
     async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_HOP):
         galleries += sum(folder.is_gallery for folder in page)
         read += await _take_changed(run, [folder for folder in page if folder.needs_account])
+        _note_incomplete(run.summary, page)
         # New galleries appear in folders that are none; edits come mostly to the newest.
         ranked = [(not f.has_info, f.newest_ns, f.locator) for f in page if not f.problem]
         watched = heapq.nlargest(WATCHED_FOLDERS, watched + ranked)
@@ -66,7 +69,15 @@ def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
     return remains
 
 
-async def changed_among(run: Pass, found: list[Folder]) -> list[Folder]:
+def _note_incomplete(summary: Summary, page: list[Folder]) -> None:
+    found = [
+        as_text(f.locator) for f in page if f.file_count and not f.has_info and gid_of(f.locator)
+    ]
+    summary.incomplete += len(found)
+    summary.incomplete_examples = sorted(summary.incomplete_examples + found)[:_EXAMPLES]
+
+
+async def _changed_among(run: Pass, found: list[Folder]) -> list[Folder]:
     stamps = await folders.trusted_stamps(run.index, (as_text(f.locator) for f in found))
     inodes = run.paths.trust_inodes
     return [f for f in found if not f.has_stamp(stamps.get(as_text(f.locator)), inodes=inodes)]
@@ -74,7 +85,7 @@ async def changed_among(run: Pass, found: list[Folder]) -> list[Folder]:
 
 async def _take_changed(run: Pass, found: list[Folder]) -> int:
     await folders.mark_present(run.index, (as_text(folder.locator) for folder in found))
-    changed = await changed_among(run, found)
+    changed = await _changed_among(run, found)
     run.progress.advance(sum(f.file_count for f in found) - sum(f.file_count for f in changed))
     now, settle = time.time_ns(), run.settle_seconds * 10**9
     if restless := {f.locator for f in changed if abs(now - f.newest_ns) < settle}:
