@@ -116,8 +116,9 @@ def test_roots_that_nest_through_a_link_are_refused(load, tmp_path):
 
 def test_only_whole_placeholders_are_resolved(load, monkeypatch):
     monkeypatch.setenv("PLACE", "/elsewhere")
-    paths = load(paths={"download_path": "${PLACE}", "ignore": ["${PLACE}", "x${PLACE}"]}).paths
-    assert (str(paths.download_path), paths.ignore) == ("/elsewhere", ("/elsewhere", "x${PLACE}"))
+    monkeypatch.setenv("GLOB", "*.url")
+    paths = load(paths={"download_path": "${PLACE}", "ignore": ["${GLOB}", "x${GLOB}"]}).paths
+    assert (str(paths.download_path), paths.ignore) == ("/elsewhere", ("*.url", "x${GLOB}"))
     with pytest.raises(RefusedError, match="NOT_SET"):
         load(paths={"download_path": "${NOT_SET}"})
 

@@ -40,8 +40,6 @@ async def main(arguments: Namespace) -> int:
     if config.sqlite_path and not config.index_path.exists():  # No pass has begun yet.
         await catalog.create_schema()
     exit_code = await ingest_once(catalog, arguments)
-    script = Path(sys.argv[0]).absolute()
-    launcher = [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
     say(
         "",
         f"Books for Komga:  {config.paths.cbz_path}",
@@ -49,9 +47,14 @@ async def main(arguments: Namespace) -> int:
         f"Configuration:    {config_file}",
         "",
         "To keep the library current, run:",
-        f"  {shlex.join([*launcher, '--config', str(config_file)])}",
+        f"  {shlex.join([*_launcher(), '--config', str(config_file)])}",
     )
     return exit_code
+
+
+def _launcher() -> list[str]:
+    script = Path(sys.argv[0]).absolute()
+    return [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
 
 
 def _prepare_folders(home: Path, downloads: Path | None) -> Path:

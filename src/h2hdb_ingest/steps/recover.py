@@ -55,7 +55,7 @@ async def require_store(catalog: Catalog, root: Path) -> None:
 async def require_same_scope(catalog: Catalog) -> None:
     if await unfinished_scope(catalog) not in (None, build_scope(catalog.config.paths)):
         raise RefusedError(
-            "An unfinished build was begun with other roots, book settings, ignore list or software",
+            "An unfinished build was begun with other roots, book settings, globs or software",
             "Change them back, or run `h2hdb-ingest abandon --config FILE`, which keeps the "
             "library as it is.",
         )
