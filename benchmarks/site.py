@@ -18,6 +18,7 @@ class Site:
     def __init__(self, downloads, version=None, *, books=True, server=None):
         """Without a `version`, the program is this checkout's."""
         self._folder = tempfile.TemporaryDirectory(dir=corpus.HOME, prefix="site-")
+        self._downloads = downloads
         self.home = home = Path(self._folder.name)
         self.python = peer_python(version) if version else sys.executable
         self.komga, self.catalog = home / "komga", home / "catalog.sqlite3"
@@ -46,14 +47,21 @@ class Site:
         self._folder.cleanup()
 
     def timed_pass(self):
+        self._warm_cache()
         return self._run("-m", "h2hdb_ingest", "--config", self.config_file, "--once")
 
     def probed_pass(self):
         """A pass of ours with `probe.py` looking on."""
         findings = self.home / "probe.json"
         probe = Path(__file__).with_name("probe.py")
+        self._warm_cache()
         seconds = self._run("-P", probe, findings, "--config", self.config_file, "--once")
         return {"seconds": seconds, **json.loads(findings.read_text())}
+
+    def _warm_cache(self):
+        """So that the program that runs second has no advantage."""
+        for file in self._downloads.glob("*/*"):
+            file.read_bytes()
 
     def _run(self, *arguments):
         os.sync()  # So that no run pays for the writes of the one before.
