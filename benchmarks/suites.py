@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from contextlib import closing, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 
@@ -49,10 +50,10 @@ def wide(server=None):
     root = corpus.wide(2000)
     with Site(root, server=server) as site, Site(root, RIVAL, server=server) as rival:
         ours = _three_passes(root, site.probed_pass)
-        theirs = _three_passes(root, rival.timed_pass)
+        theirs = _three_passes(root, lambda: {"seconds": rival.timed_pass()})
     targets = [None] * 3 if server else [2.5, 15, 2.5]
-    for name, probed, seconds, target in zip(_PASSES, ours, theirs, targets, strict=True):
-        yield _ratio(name, probed["seconds"], seconds, target)
+    for name, probed, timed, target in zip(_PASSES, ours, theirs, targets, strict=True):
+        yield _ratio(name, probed["seconds"], timed["seconds"], target)
         yield f"  of which {probed['core_seconds']:.1f} s inside the core"
     yield f"floor: a bare stat walk takes {floors.stat_walk_seconds(root):.2f} s"
 
@@ -99,7 +100,9 @@ def giant():
 
 def _three_passes(root, run):
     let_files_age()
-    first, unchanged = run(), run()
+    first = run()
+    # It is so short that one hiccup would decide it, so the median of three counts.
+    _, unchanged, _ = sorted((run() for _ in range(3)), key=itemgetter("seconds"))
     with _one_more_gallery(root):
         return first, unchanged, run()
 

@@ -78,6 +78,17 @@ def test_a_sealed_build_is_resumed_whatever_the_tuning(library):
     assert library.core.get_active_catalog_build().build_id == unfinished.build_id
 
 
+def test_an_abandoned_builds_protections_go_before_its_rows(library, strike):
+    library.add_many(1)
+    library.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)
+    abandoned, holders = library.core.get_working_catalog_build().build_id, []
+    library.add("New [2]")
+    query = "SELECT protection_id FROM protections"
+    strike(f"{CORE}.prune_catalog_build", "before", lambda: holders.extend(library.state(query)))
+    library.sync()
+    assert holders and (abandoned,) not in holders
+
+
 def test_a_kill_while_pruning_books_is_finished_later(library):
     library.add_many(2)
     library.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)

@@ -159,6 +159,34 @@ def test_an_unchanged_pass_opens_no_file_and_its_core_calls_do_not_grow(library,
     assert unchanged_pass() == few <= 20
 
 
+def test_every_transaction_is_bounded(library, monkeypatch):
+    library.without_books().configure("paths", scan_batch_galleries=2, scan_batch_files=3)
+    library.add_many(4)
+    library.add("Large [9]", 10)
+    library.sync()
+    library.add("New [10]")
+    sizes = {
+        "discover_catalog_sources": lambda _, rows, **__: len(rows),
+        "stage_catalog_gallery_headers": lambda _, rows, **__: len(rows),
+        "stage_catalog_file_chunks": lambda _, chunks, **__: sum(len(c.files) for c in chunks),
+        "prepare_catalog_build_operations": lambda _, max_rows, **__: max_rows,
+        "prune_catalog_build": lambda _, max_rows: max_rows,
+    }
+    largest = dict.fromkeys(sizes, 0)
+
+    def measured(name, real):
+        def call(core, *args, **kwargs):
+            largest[name] = max(largest[name], sizes[name](*args, **kwargs))
+            return real(core, *args, **kwargs)
+
+        return call
+
+    for name in sizes:
+        monkeypatch.setattr(h2hdb.H2HDB, name, measured(name, getattr(h2hdb.H2HDB, name)))
+    library.sync()
+    assert list(largest.values()) == [2, 2, 3, 1000, 10_000]
+
+
 def test_only_the_changed_file_is_hashed_again(library):
     folder = library.add("Book [1]", 5)
     let_files_age()

@@ -124,6 +124,14 @@ def test_a_colour_profile_is_applied(side):
     assert "icc_profile" not in result.info
 
 
+@pytest.mark.parametrize(("side", "spilled"), [(100, False), (2600, True)])
+def test_a_large_result_waits_on_disk(side, spilled):
+    noise = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
+    source = encoded(Image.fromarray(noise), "BMP")
+    with render_page(io.BytesIO(source), "1.bmp", len(source), side).encoded as spool:
+        assert (spool.name is not None) == spilled
+
+
 def test_bulky_metadata_is_dropped():
     bulky = encoded(scene(), comment=b"x" * 60_000, xmp=b"y" * 60_000)
     assert len(render(bulky)[1]) < 20_000

@@ -130,6 +130,26 @@ def test_a_signal_stops_it_mid_book_and_frees_the_lease(library, stop, flags, ex
     assert library.state("SELECT gid FROM artifacts") == [(2,)]
 
 
+@pytest.mark.parametrize(("grace", "signals"), [(0.1, 1), (3600, 2)])
+def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
+    library, monkeypatch, tmp_path, grace, signals
+):
+    stuck = tmp_path / "stuck"
+    (tmp_path / "sitecustomize.py").write_text(
+        "import time, h2hdb, h2hdb_ingest.resident.process as process\n"
+        f"process._GRACE_SECONDS = {grace}\n"
+        f"h2hdb.H2HDB.claim_gallery_ingest = lambda *_, **__: (open('{stuck}', 'w'), time.sleep(3600))"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    library.add_many(1)
+    service = serve(library)
+    wait_until(stuck.exists)
+    for _ in range(signals):
+        service.send_signal(signal.SIGTERM)
+        service.wait_for("Stopping")
+    assert service.wait(60) == 0
+
+
 def test_no_worker_outlives_a_killed_service(library):
     add_slow_gallery(library, "Slow [1]")
     service = serve(library)
