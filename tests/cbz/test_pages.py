@@ -133,7 +133,8 @@ def test_a_large_result_waits_on_disk(side, spilled):
 
 
 def test_bulky_metadata_is_dropped():
-    bulky = encoded(scene(), comment=b"x" * 60_000, xmp=b"y" * 60_000)
+    plain, comment = encoded(scene()), b"\xff\xfe" + (60_002).to_bytes(2) + b"x" * 60_000
+    bulky = plain[:2] + 2 * comment + plain[2:]
     assert len(render(bulky)[1]) < 20_000
 
 

@@ -138,7 +138,8 @@ def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
     (tmp_path / "sitecustomize.py").write_text(
         "import time, h2hdb, h2hdb_ingest.resident.process as process\n"
         f"process._GRACE_SECONDS = {grace}\n"
-        f"h2hdb.H2HDB.claim_gallery_ingest = lambda *_, **__: (open('{stuck}', 'w'), time.sleep(3600))"
+        f"def stick(*_, **__): open('{stuck}', 'w'); time.sleep(3600)\n"
+        "h2hdb.H2HDB.claim_gallery_ingest = stick"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     library.add_many(1)
