@@ -8,6 +8,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.errors import IndexDamagedError
+from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.recipes import recipe
 from h2hdb_ingest.runtime.sqlite import Database
 
@@ -28,6 +29,10 @@ SNAPSHOT_COLUMNS = """(
     artifact TEXT,
     friendly_name TEXT
 ) WITHOUT ROWID"""
+
+# SQLite uses the partial index on hashes only for this very condition, with no parameter in it.
+IS_PAGE = f"files.name != '{GALLERYINFO}'"
+PAGES_BY_HASH = "files INDEXED BY files_by_hash"
 
 _SCHEMA = f"""
 BEGIN;
@@ -62,7 +67,7 @@ CREATE TABLE files (
     signature TEXT NOT NULL
 );
 CREATE INDEX files_in_order ON files (reading, position);
-CREATE INDEX files_by_hash ON files (sha256, reading) WHERE name != 'galleryinfo.txt';
+CREATE INDEX files_by_hash ON files (sha256, reading) WHERE {IS_PAGE};
 
 -- With no reading, a folder is held back or still settling. With no stamp, it is read again.
 CREATE TABLE folders (

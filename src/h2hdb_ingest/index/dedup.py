@@ -1,18 +1,15 @@
 """Deduplication over the plan: spam, then content owners, then one winner for each gid."""
 
+from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
 from h2hdb_ingest.index.readings import content_digests, load_header
 from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES, Candidate, is_spam
 from h2hdb_ingest.runtime.sqlite import Database
 
-# The literal name, and not a parameter, lets SQLite use the partial index on hashes.
-_PAGES = "files INDEXED BY files_by_hash"
-_IS_PAGE = "files.name != 'galleryinfo.txt'"
-
 _FREQUENT_FILES = f"""
 WITH holders AS (
-    SELECT sha256, reading, count(*) AS copies FROM {_PAGES}
-    WHERE {_IS_PAGE} AND +reading IN (SELECT reading FROM plan) AND sha256 IN (
-        SELECT sha256 FROM {_PAGES} WHERE {_IS_PAGE}
+    SELECT sha256, reading, count(*) AS copies FROM {PAGES_BY_HASH}
+    WHERE {IS_PAGE} AND +reading IN (SELECT reading FROM plan) AND sha256 IN (
+        SELECT sha256 FROM {PAGES_BY_HASH} WHERE {IS_PAGE}
         GROUP BY sha256 HAVING count(*) >= {SPAM_OCCURRENCES}
     ) GROUP BY sha256, reading
 )
@@ -59,7 +56,7 @@ async def _digest_contents(index: Database) -> None:
         DROP TABLE IF EXISTS temp.spammed;
         CREATE TEMP TABLE spammed (reading INTEGER PRIMARY KEY);
         INSERT OR IGNORE INTO spammed
-        SELECT reading FROM spam CROSS JOIN {_PAGES} USING (sha256) WHERE {_IS_PAGE}"""
+        SELECT reading FROM spam CROSS JOIN {PAGES_BY_HASH} USING (sha256) WHERE {IS_PAGE}"""
     )
     query = "SELECT reading FROM spammed WHERE reading > ? ORDER BY reading"
     async for rows in index.pages(query, after=0):

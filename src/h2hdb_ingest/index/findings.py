@@ -3,8 +3,9 @@
 import os
 from dataclasses import dataclass, replace
 
+from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.model import GALLERYINFO, Gallery
+from h2hdb_ingest.model import Gallery
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule
 from h2hdb_ingest.runtime.sqlite import Database, Row
 
@@ -77,8 +78,8 @@ async def spam(index: Database, limit: int) -> Listing[DroppedPage]:
     """One copy of each spam file, the most widespread first."""
     return await _dropped(
         index,
-        f"""FROM spam CROSS JOIN files INDEXED BY files_by_hash USING (sha256)
-        JOIN published USING (reading) WHERE files.name != '{GALLERYINFO}' GROUP BY sha256""",
+        f"""FROM spam CROSS JOIN {PAGES_BY_HASH} USING (sha256)
+        JOIN published USING (reading) WHERE {IS_PAGE} GROUP BY sha256""",
         "galleries DESC, locator, position",
         limit,
     )
@@ -88,7 +89,7 @@ async def spam_in(index: Database, locator: str, limit: int) -> Listing[DroppedP
     return await _dropped(
         index,
         f"""FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
-        WHERE locator = ? AND files.name != '{GALLERYINFO}'""",
+        WHERE locator = ? AND {IS_PAGE}""",
         "position",
         limit,
         locator,
@@ -97,11 +98,10 @@ async def spam_in(index: Database, locator: str, limit: int) -> Listing[DroppedP
 
 async def first_page(index: Database, locator: str) -> str | None:
     name = await index.value(
-        """SELECT disk_name FROM published CROSS JOIN files USING (reading) WHERE locator = ?
-        AND files.name != ? AND sha256 NOT IN (SELECT sha256 FROM spam)
+        f"""SELECT disk_name FROM published CROSS JOIN files USING (reading) WHERE locator = ?
+        AND {IS_PAGE} AND sha256 NOT IN (SELECT sha256 FROM spam)
         ORDER BY position LIMIT 1""",
         locator,
-        GALLERYINFO,
     )
     return os.fsdecode(name) if name else None
 

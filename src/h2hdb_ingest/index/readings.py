@@ -1,6 +1,5 @@
 """Storing a reading of a gallery: its header, its files, and the digests derived from them."""
 
-import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -110,4 +109,4 @@ async def _repeated_hashes(index: Database, readings: Sequence[int]) -> Counter[
 
 
 def _artists(header: Header) -> str:
-    return json.dumps(header.tag_values("artist"))
+    return listed(header.tag_values("artist"))
