@@ -36,3 +36,17 @@ def test_what_cannot_be_restored_is_named_and_left_as_it_is(library):
     done = library.cli("verify", "--repair")
     assert (done.returncode, f"Cannot restore: {historical}" in done.stdout) == (1, True)
     assert historical.read_bytes() == remains
+
+
+def test_a_copy_is_not_repaired_from_a_damaged_book(library):
+    [folder] = library.add_many(1)
+    library.sync()
+    book, copy = library.artifact(1), library.komga / "Book [1].cbz"
+    (folder / "1.jpg").write_bytes(page("no rebuild gives the old bytes"))
+    book.write_bytes(b"lost")
+    rot(copy)
+    remains = copy.read_bytes()
+    done = library.cli("verify", "--repair")
+    assert (done.returncode, done.stderr, copy.read_bytes()) == (1, "", remains)
+    assert f"Cannot restore: {copy}" in done.stdout
+    assert "Checked 2 files: 2 damaged, 0 repaired." in done.stdout

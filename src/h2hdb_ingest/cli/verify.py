@@ -46,8 +46,8 @@ async def main(arguments: Namespace) -> int:
         audit = _Audit(config, store, progress, arguments.repair)
         await audit.check_books()
         await audit.check_copies()
-    outcome = f"{audit.damaged:,} damaged" + (f", {audit.repaired:,} repaired" * arguments.repair)
-    say(f"Checked {counted(audit.checked, 'file')}: {outcome}.")
+    repaired = f", {audit.repaired:,} repaired" if arguments.repair else ""
+    say(f"Checked {counted(audit.checked, 'file')}: {audit.damaged:,} damaged{repaired}.")
     if audit.damaged and not arguments.repair:
         say("--repair restores what has an intact copy or source; the rest needs a backup.")
     return int(audit.damaged > audit.repaired)
@@ -126,8 +126,6 @@ class _Audit:
 
     async def _copy_again(self, path: str, name: str) -> bool:
         store = self.store
-        if not await to_thread.run_sync(holds_artifact, store.root / name, name):
-            return False
         if copy := await to_thread.run_sync(lambda: place_copy(store, path, name, ours=True)):
             await to_thread.run_sync(durable.sync_folders, [(store.library / path).parent])
             await record_copies(store, [copy])
