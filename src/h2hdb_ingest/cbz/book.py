@@ -56,8 +56,10 @@ def _files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
 
 
 def _is_page(job: BookJob, file: SourceFile) -> bool:
-    if file.name == GALLERYINFO or claimed_suffix(file.disk_name):
-        return file.name != GALLERYINFO
+    if file.name == GALLERYINFO:
+        return False
+    if claimed_suffix(file.disk_name):
+        return True
     with _source(job, file) as source:
         return true_suffix(source.read(SIGNATURE_BYTES)) is not None
 

@@ -40,7 +40,9 @@ async def main(arguments: Namespace) -> int:
             )
         for position, match in enumerate(matches[:_GALLERIES]):
             lines = await _account(index, config.paths, match)
-            say(*[""][:position], match["name"] or match["locator"], *(f"  {x}" for x in lines))
+            if position:
+                say("")
+            say(match["name"] or match["locator"], *(f"  {line}" for line in lines))
     if len(matches) > _GALLERIES:
         say("", "More galleries match; give a gid or more of the name.")
     return 0

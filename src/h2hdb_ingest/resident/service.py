@@ -84,8 +84,8 @@ class _Service:
             wait = min(wait, max(rest, self._settings.settle_seconds))
         if summary.worth_retrying:
             wait = min(wait, max(rest, self._retry_seconds))
-        self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
-        if not summary.worth_retrying:
+            self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
+        else:
             self._retry_seconds = _FIRST_RETRY_SECONDS
         now = anyio.current_time()
         self._scan_at, self._rested_at = now + wait, now + rest
