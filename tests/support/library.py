@@ -108,12 +108,12 @@ class Library:
                 command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {})
             )
 
-    def start(self, *arguments, fault=None):
+    def start(self, *arguments, fault=None, python=sys.executable):
         """The real command in the background, with a `support.faults` fault if one is given."""
         program = ["-m", "h2hdb_ingest"]
         if fault:
             program = [Path(__file__).with_name("faults.py"), json.dumps(fault)]
-        command = [sys.executable, *program, "--config", self.config_file, "--log-json", *arguments]
+        command = [python, *program, "--config", self.config_file, "--log-json", *arguments]
         self.processes.append(Process(command, self.home / f"log-{len(self.processes)}"))
         return self.processes[-1]
 

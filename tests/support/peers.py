@@ -1,25 +1,55 @@
-"""PyPI's h2hdb-ingest, which is another program, installed on its own and run as a black box."""
+"""Other programs, each installed on its own and run as a black box.
+
+They are our own releases, from this repository's history, and PyPI's h2hdb-ingest.
+"""
 
 import fcntl
+import importlib.metadata
 import subprocess
 import sys
+import tempfile
 
+import pytest
 from uv import find_uv_bin
 
 from support import REPOSITORY, unavailable
 
+RELEASES = {"1.0.0": "b5e0f8b"}
+# A release gets the versions that this checkout runs with, since they shape a book's bytes.
+_SHARED_LIBRARIES = ("babel", "h2hdb", "imagecodecs", "pic-scale", "pillow")
+
 
 def peer_python(version):
-    home = REPOSITORY / ".cache" / f"peer-{version}"
+    return _installed(f"peer-{version}", [f"h2hdb-ingest=={version}"])
+
+
+def released_python(version):
+    commit = RELEASES[version]
+    pins = [f"{name}=={importlib.metadata.version(name)}" for name in _SHARED_LIBRARIES]
+    with tempfile.NamedTemporaryFile(suffix=".tar.gz") as source:
+        export = ["git", "-C", REPOSITORY, "archive", "--prefix=source/", "-o", source.name, commit]
+        try:
+            subprocess.run(export, check=True, capture_output=True)
+        except FileNotFoundError, subprocess.CalledProcessError:
+            pytest.skip(f"release {version} ({commit}) needs git and a clone with its history")
+        return _installed(
+            f"release-{version}", [f"h2hdb-ingest @ file://{source.name}", *pins], pins
+        )
+
+
+def _installed(name, requirements, stamp=()):
+    home = REPOSITORY / ".cache" / name
     home.parent.mkdir(exist_ok=True)
+    done = home / "installed"
     with open(f"{home}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (home / "bin" / "h2hdb-ingest").exists():
+        if not (done.exists() and done.read_text() == repr(stamp)):
             for arguments in (
                 ["venv", "--clear", "--python", sys.executable, home],
-                ["pip", "install", "--compile-bytecode", "-p", home, f"h2hdb-ingest=={version}"],
+                ["pip", "install", "--compile-bytecode", "-p", home, *requirements],
             ):
-                done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
-                if done.returncode:
-                    unavailable(f"cannot install PyPI's h2hdb-ingest {version}: {done.stderr}")
+                uv = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
+                if uv.returncode:
+                    unavailable(f"cannot install {name}: {uv.stderr}")
+            done.write_text(repr(stamp))
     return home / "bin" / "python"

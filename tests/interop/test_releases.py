@@ -1,0 +1,207 @@
+"""What each release made still opens, and what was written against it still works."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from support import let_files_age, on_both_databases
+from support.checker import sha256, signatures
+from support.galleries import encoded, galleryinfo, page
+from support.peers import RELEASES, released_python
+
+SEALED = ["h2hdb:H2HDB.seal_catalog_build", "after", 1, "SIGKILL"]
+COMMITTED = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "after", 1, "SIGKILL"]
+
+# Prints each public name with the parameters, methods and fields that a caller may use.
+SURFACE = """
+import importlib, inspect, json
+
+def parameters(thing):
+    try:
+        return [f"{p.kind} {p.name}" if p.default is p.empty else f"{p.kind} {p.name}={p.default!r}"
+                for p in inspect.signature(thing).parameters.values()]
+    except (TypeError, ValueError):
+        return []
+
+surface = {}
+for part in ("", ".bootstrap", ".errors", ".scan"):
+    module = importlib.import_module("h2hdb_ingest" + part)
+    for name in module.__all__:
+        surface[f"{part}.{name}"] = parameters(thing := getattr(module, name))
+        for member in dir(thing) if inspect.isclass(thing) else ():
+            if not member.startswith("_"):
+                surface[f"{part}.{name}.{member}"] = parameters(getattr(thing, member))
+print(json.dumps(surface))
+"""
+SETTINGS = """
+import sys, pathlib
+from h2hdb_ingest.config import load_config
+print(load_config(pathlib.Path(sys.argv[1])).model_dump_json())
+"""
+
+
+@pytest.fixture(params=RELEASES)
+def released(request):
+    return released_python(request.param)
+
+
+def output(python, *arguments):
+    return subprocess.check_output([python, *arguments], text=True, cwd="/")
+
+
+def lived_in(library, released):
+    """Books, history, spam, a duplicate, a warning and a gallery that is held back."""
+    library.configure("paths", cbz_grouping="date-yyyy")
+    for gid in (1, 2, 3):
+        library.add(f"Book [{gid}]", [gid, "advert"], tags=f"artist:{gid}")
+    library.add("A duplicate [4]", [3], title="")
+    library.add("Bad page [5]", {"1.jpg": b"no image"})
+    broken = library.add("Broken [6]")
+    assert library.cli("--once", python=released).returncode == 0
+    library.check()
+    (library.downloads / "Book [1]" / "3.jpg").write_bytes(page("later"))
+    (broken / "galleryinfo.txt").write_text("")
+    let_files_age()
+    assert library.cli("--once", python=released).returncode == 3
+    library.check()
+
+
+def books(library):
+    return {path: stat for path, stat in signatures(library.store).items() if path.suffix == ".cbz"}
+
+
+def is_within(old, new):
+    """Is all of `old` in `new`, which may have more keys?"""
+    if isinstance(old, dict):
+        return all(key in new and is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
+@on_both_databases
+def test_its_library_opens_with_nothing_redone_and_it_can_take_it_back(library, released):
+    lived_in(library, released)
+    old_status = json.loads(library.cli("status", "--json", python=released).stdout)
+    assert is_within(old_status, json.loads(library.cli("status", "--json").stdout))
+    assert old_status["store"]["historical"]["books"] == old_status["warnings"]["total"] == 1
+
+    def everything():
+        build = library.core.get_active_catalog_build().build_id
+        return books(library), signatures(library.komga), library.publications(), build
+
+    before = everything()
+    summary = library.sync()
+    assert (summary.files_hashed, summary.books_built, summary.held_back) == (0, 0, 1)
+    assert everything() == before
+    del old_status["last_pass"]
+    assert is_within(old_status, json.loads(library.cli("status", "--json").stdout))
+    assert library.cli("verify").returncode == 0
+
+    assert library.cli("--once", python=released).returncode == 3
+    assert everything() == before
+
+
+@pytest.mark.parametrize("fault", [SEALED, COMMITTED], ids=["sealed", "committed"])
+def test_its_unfinished_work_is_finished(library, released, fault):
+    lived_in(library, released)
+    library.add("New [7]")
+    let_files_age()
+    assert library.start("--once", fault=fault, python=released).wait(60) == -signal.SIGKILL
+    build = library.core.get_working_catalog_build() or library.core.get_active_catalog_build()
+    stored = books(library)
+    summary = library.sync()
+    assert (summary.files_hashed, summary.books_built, summary.komga_changes) == (0, 0, 1)
+    assert library.core.get_active_catalog_build().build_id == build.build_id
+    assert books(library) == stored
+
+
+def test_its_configuration_gives_the_same_new_books(new_library, released):
+    ramp = Image.linear_gradient("L").resize((900, 1300))
+    scene = Image.merge(
+        "RGB", [ramp, ramp.rotate(90), Image.effect_mandelbrot(ramp.size, (-2, -1, 1, 1), 50)]
+    )
+    clear = scene.copy()
+    clear.putalpha(ramp)
+    pages = {
+        **{f"large.{kind}": encoded(scene, kind) for kind in ("jpeg", "png", "webp", "bmp", "gif")},
+        "small.jpg": encoded(scene.reduce(4)),
+        "small.png": encoded(scene.reduce(4), "PNG"),
+        "huge.jpg": encoded(scene.resize((4700, 4800))),
+        "grey.jpg": encoded(ramp),
+        "cmyk.jpg": encoded(scene.convert("CMYK")),
+        "clear.png": encoded(clear, "PNG"),
+        "cut.jpg": encoded(scene)[:-9],
+        "film.gif": encoded(ramp, "GIF", save_all=True, append_images=[ramp.rotate(90)]),
+        "empty.jpg": b"",
+        "no suffix": page("bare"),
+        "notes.txt": b"text",
+    }
+    results = []
+    for python in (released, sys.executable):
+        library = new_library()
+        library.add("Formats [1]", pages, title="見本 <&>", tags="language:japanese, group:g, bare")
+        library.add("No pages [2]", 0)
+        assert library.cli("--once", python=python).returncode == 0
+        results.append({name: sha256(library.komga / name) for name in library.komga_names()})
+    assert results[0] == results[1] and len(results[0]) == 2
+
+
+def test_its_commands_say_and_return_the_same(library, released):
+    lived_in(library, released)
+    for command in (
+        ["explain", "1"],
+        ["explain", "book"],
+        ["explain", "4"],
+        ["verify"],
+        ["health"],
+    ):
+        old, new = (library.cli(*command, python=python) for python in (released, sys.executable))
+        assert (new.returncode, new.stdout) == (old.returncode, old.stdout)
+
+    def exit_codes(*command, **options):
+        pythons = (released, sys.executable)
+        return [library.cli(*command, python=python, **options).returncode for python in pythons]
+
+    assert exit_codes("abandon") == exit_codes("report", "--output", library.home / "r") == [0, 0]
+    assert exit_codes("explain", "nothing") == [1, 1]
+    assert exit_codes("--dry-run") == exit_codes(program=("-m", "h2hdb_ingest.bootstrap")) == [2, 2]
+    assert exit_codes("--once", "--dry-run") == exit_codes("--once", "--allow-removals") == [3, 3]
+    (library.downloads / "Broken [6]" / "galleryinfo.txt").write_text(galleryinfo())
+    assert exit_codes("--once") == [0, 0]
+    assert library.core.claim_download_turn(lease_seconds=300)
+    assert exit_codes("--once") == [4, 4]
+
+
+def test_its_flags_are_all_there(released):
+    def flags(python, *command):
+        text = output(python, "-m", *command, "--help")
+        return set(re.findall(r"(?<=[ \[])--[a-z-]+", text.partition("\n\n")[0]))
+
+    commands = re.findall(r"(?m)^    (\w+)  ", output(released, "-m", "h2hdb_ingest", "--help"))
+    assert "status" in commands
+    for command in (["h2hdb_ingest"], ["h2hdb_ingest.bootstrap"]):
+        assert {"--config"} < flags(released, *command) <= flags(sys.executable, *command)
+    for name in commands:
+        assert flags(released, "h2hdb_ingest", name) <= flags(sys.executable, "h2hdb_ingest", name)
+
+
+def test_its_settings_keep_their_names_and_defaults(library, released):
+    library.configure("paths", cbz_workers=3, hash_workers=3)
+    library.configure("komga", url="http://komga.invalid", library_id="A", api_key="key")
+    old = json.loads(output(released, "-c", SETTINGS, library.config_file))
+    assert is_within(old, json.loads(library.config.model_dump_json()))
+
+
+def test_its_public_names_take_the_same_arguments(released):
+    old, new = (json.loads(output(python, "-c", SURFACE)) for python in (released, sys.executable))
+    assert len(old) > 17
+    for name, parameters in old.items():
+        kept, added = new[name][: len(parameters)], new[name][len(parameters) :]
+        assert (name, kept) == (name, parameters)
+        assert all("=" in parameter for parameter in added), name
