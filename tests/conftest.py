@@ -65,6 +65,17 @@ def library(new_library):
 
 
 @pytest.fixture
+def in_every_process(monkeypatch, tmp_path):
+    """Runs some code first in each Python that the test starts, workers included."""
+
+    def install(code):
+        (tmp_path / "sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return install
+
+
+@pytest.fixture
 def strike(monkeypatch):
     """`support.faults.wrap`, undone when the test ends."""
     return functools.partial(faults.wrap, setattr=monkeypatch.setattr)

@@ -2,6 +2,7 @@
 
 import fcntl
 import signal
+import sqlite3
 
 import h2hdb
 import pytest
@@ -139,7 +140,11 @@ def test_a_failure_leaves_the_turn_unacknowledged_and_its_lease_short(library, s
     library.add("New [2]")
     turn = library.core.claim_download_turn(lease_seconds=300)
     library.core.finish_download_turn(turn, library.core.request_download(2))
-    strike(f"{CORE}.{step}", "before", lambda: 1 / 0)
+
+    def fail():
+        raise sqlite3.OperationalError("disk I/O error")
+
+    strike(f"{CORE}.{step}", "before", fail)
     with pytest.raises(CatalogError):
         library.run()
     state = library.core.get_gallery_ingest_state()

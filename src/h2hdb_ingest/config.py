@@ -24,6 +24,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.model import Profile
 
 type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
 
@@ -91,6 +92,10 @@ class Paths(_Section):
             if inner.is_relative_to(outer):
                 raise ValueError(f"{inner_name} must not be, or lie inside, {outer_name}")
         return self
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.max_image_short_side)
 
 
 class Resident(_Section):

@@ -85,6 +85,13 @@ class Seal:
     observation_sha256: str
 
 
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """All settings that shape a book's bytes."""
+
+    max_short_side: int
+
+
 class Artifact(NamedTuple):
     """A finished book. `name` is its POSIX path relative to the store."""
 

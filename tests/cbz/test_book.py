@@ -12,9 +12,10 @@ from h2hdb_ingest.cbz.book import build_book
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import build_books
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import Member
+from h2hdb_ingest.model import Member, Profile
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan import scan
+from h2hdb_ingest.sources.source import Source
 from support import SAMPLES, needs_samples
 from support.galleries import page, write_gallery
 
@@ -27,7 +28,13 @@ def new_job(tmp_path):
         folder = write_gallery(tmp_path / name / name, pages, **info)
         [gallery] = (await scan(folder.parent)).galleries
         members = [Member(file, False) for file in gallery.files]
-        return BookJob(folder, gallery.header, members, "recipe", 768, tmp_path / f"{name}.tmp")
+        return BookJob(
+            Source(folder, members),
+            gallery.header,
+            Profile(768),
+            "recipe",
+            tmp_path / f"{name}.tmp",
+        )
 
     return make
 
@@ -100,7 +107,7 @@ async def test_a_source_that_changes_around_its_read_leaves_no_book(new_job, str
     job = await new_job(pages=1)
 
     def edit():
-        (job.folder / "1.jpg").write_bytes(page("an edit"))
+        (job.source.path / "1.jpg").write_bytes(page("an edit"))
 
     strike(f"h2hdb_ingest.cbz.book.{target}", "after", edit)
     with pytest.raises(GalleryError, match=r"1\.jpg changed"):
@@ -114,14 +121,14 @@ async def run_pool(jobs, outcomes, **options):
             yield job
 
     async def record(batch):
-        outcomes.update({job.folder.name: outcome for job, outcome in batch})
+        outcomes.update({job.source.path.name: outcome for job, outcome in batch})
 
     await build_books(queue(), record, Progress(), workers=2, **options)
 
 
 async def test_one_gallerys_trouble_is_a_value_and_the_others_are_built(new_job):
     jobs, outcomes = [await new_job(f"Book [{gid}]") for gid in (1, 2, 3)], {}
-    (jobs[0].folder / "1.jpg").unlink()
+    (jobs[0].source.path / "1.jpg").unlink()
     await run_pool(jobs, outcomes)
     assert "Cannot read 1.jpg" in outcomes.pop("Book [1]").cause
     assert [book.pages for book in outcomes.values()] == [2, 2]

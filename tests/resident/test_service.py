@@ -85,13 +85,12 @@ def test_a_gallery_waits_until_it_is_still(library):
     assert library.sync().publications == 1
 
 
-def test_the_periodic_scan_carries_on_where_watching_fails(library, monkeypatch, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_the_periodic_scan_carries_on_where_watching_fails(library, in_every_process):
+    in_every_process(
         "import watchfiles.main\n"
         "def refuse(*_): raise OSError('OS file watch limit reached')\n"
         "watchfiles.main.RustNotify = refuse"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     library.add_many(1)
     service = serve(library, periodic_scan_seconds=0.5)
     service.wait_for("Pass done")
@@ -132,16 +131,15 @@ def test_a_signal_stops_it_mid_book_and_frees_the_lease(library, stop, flags, ex
 
 @pytest.mark.parametrize(("grace", "signals"), [(0.1, 1), (3600, 2)])
 def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
-    library, monkeypatch, tmp_path, grace, signals
+    library, in_every_process, tmp_path, grace, signals
 ):
     stuck = tmp_path / "stuck"
-    (tmp_path / "sitecustomize.py").write_text(
+    in_every_process(
         "import time, h2hdb, h2hdb_ingest.resident.process as process\n"
         f"process._GRACE_SECONDS = {grace}\n"
         f"def stick(*_, **__): open('{stuck}', 'w'); time.sleep(3600)\n"
         "h2hdb.H2HDB.claim_gallery_ingest = stick"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     library.add_many(1)
     service = serve(library)
     wait_until(stuck.exists)

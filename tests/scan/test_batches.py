@@ -146,3 +146,16 @@ async def test_the_memory_cache_forgets_the_least_recently_used():
     await cache.lookup(["a"])
     await cache.record({"c": entry})
     assert set(await cache.lookup(["a", "b", "c"])) == {"a", "c"}
+
+
+async def test_a_callers_cache_is_used_even_while_it_is_empty(tmp_path, aged):
+    class Cache(dict):
+        async def lookup(self, paths):
+            return {path: self[path] for path in paths if path in self}
+
+        async def record(self, hashes):
+            self.update(hashes)
+
+    file, cache = write_gallery(tmp_path / "Book [1]", 1) / "1.jpg", Cache()
+    await scan(tmp_path, cache=cache)
+    assert cache[str(file)][1] == sha256(file)

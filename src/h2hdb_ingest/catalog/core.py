@@ -63,7 +63,9 @@ class Catalog:
             return await to_thread.run_sync(
                 self._call_here, call, limiter=self._limiter, abandon_on_cancel=abandon_on_cancel
             )
-        except Exception as error:
+        except Exception as error:  # Sorted below, as the core does not export all of its errors.
+            if not _is_database_trouble(error):
+                raise
             raise self._explain(error) from error
 
     async def check_schema(self) -> None:
@@ -106,8 +108,17 @@ class Catalog:
             case sqlite3.OperationalError() if "locked" in str(error):
                 return CatalogBusyError(f"{catalog} is locked by another program")
             case _:
-                # The drivers' errors are not part of the core's API, so they share one case.
                 return CatalogError(
                     f"{catalog} failed: {str(error).rstrip('.') or type(error).__name__}",
                     "Check that the database is running, reachable and has space.",
                 )
+
+
+def _is_database_trouble(error: Exception) -> bool:
+    """False for a programming error, whose traceback must not be dressed up as advice."""
+    if isinstance(error, sqlite3.ProgrammingError | sqlite3.InterfaceError):
+        return False
+    package = type(error).__module__.partition(".")[0]
+    # The core reports a missing row of its own as a bare RuntimeError.
+    damaged = type(error) is RuntimeError
+    return isinstance(error, OSError) or package in ("h2hdb", "mysql", "sqlite3") or damaged

@@ -1,33 +1,27 @@
 """Building one book: ComicInfo.xml, the pages in reading order, then the other files."""
 
-import errno
 import hashlib
 import io
-import os
 import re
 import signal
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pages import Page, render_page
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
-from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.policy.pages import SIGNATURE_BYTES, claimed_suffix, true_suffix
 from h2hdb_ingest.runtime.durable import private_file
-from h2hdb_ingest.runtime.sources import steady_file
 
 # Far beyond what the pixel limit allows a sound page. The signal ends the worker.
 PAGE_CPU_SECONDS = 120
 MAX_WARNINGS = 20
 _SPOOL_BYTES = 1 << 20
-_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9._-]+")
 
 
@@ -50,7 +44,7 @@ def build_book(job: BookJob) -> BuiltBook:
 
 
 def _files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
-    for file, is_spam in job.members:
+    for file, is_spam in job.source.members:
         if not is_spam and _is_page(job, file) == pages:
             yield file
 
@@ -60,7 +54,7 @@ def _is_page(job: BookJob, file: SourceFile) -> bool:
         return False
     if claimed_suffix(file.disk_name):
         return True
-    with _source(job, file) as source:
+    with job.source.open(file) as source:
         return true_suffix(source.read(SIGNATURE_BYTES)) is not None
 
 
@@ -69,7 +63,7 @@ def _add_pages(archive: ZipWriter, job: BookJob, count: int) -> tuple[str, ...]:
     warnings = [] if count else ["the book has no pages; files in subfolders do not count"]
     warned = len(warnings)
     for number, (file, page) in enumerate(_rendered(job, _files(job, pages=True)), start=1):
-        with page.encoded or _source(job, file) as content:
+        with page.encoded or job.source.open(file) as content:
             archive.add(f"{number:0{width}}{page.suffix}", content)
         if page.warning and (warned := warned + 1) <= MAX_WARNINGS:
             warnings.append(f"{as_text(file.disk_name)}: {page.warning}")
@@ -79,13 +73,13 @@ def _add_pages(archive: ZipWriter, job: BookJob, count: int) -> tuple[str, ...]:
 
 
 def _add_other_files(archive: ZipWriter, job: BookJob) -> None:
-    for file, _ in job.members:
+    for file, _ in job.source.members:
         if file.name == GALLERYINFO:
-            with _source(job, file) as source:
+            with job.source.open(file) as source:
                 archive.add(GALLERYINFO, source)
     others = (file for file in _files(job, pages=False) if file.name != GALLERYINFO)
     for number, file in enumerate(others, start=1):
-        with _source(job, file) as source:
+        with job.source.open(file) as source:
             archive.add(f"extra-{number:04}-{_NOT_PLAIN.sub('_', file.disk_name)[-100:]}", source)
 
 
@@ -94,9 +88,9 @@ def _rendered(job: BookJob, files: Iterable[SourceFile]) -> Iterator[tuple[Sourc
 
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)
-        with _source(job, file) as source:
+        with job.source.open(file) as source:
             size = file.signature.size
-            return file, render_page(source, file.disk_name, size, job.max_short_side)
+            return file, render_page(source, file.disk_name, size, job.profile)
 
     try:
         if job.threads == 1:
@@ -106,27 +100,3 @@ def _rendered(job: BookJob, files: Iterable[SourceFile]) -> Iterator[tuple[Sourc
                 yield from threads.map(render, files, buffersize=2 * job.threads)
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-
-
-@contextmanager
-def _source(job: BookJob, file: SourceFile) -> Iterator[io.BufferedReader]:
-    """The file, checked before and after the block to be the one that was hashed."""
-    name = as_text(file.disk_name)
-    try:
-        with steady_file(os.path.join(job.folder, file.disk_name)) as (source, signature):
-            # Some filesystems change a signature for no reason; then the hash decides.
-            if signature != file.signature and not _has_hash(source, signature.size, file):
-                raise GalleryError.changed(name)
-            yield source
-    except OSError as error:
-        if error.errno in _WRITE_ERRORS:
-            raise
-        raise GalleryError.unreadable(name, error) from error
-
-
-def _has_hash(source: io.BufferedReader, size: int, file: SourceFile) -> bool:
-    if size != file.signature.size or not source.seekable():
-        return False
-    sha256 = hashlib.file_digest(source, "sha256").hexdigest()
-    source.seek(0)
-    return sha256 == file.sha256

@@ -1,22 +1,20 @@
 """What a worker is asked to build, and what it hands back."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from h2hdb_ingest.model import Header, Member
+from h2hdb_ingest.model import Header, Profile
+from h2hdb_ingest.sources.source import Source
 
 
 @dataclass(frozen=True, slots=True)
 class BookJob:
     """Self-contained and picklable, so that any `Executor` which sees these paths can run it."""
 
-    folder: Path
+    source: Source
     header: Header
-    # In reading order. It is iterated several times, so it can page through a database.
-    members: Iterable[Member]
+    profile: Profile
     recipe: str
-    max_short_side: int
     draft: Path
     threads: int = 1
 

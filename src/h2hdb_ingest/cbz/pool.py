@@ -11,7 +11,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.worker import run_job, start_worker
-from h2hdb_ingest.errors import GalleryError, IngestError
+from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.runtime.progress import Progress
 
 type Outcome = tuple[BookJob, BuiltBook | GalleryError]
@@ -51,7 +51,7 @@ async def build_books(
             while job := await next_job():
                 try:
                     await finished.send((job, await worker.build(job, progress)))
-                except (OSError, IngestError) as fault:
+                except Exception as fault:  # Whatever it is, it is raised below.
                     faults.append(fault)
 
     send, receive = anyio.create_memory_object_stream[Outcome](_MAX_UNRECORDED)
@@ -114,15 +114,10 @@ class _Worker:
             return await _result(self._executor, job, progress)
         except GalleryError as problem:
             return problem
-        except OSError, IngestError:
-            raise
-        except Exception as error:
+        except BrokenExecutor, MemoryError:
             self._discard(job)
-            died = isinstance(error, BrokenExecutor)
             return GalleryError(
-                "The worker died while building its book"
-                if died
-                else f"Cannot build it: {error!r}",
+                "The worker died while building its book",
                 "It is tried again on the next pass. If this recurs, look for a damaged or huge "
                 "page, or lower paths.cbz_workers to save memory.",
                 transient=True,

@@ -8,6 +8,7 @@ import threading
 import warnings
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.errors import IngestError
 
 # glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX.
 _MALLOC_OPTIONS = {-1: 256 << 20, -4: 0, -8: 1}
@@ -24,9 +25,17 @@ def start_worker() -> None:
 
 
 def run_job(job: BookJob) -> BuiltBook:
-    from h2hdb_ingest.cbz.book import build_book
+    try:
+        from h2hdb_ingest.cbz.book import build_book
 
-    return build_book(job)
+        return build_book(job)
+    except IngestError, OSError, MemoryError:
+        raise
+    except Exception as error:  # A bug, or a library that has changed: neither has a name.
+        raise IngestError(
+            f"Cannot build the book of {job.source.path}, through no fault of its own: {error!r}",
+            "Reinstall this program with its imaging libraries. If that does not help, report it.",
+        ) from error
 
 
 def _follow_parent() -> None:

@@ -29,8 +29,11 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
         import anyio
 
+        from h2hdb_ingest.runtime.sqlite_files import require_recent_sqlite
+
+        require_recent_sqlite()
         return int(anyio.run(importlib.import_module(f"h2hdb_ingest.cli.{name}").main, arguments))
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:  # Unwraps task groups; a bug is raised again.
         if isinstance(causes(error)[0], KeyboardInterrupt | BrokenPipeError):
             return _INTERRUPTED
         if (known := expected(error)) is None:

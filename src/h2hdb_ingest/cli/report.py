@@ -9,20 +9,20 @@ import aiofiles
 import jinja2
 from anyio import to_thread
 
-from h2hdb_ingest.cbz.pages import thumbnail
 from h2hdb_ingest.cli.looking import existing_index
 from h2hdb_ingest.cli.screen import counted, say
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import GalleryError, RefusedError
+from h2hdb_ingest.imaging.thumbnails import thumbnail
 from h2hdb_ingest.index import findings
 from h2hdb_ingest.index.findings import Defeat
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.model import Gallery
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import printable
-from h2hdb_ingest.runtime.sources import steady_file
 from h2hdb_ingest.runtime.sqlite import Database
 from h2hdb_ingest.runtime.tasks import map_in_threads
+from h2hdb_ingest.sources.steady import steady_file
 
 # With thumbnails of about 10 kB, these keep the page under 10 MB.
 _PICTURED = 300
@@ -80,8 +80,8 @@ async def _duplicate_groups(index: Database) -> dict[str, list[tuple[Gallery, De
 
 def _picture(path: Path) -> str | None:
     try:
-        with steady_file(str(path)) as (file, signature):
-            jpeg = thumbnail(file, signature.size)
+        with steady_file(str(path)) as (file, _):
+            jpeg = thumbnail(file.read(256 << 20))
     except GalleryError, OSError:  # Gone or changed since the last pass.
         return None
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" if jpeg else None

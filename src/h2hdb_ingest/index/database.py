@@ -1,6 +1,7 @@
 """The index file: its tables, and opening or discarding it."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.errors import IndexDamagedError
-from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.model import GALLERYINFO, Profile
 from h2hdb_ingest.policy.recipes import recipe
 from h2hdb_ingest.runtime.sqlite import Database
 
@@ -99,6 +100,7 @@ CREATE INDEX published_by_gid ON published (gid);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+_TABLES = set(re.findall(r"CREATE TABLE (\w+)", _SCHEMA))
 
 
 def _damaged(cause: str) -> IndexDamagedError:
@@ -115,6 +117,8 @@ async def open_index(path: Path, *, read_only: bool = False) -> AsyncIterator[Da
             await index.run_script(_SCHEMA)
         elif version != VERSION:
             raise _damaged(f"{path} is not an index of version {VERSION}")
+        elif lost := _TABLES - {*await index.column("SELECT name FROM sqlite_master")}:
+            raise _damaged(f"{path} is damaged: it lacks {min(lost)}")
         # No WAL: it needs shared memory, which network and union filesystems may lack.
         await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
         await index.connection.create_function("casefold", 1, str.casefold, deterministic=True)
@@ -137,4 +141,4 @@ async def remember(index: Database, key: str, value: str | None) -> None:
 
 
 def _recipe(source: str, content: str | None, short_side: int, legacy: bool) -> str:
-    return recipe(source, content, short_side, legacy=legacy)
+    return recipe(Profile(short_side), source, content, legacy=legacy)

@@ -1,5 +1,6 @@
 """A book's recipe: the manifest in its ZIP comment, which names all that shapes its bytes."""
 
+from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy.digests import compact_json
 from h2hdb_ingest.policy.pages import PAGE_POLICY
 
@@ -16,8 +17,12 @@ _CURRENT = {
 
 
 def recipe(
-    source: str | None, content: str | None, short_side: int, *, legacy: bool = False
+    profile: Profile, source: str | None, content: str | None, *, legacy: bool = False
 ) -> str:
     """With no `source`, the recipe of a stand-in that holds a gallery's metadata alone."""
-    inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": short_side}
+    inputs = {
+        "sourceDigest": source,
+        "contentDigest": content,
+        "maxImageShortSide": profile.max_short_side,
+    }
     return compact_json({**(_LEGACY if legacy else _CURRENT), **inputs})

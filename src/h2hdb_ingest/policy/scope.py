@@ -20,7 +20,7 @@ def build_scope(paths: Paths) -> str:
         paths.cbz_path,
         paths.cbz_grouping,
         paths.rebuild_legacy_cbz,
-        recipe(None, None, paths.max_image_short_side),
+        recipe(paths.profile, None, None),
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
     return f"h2hdb-ingest-v1:{digest_of([scan_scope(paths), versions, books])}"

@@ -45,7 +45,7 @@ class _Service:
         while True:
             try:
                 await self._take_turn()
-            except Exception as error:
+            except Exception as error:  # Even a bug is logged and outlived.
                 if not isinstance(causes(error)[0], LeaseBusyError):
                     await self._back_off(error)
                     continue

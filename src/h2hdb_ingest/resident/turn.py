@@ -22,7 +22,7 @@ async def run_pass(turn: Turn, *, allow_removals: bool = False, settle: float = 
     """Synchronize, then complete the turn. If anything fails, it stays unacknowledged."""
     try:
         summary = await _synchronize(turn, allow_removals, settle)
-    except Exception as error:
+    except (IndexDamagedError, ExceptionGroup) as error:
         if not isinstance(damage := causes(error)[0], IndexDamagedError):
             raise
         log.warning("Making the index anew", cause=damage.cause)

@@ -13,7 +13,6 @@ import anyio
 import watchfiles
 from anyio import to_thread
 from anyio.abc import TaskGroup
-from watchfiles._rust_notify import WatchfilesRustInternalError
 
 from h2hdb_ingest.errors import causes
 from h2hdb_ingest.policy.names import as_text, gid_of
@@ -72,7 +71,7 @@ class Watcher:
             for attempt in (paths, [str(self._tree.root)]):
                 try:
                     await self._keep_watching(attempt)
-                except* (OSError, RuntimeError) as errors:
+                except* OSError as errors:
                     self._warn(causes(errors)[0])
             self._watched = set()
 
@@ -80,7 +79,7 @@ class Watcher:
         while True:
             try:
                 await self._mark_on_events(paths)
-            except* WatchfilesRustInternalError:  # An event for a name that is not UTF-8 does it.
+            except* RuntimeError:  # An event for a name that is not UTF-8 does it.
                 await anyio.sleep(_HANDOVER_SECONDS)
                 self.has_news = True
 

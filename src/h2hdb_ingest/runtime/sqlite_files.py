@@ -5,11 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.errors import IngestError, RefusedError
 
 # A writer waits for readers such as `report`, and a reader for the longest write of a pass.
 BUSY_SECONDS = 120
 PAGE_ROWS = 256
+
+_OLDEST_VERSION = (3, 39)  # For FULL JOIN.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_BUGS = (
+    *(sqlite3.SQLITE_OK, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT),
+    *(sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_MISUSE, sqlite3.SQLITE_RANGE),
+)
 
 
 def uri(path: Path) -> str:
@@ -17,15 +24,27 @@ def uri(path: Path) -> str:
     return f"{path.as_uri()}?mode=rw"
 
 
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        oldest = ".".join(map(str, _OLDEST_VERSION))
+        raise RefusedError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and {oldest} or later is needed",
+            "Use a Python from uv or conda-forge, which brings its own, or the Docker image.",
+        )
+
+
 @contextmanager
 def explaining(path: Path, damaged: Callable[[str], IngestError]) -> Iterator[None]:
-    """Turn SQLite's errors into ours, telling a damaged file from a passing fault."""
+    """Turn SQLite's errors into ours. What is neither damage nor the disk's doing is a bug."""
     try:
         yield
     except sqlite3.DatabaseError as error:
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        # Python's own complaint, with no code, is of stored text that is not UTF-8.
+        if code in _DAMAGE or (not code and isinstance(error, sqlite3.OperationalError)):
             raise damaged(f"{path} is damaged: {error}") from error
+        if code in _BUGS:
+            raise
         raise IngestError(
             f"Cannot use {path}: {error}",
             "Check that its disk and the temporary folder are writable and not full.",

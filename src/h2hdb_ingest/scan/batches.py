@@ -48,11 +48,12 @@ async def scan_batches(
 ) -> AsyncIterator[ScanBatch]:
     """Read every gallery below `root`, in no particular order and in bounded memory."""
     options = options or ScanOptions()
+    cache = _process_cache if cache is None else cache  # An empty one may well be false.
     tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
     galleries = (folder for folder in tree.walk() if folder.needs_account)
     async for folders in pages_from_thread(galleries, FOLDERS_PER_HOP):
-        async for readers in read_folders(tree, folders, cache or _process_cache, options):
+        async for readers in read_folders(tree, folders, cache, options):
             batch = ScanBatch()
             for reader, chunk in readers:
                 if chunk:

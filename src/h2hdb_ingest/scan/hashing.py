@@ -10,10 +10,10 @@ from anyio import from_thread
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.names import as_text, leaf
-from h2hdb_ingest.runtime.sources import steady_file
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.scan.cache import HashCache
 from h2hdb_ingest.scan.options import ScanOptions
+from h2hdb_ingest.sources.steady import steady_file
 
 # A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
 RACY_NS = 3 * 10**9

@@ -19,6 +19,7 @@ from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.policy.recipes import recipe
 from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store, describe
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
@@ -61,11 +62,13 @@ async def find_books(run: Pass, root: Path) -> None:
 def job_for(need: Need, paths: Paths, index_path: Path, folder: Path, threads: int = 1) -> BookJob:
     """A gallery that is held back cannot be read, so its book is a stand-in with no pages."""
     return BookJob(
-        folder=paths.download_path / need.locator,
+        source=Source(
+            paths.download_path / need.locator,
+            () if need.held_back else IndexedMembers(index_path, need.reading),
+        ),
         header=need.header,
-        members=() if need.held_back else IndexedMembers(index_path, need.reading),
         recipe=_recipes(need, paths)[-1 if need.held_back else 0],
-        max_short_side=paths.max_image_short_side,
+        profile=paths.profile,
         draft=temporary_path(folder, ARTIFACT_PREFIX),
         threads=threads,
     )
@@ -73,12 +76,11 @@ def job_for(need: Need, paths: Paths, index_path: Path, folder: Path, threads: i
 
 def _recipes(need: Need, paths: Paths) -> list[str]:
     """The recipes whose books would serve, best first."""
-    side = paths.max_image_short_side
-    recipes = [recipe(need.manifest, need.content, side)]
+    recipes = [recipe(paths.profile, need.manifest, need.content)]
     if not paths.rebuild_legacy_cbz:
-        recipes.append(recipe(need.manifest, need.content, side, legacy=True))
+        recipes.append(recipe(paths.profile, need.manifest, need.content, legacy=True))
     if need.held_back and not need.published_artifact:
-        recipes.append(recipe(None, None, side))
+        recipes.append(recipe(paths.profile, None, None))
     return recipes
 
 
@@ -156,4 +158,4 @@ class _Workshop:
             seconds = round(book.seconds, 2)
             log.info("Book built", gallery=need.locator, pages=book.pages, seconds=seconds)
             for warning in book.warnings:
-                log.warning("Page warning", path=job.folder, warning=warning)
+                log.warning("Page warning", path=job.source.path, warning=warning)

@@ -61,15 +61,15 @@ def find_flaw(state: sqlite3.Connection, store: Path, library: Path) -> str | No
     """Why this state must not be trusted with deleting and replacing files, if it must not."""
     if (verdict := state.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
         return f"it is corrupt ({' '.join(verdict.split())})"
-    version = state.execute("SELECT value FROM state_meta WHERE key = 'schema_version'").fetchone()
-    if version != ("1",):
-        return "its schema version is not 1"
     with closing(sqlite3.connect(":memory:")) as model:
         model.executescript(SCHEMA)
         expected = set(model.execute(_LAYOUT))
     tables = {table for table, *_ in expected}
     if {column for column in state.execute(_LAYOUT) if column[0] in tables} != expected:
-        return "its tables are not those of schema version 1"
+        return "it is damaged, or its tables are not those of schema version 1"
+    version = state.execute("SELECT value FROM state_meta WHERE key = 'schema_version'").fetchone()
+    if version != ("1",):
+        return "its schema version is not 1"
     if state.execute("SELECT count(*) FROM projection_revision").fetchone() != (1,):
         return "it has no revision record"
     if state.execute("PRAGMA foreign_key_check").fetchone():

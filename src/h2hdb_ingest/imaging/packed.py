@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from h2hdb_ingest.cbz.colour import is_plain
+from h2hdb_ingest.imaging.colour import is_plain
 
-_DECODERS = {"JPEG": "jpeg8_decode", "PNG": "png_decode", "WEBP": "webp_decode"}
+_DECODERS = {"JPEG": "jpeg_decode", "PNG": "png_decode", "WEBP": "webp_decode"}
 
 # libpng remarks on harmless flaws, and without the page's name.
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)

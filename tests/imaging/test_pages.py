@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from h2hdb_ingest.cbz.packed import decode_packed
 from h2hdb_ingest.cbz.pages import render_page
+from h2hdb_ingest.imaging.packed import decode_packed
+from h2hdb_ingest.model import Profile
 from support import SAMPLES, needs_samples, unavailable
 from support.galleries import encoded, page
 
@@ -20,7 +21,7 @@ LANCZOS = Image.Resampling.LANCZOS
 
 def render(data, side=768, name="page.jpg"):
     """The suffix, the bytes that go into the book, and the warning."""
-    result = render_page(io.BytesIO(data), name, len(data), side)
+    result = render_page(io.BytesIO(data), name, len(data), Profile(side))
     with result.encoded or io.BytesIO(data) as content:
         return result.suffix, content.read(), result.warning
 
@@ -128,7 +129,7 @@ def test_a_colour_profile_is_applied(side):
 def test_a_large_result_waits_on_disk(side, spilled):
     noise = np.random.default_rng(0).integers(0, 256, (side, side), np.uint8)
     source = encoded(Image.fromarray(noise), "BMP")
-    with render_page(io.BytesIO(source), "1.bmp", len(source), side).encoded as spool:
+    with render_page(io.BytesIO(source), "1.bmp", len(source), Profile(side)).encoded as spool:
         assert (spool.name is not None) == spilled
 
 
@@ -156,7 +157,7 @@ def test_halftone_shows_no_more_moire_than_plain_lanczos(mode, width, pitch):
 
 def test_a_huge_jpeg_shrinks_on_load(strike):
     shortcuts = []
-    strike("h2hdb_ingest.cbz.pages.as_viewed", "before", lambda: shortcuts.append(1))
+    strike("h2hdb_ingest.imaging.decoding.as_viewed", "before", lambda: shortcuts.append(1))
     result = shown(encoded(scene((1300, 1950))), 100)
     assert (result.size, shortcuts) == ((100, 150), [1])
     assert distance(result, scene().resize(result.size, LANCZOS)) < 3
@@ -213,7 +214,7 @@ def test_what_cannot_be_converted_is_stored_unchanged(source, suffix, cause):
 
 def test_an_oversized_file_is_not_even_read():
     source = io.BytesIO(page(1))
-    assert "more than 256 MiB" in render_page(source, "1.jpg", 257 << 20, 768).warning
+    assert "more than 256 MiB" in render_page(source, "1.jpg", 257 << 20, Profile(768)).warning
     assert source.tell() == 16
 
 
