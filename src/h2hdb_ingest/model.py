@@ -86,6 +86,17 @@ class Seal:
 
 
 @dataclass(frozen=True, slots=True)
+class GalleryChunk:
+    """Some of a gallery's files. Only its last chunk has the seal."""
+
+    locator: str
+    header: Header
+    files: tuple[SourceFile, ...]
+    seal: Seal | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Profile:
     """All settings that shape a book's bytes."""
 
@@ -98,6 +109,13 @@ class Artifact(NamedTuple):
     name: str
     size: int
     modified: datetime
+
+
+class Placement(NamedTuple):
+    """Where in Komga's folder a book belongs. Both are relative to their roots."""
+
+    path: str
+    artifact: str
 
 
 @dataclass(frozen=True, slots=True)

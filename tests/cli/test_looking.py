@@ -163,3 +163,31 @@ async def test_health_asks_whether_loop_and_work_advance(library, silent, stalle
         probe = library.cli("health")
     assert probe.stdout.startswith(verdict) and probe.stdout.count("\n") == 1
     assert probe.returncode == verdict.startswith("un")
+
+
+def test_explain_and_verify_answer_in_json(mixed):
+    def answer(*command):
+        return json.loads(mixed.cli(*command, "--json").stdout)
+
+    [book] = answer("explain", "1")["galleries"]
+    assert (book["in_library"], book["book"]) == (True, str(mixed.artifact(1)))
+    assert [(p["name"], p["galleries"]) for p in book["spam"]["items"]] == [("2.jpg", 3)]
+    [loser] = answer("explain", "4")["galleries"]
+    assert (loser["in_library"], loser["lost_to"]["winner"]) == (False, "Book [1]")
+    assert "is empty" in answer("explain", "5")["galleries"][0]["held_back"]["cause"]
+    (mixed.komga / "Book [2].cbz").unlink()
+    missing = {"path": str(mixed.komga / "Book [2].cbz"), "fault": "missing", "repaired": None}
+    assert answer("verify") == {"checked": 6, "damaged": 1, "repaired": 0, "findings": [missing]}
+    assert answer("verify", "--repair")["findings"] == [missing | {"repaired": True}]
+
+
+@pytest.mark.parametrize("setting", ["cbz_grouping", "cbz_path"])
+def test_a_dry_run_lists_the_copies_that_a_new_layout_moves(library, setting):
+    library.add_many(1)
+    library.sync()
+    new = {"cbz_grouping": "date-yyyy", "cbz_path": library.home / "other"}[setting]
+    library.configure("paths", **{setting: new})
+    folder = library.komga / "2020" if setting == "cbz_grouping" else new
+    result = json.loads(library.cli("--once", "--dry-run", "--json").stdout)
+    move = {"effect": "move", "locator": "Book [1]", "reason": f"to {folder}/Book [1].cbz"}
+    assert (result["changes"], result["totals"]["move"], folder.exists()) == ([move], 1, False)

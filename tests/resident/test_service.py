@@ -66,7 +66,7 @@ def test_losing_a_page_is_no_stillness(library):
 
 def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
     library.add_many(1)
-    fault = ["h2hdb_ingest.steps.prepare:_Workshop.record", "before", 1, "SIGSTOP"]
+    fault = ["h2hdb_ingest.steps.workshop:_Shift.record", "before", 1, "SIGSTOP"]
     process = library.start("--once", fault=fault)
     process.wait_until_paused()
     with (library.store / ".h2hdb-cbz-state.lock").open() as lock:

@@ -20,6 +20,7 @@ from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import causes
 from h2hdb_ingest.resident.turn import run_pass
 from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.steps.context import Options
 from support.checker import check_invariants, signatures
 from support.galleries import write_gallery
 from support.processes import Process
@@ -90,7 +91,7 @@ class Library:
             config = self.config
             config.index_path.parent.mkdir(exist_ok=True)
             async with leased_turn(Catalog(config), Progress()) as turn:
-                return await run_pass(turn, **options)
+                return await run_pass(turn, Options(**options))
 
         with capture_logs() as self.events:
             try:

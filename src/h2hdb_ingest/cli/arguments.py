@@ -17,6 +17,7 @@ _COMMANDS = {
     "health": "exit 0 if the resident service is alive and advancing, and 1 if it is not",
     "abandon": "discard an unfinished build, such as one begun with other settings",
 }
+_WITH_JSON = ("status", "explain", "verify")
 
 
 def main_parser() -> ArgumentParser:
@@ -35,6 +36,7 @@ def main_parser() -> ArgumentParser:
         action="store_true",
         help="with --once: go on even if most or all galleries have vanished",
     )
+    parser.add_argument("--json", action="store_true", help="with --dry-run: print one JSON object")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     commands = {
         name: subparsers.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
@@ -64,7 +66,10 @@ def main_parser() -> ArgumentParser:
         metavar="PIXELS",
         help="shrink pages to this on their short side (default: 768); a later change is costly",
     )
-    commands["status"].add_argument("--json", action="store_true", help="print one JSON object")
+    for name in _WITH_JSON:
+        commands[name].add_argument(
+            "--json", action="store_true", default=SUPPRESS, help="print one JSON object"
+        )
     commands["explain"].add_argument(
         "gallery", metavar="GID_OR_NAME", help="a gid, or any part of a folder's name"
     )
@@ -85,7 +90,9 @@ def bootstrap_parser() -> ArgumentParser:
         "Publish the first revision of a new catalog.",
         "It exits 2 if there is no gallery, if a revision exists, or if the lease is busy.",
     )
-    parser.set_defaults(command="bootstrap", once=False, dry_run=False, allow_removals=False)
+    parser.set_defaults(
+        command="bootstrap", once=False, dry_run=False, json=False, allow_removals=False
+    )
     return parser
 
 
@@ -96,6 +103,8 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         parser.error(f"--once does not go with {arguments.command}")
     if (arguments.dry_run or arguments.allow_removals) and not arguments.once:
         parser.error("--dry-run and --allow-removals need --once")
+    if arguments.json and not (arguments.dry_run or arguments.command in _WITH_JSON):
+        parser.error("--json does not go with this; --log-json makes the log JSON")
 
 
 def pixels(text: str) -> int:

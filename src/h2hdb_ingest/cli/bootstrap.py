@@ -10,7 +10,8 @@ from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import LeaseBusyError, RefusedError
 from h2hdb_ingest.resident.turn import run_pass
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.steps.context import Summary
+from h2hdb_ingest.steps.context import Options
+from h2hdb_ingest.steps.results import Summary
 
 
 async def main(arguments: Namespace) -> int:
@@ -21,7 +22,7 @@ async def main(arguments: Namespace) -> int:
             async with leased_turn(catalog, progress) as turn:
                 # Under the lease, so that two processes cannot both see revision 0.
                 if (revision := await current_revision(catalog)) == 0:
-                    return await run_pass(turn)
+                    return await run_pass(turn, Options())
                 await turn.give_back()
         except LeaseBusyError as busy:
             raise RefusedError(busy.cause, busy.remedy) from busy

@@ -7,13 +7,15 @@ from functools import partial
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.cli.screen import counted, say, showing
+from h2hdb_ingest.cli.screen import say, showing
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError
 from h2hdb_ingest.resident.process import check_startup, pulsing, stopping_on_signal
 from h2hdb_ingest.resident.turn import run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
-from h2hdb_ingest.steps.context import Summary
+from h2hdb_ingest.runtime.words import counted
+from h2hdb_ingest.steps.context import Options
+from h2hdb_ingest.steps.results import Summary
 
 
 async def main(arguments: Namespace) -> int:
@@ -29,9 +31,13 @@ async def main(arguments: Namespace) -> int:
 async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
     async def take_turn(progress: Progress) -> Summary:
         async with leased_turn(catalog, progress) as turn:
-            return await run_pass(turn, allow_removals=arguments.allow_removals)
+            return await run_pass(turn, options_of(arguments))
 
     return conclude(await supervise(catalog, arguments, "once", take_turn))
+
+
+def options_of(arguments: Namespace) -> Options:
+    return Options(allow_removals=arguments.allow_removals)
 
 
 async def supervise[R](

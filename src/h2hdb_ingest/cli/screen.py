@@ -6,6 +6,8 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
+from pydantic import BaseModel
+
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.runtime.logs import JsonLines, printable
@@ -18,6 +20,10 @@ def say(*lines: object) -> None:
         print(printable(line))
 
 
+def say_json(record: BaseModel) -> None:
+    print(record.model_dump_json(indent=2, ensure_ascii=True))
+
+
 def say_error(error: IngestError, *, as_json: bool) -> None:
     if as_json:
         event = json.dumps({"event": "Failed", "cause": error.cause, "remedy": error.remedy})
@@ -25,11 +31,6 @@ def say_error(error: IngestError, *, as_json: bool) -> None:
     else:
         text = f"h2hdb-ingest: {printable(error.cause)}.\n{printable(error.remedy)}".rstrip()
     print(text, file=sys.stderr)
-
-
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
 
 
 @asynccontextmanager

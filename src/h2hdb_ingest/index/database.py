@@ -9,13 +9,11 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.errors import IndexDamagedError
-from h2hdb_ingest.model import GALLERYINFO, Profile
-from h2hdb_ingest.policy.recipes import recipe
+from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.runtime.sqlite import Database
 
 # An index of any other version is discarded and re-seeded, so it needs no migrations.
 VERSION = 1
-LAST_PASS = "last pass"
 
 # The same shape serves the snapshot being planned and the one last published.
 SNAPSHOT_COLUMNS = """(
@@ -108,7 +106,7 @@ def _damaged(cause: str) -> IndexDamagedError:
 
 
 @asynccontextmanager
-async def open_index(path: Path, *, read_only: bool = False) -> AsyncIterator[Database]:
+async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator[Database]:
     if not read_only:
         await to_thread.run_sync(lambda: os.close(os.open(path, os.O_CREAT, 0o600)))
     async with Database.open(path, _damaged, read_only=read_only) as index:
@@ -121,24 +119,10 @@ async def open_index(path: Path, *, read_only: bool = False) -> AsyncIterator[Da
             raise _damaged(f"{path} is damaged: it lacks {min(lost)}")
         # No WAL: it needs shared memory, which network and union filesystems may lack.
         await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
-        await index.connection.create_function("casefold", 1, str.casefold, deterministic=True)
-        await index.connection.create_function("recipe", 4, _recipe, deterministic=True)
+        await index.define("casefold", 1, str.casefold)
         yield index
 
 
 def discard_index(path: Path) -> None:
     for suffix in ("-journal", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
-async def recall(index: Database, key: str) -> str | None:
-    value: str | None = await index.value("SELECT value FROM meta WHERE key = ?", key)
-    return value
-
-
-async def remember(index: Database, key: str, value: str | None) -> None:
-    await index.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
-
-
-def _recipe(source: str, content: str | None, short_side: int, legacy: bool) -> str:
-    return recipe(Profile(short_side), source, content, legacy=legacy)

@@ -41,7 +41,7 @@ async def deduplicate(index: Database) -> None:
 
 
 async def _find_spam(index: Database) -> None:
-    await index.connection.create_function("is_spam", 2, is_spam, deterministic=True)
+    await index.define("is_spam", 2, is_spam)
     async with index.transaction():
         await index.run("DELETE FROM spam")
         await index.run(

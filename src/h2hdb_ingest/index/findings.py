@@ -1,137 +1,147 @@
-"""What the index can tell a person: trouble, warnings, dropped pages and duplicates."""
+"""What one scan found: the folders that are there, as read or held back."""
 
-import os
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
-from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.model import Gallery
-from h2hdb_ingest.policy.dedup import Candidate, deciding_rule
-from h2hdb_ingest.runtime.sqlite import Database, Row
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.index.notes import Notes
+from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.index.readings import add_files, begin_readings, forget_readings, seal_readings
+from h2hdb_ingest.model import GalleryChunk
+from h2hdb_ingest.policy.names import as_text, gid_of
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
-
-@dataclass(frozen=True, slots=True)
-class Listing[T]:
-    """The first few of `total` things."""
-
-    total: int
-    items: list[T]
-
-    @property
-    def omitted(self) -> int:
-        return self.total - len(self.items)
+_UPSERT = """
+INSERT INTO folders (locator, gid, stamp, racy, reading, cause, remedy) VALUES (?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET stamp = excluded.stamp, racy = excluded.racy, reading = excluded.reading,
+    cause = excluded.cause, remedy = excluded.remedy
+"""
 
 
-@dataclass(frozen=True, slots=True)
-class HeldBack:
-    locator: str
-    cause: str
-    remedy: str
-
-
-@dataclass(frozen=True, slots=True)
-class Notice:
-    locator: str
-    warning: str
-
-
-@dataclass(frozen=True, slots=True)
-class DroppedPage:
-    """One copy of a spam file, and how widely the file has spread."""
+class Sighting(NamedTuple):
+    """How a folder ended up. With neither a stamp nor a problem, it is waiting to settle."""
 
     locator: str
-    name: str
-    galleries: int
-    artists: int
+    stamp: str | None = None
+    racy: bool = False
+    problem: GalleryError | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Defeat:
-    winner: Gallery
-    shared: str
-    rule: str
+class Backlog(NamedTuple):
+    held_back: int
+    to_retry: int
+    settling: int
 
 
-async def held_back(index: Database, limit: int) -> Listing[HeldBack]:
-    total, rows = await _first(
-        index, "SELECT locator, cause, remedy FROM folders WHERE cause NOT NULL", limit
-    )
-    return Listing(total, [HeldBack(*row) for row in rows])
+class Findings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._begun_readings: dict[str, int] = {}
 
+    @classmethod
+    async def begin(cls, database: Database, scope: str) -> Findings:
+        await database.run_script(
+            """DROP TABLE IF EXISTS temp.present;
+            CREATE TEMP TABLE present (locator TEXT PRIMARY KEY) WITHOUT ROWID"""
+        )
+        if await Notes(database).recall("scan scope") != scope:
+            async with database.transaction():
+                await database.run("UPDATE folders SET stamp = NULL")
+                await Notes(database).remember("scan scope", scope)
+        return cls(database)
 
-async def warnings(index: Database, limit: int, locator: str | None = None) -> Listing[Notice]:
-    total, rows = await _first(
-        index,
-        """SELECT * FROM (
-            SELECT published.locator, value FROM published
-            JOIN readings ON readings.id = reading, json_each(warnings)
-            UNION ALL
-            SELECT locator, value FROM published JOIN books USING (artifact), json_each(warnings)
-        ) WHERE ?1 IS NULL OR locator = ?1""",
-        limit,
-        locator,
-    )
-    return Listing(total, [Notice(*row) for row in rows])
+    async def mark_present(self, locators: Iterable[str]) -> None:
+        query = f"INSERT OR IGNORE INTO present SELECT * FROM {LISTED}"
+        await self._database.run(query, listed(map(as_text, locators)))
 
+    async def trusted_stamps(self, locators: Iterable[str]) -> dict[str, str]:
+        query = f"SELECT locator, stamp FROM folders WHERE locator IN {LISTED} AND NOT racy"
+        return await self._database.mapping(query, listed(map(as_text, locators)))
 
-async def spam(index: Database, limit: int) -> Listing[DroppedPage]:
-    """One copy of each spam file, the most widespread first."""
-    return await _dropped(
-        index,
-        f"""FROM spam CROSS JOIN {PAGES_BY_HASH} USING (sha256)
-        JOIN published USING (reading) WHERE {IS_PAGE} GROUP BY sha256""",
-        "galleries DESC, locator, position",
-        limit,
-    )
+    async def record(
+        self, sightings: Sequence[Sighting], chunks: Sequence[GalleryChunk] = ()
+    ) -> None:
+        """A gallery's sighting comes with or after its last chunk."""
+        if sightings or chunks:
+            async with self._database.transaction():
+                await self._add_chunks(chunks)
+                await self._add_sightings(sightings)
 
+    async def hold_back(self, problems: Mapping[str, GalleryError]) -> None:
+        """Let these galleries keep what was published of them, until a later scan reads them."""
+        await self.record([Sighting(locator, problem=why) for locator, why in problems.items()])
 
-async def spam_in(index: Database, locator: str, limit: int) -> Listing[DroppedPage]:
-    return await _dropped(
-        index,
-        f"""FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
-        WHERE locator = ? AND {IS_PAGE}""",
-        "position",
-        limit,
-        locator,
-    )
+    async def unseen_published(self) -> AsyncIterator[list[str]]:
+        async for rows in self._database.pages(
+            """SELECT locator FROM published WHERE locator NOT IN present
+            AND locator > ? ORDER BY locator"""
+        ):
+            yield [row["locator"] for row in rows]
 
+    async def draft_plan(self) -> Plan:
+        """It takes the place of any earlier plan."""
+        return await Plan.draft(self._database)
 
-async def first_page(index: Database, locator: str) -> str | None:
-    name = await index.value(
-        f"""SELECT disk_name FROM published CROSS JOIN files USING (reading) WHERE locator = ?
-        AND {IS_PAGE} AND sha256 NOT IN (SELECT sha256 FROM spam)
-        ORDER BY position LIMIT 1""",
-        locator,
-    )
-    return os.fsdecode(name) if name else None
+    async def announce_problems(self, root: Path) -> None:
+        """Log each problem once, however many passes it lasts."""
+        news = "cause IS NOT NULL AND cause IS NOT announced AND locator IN present"
+        query = f"SELECT locator, cause, remedy FROM folders WHERE {news}"
+        async for rows in self._database.stream(query):
+            for locator, cause, remedy in rows:
+                path = f"{root}/{locator}"
+                log.warning("Gallery held back", path=path, cause=cause, remedy=remedy)
+        await self._database.run(f"UPDATE folders SET announced = cause WHERE {news}")
 
+    async def backlog(self) -> Backlog:
+        [counts] = await self._database.run(
+            """SELECT count(cause), count(cause) FILTER (WHERE stamp IS NULL),
+                count(*) - count(cause)
+            FROM folders WHERE reading IS NULL AND locator IN present"""
+        )
+        return Backlog(*counts)
 
-async def defeat_of(index: Database, loser: Gallery) -> Defeat:
-    """To whom a gallery that is not selected has lost, and by which rule."""
-    published = IndexedSnapshot(index, "published")
-    if loser.duplicate_of:
-        shared, [winner] = "pages", await published.find("name = ?", loser.duplicate_of, limit=1)
-    else:
-        gid = loser.header.gid
-        shared, [winner] = "gid", await published.find("snapshot.gid = ?", gid, limit=1)
-    won, lost = (Candidate(g.name, g.header, incumbent=False) for g in (winner, loser))
-    # Who came first is not recorded, but nothing else lets the lesser candidate win.
-    rule = deciding_rule(replace(won, incumbent=won.precedence < lost.precedence), lost)
-    return Defeat(winner, shared, rule)
+    async def forget_the_rest(self, root: Path) -> None:
+        """Drop all that neither these folders nor the published snapshot need any longer."""
+        database = self._database
+        async with database.transaction():
+            await database.run("DELETE FROM folders WHERE locator NOT IN present")
+            await database.run(
+                "UPDATE folders SET announced = NULL WHERE reading AND announced NOT NULL"
+            )
+            await database.run(
+                """DELETE FROM books
+                WHERE artifact NOT IN (SELECT artifact FROM published WHERE artifact NOT NULL)"""
+            )
+        await forget_readings(database, root)
 
+    async def _add_chunks(self, chunks: Sequence[GalleryChunk]) -> None:
+        database, ids = self._database, self._begun_readings
+        new = [(c.locator, c.header, c.warnings) for c in chunks if c.locator not in ids]
+        for (locator, *_), reading in zip(new, await begin_readings(database, new), strict=True):
+            ids[locator] = reading
+        await add_files(database, ((ids[c.locator], file) for c in chunks for file in c.files))
+        await seal_readings(
+            database, {ids[c.locator]: (c.header, c.seal) for c in chunks if c.seal}
+        )
 
-async def _dropped(
-    index: Database, source: str, order: str, limit: int, *values: object
-) -> Listing[DroppedPage]:
-    query = f"SELECT locator, disk_name, galleries, artists, position {source}"
-    total, rows = await _first(index, query, limit, *values, order=order)
-    return Listing(total, [DroppedPage(r[0], os.fsdecode(r[1]), r[2], r[3]) for r in rows])
-
-
-async def _first(
-    index: Database, query: str, limit: int, *values: object, order: str = "locator"
-) -> tuple[int, list[Row]]:
-    total = await index.value(f"SELECT count(*) FROM ({query})", *values)
-    return total, await index.run(
-        f"SELECT * FROM ({query}) ORDER BY {order} LIMIT {limit}", *values
-    )
+    async def _add_sightings(self, sightings: Sequence[Sighting]) -> None:
+        rows = []
+        for locator, stamp, racy, problem in sightings:
+            gid = gid if (gid := gid_of(locator)) and gid < 2**63 else None
+            reading = self._begun_readings.pop(locator, None)
+            outcome = (None, problem.cause, problem.remedy) if problem else (reading, None, None)
+            kept_stamp = None if problem and problem.transient else stamp
+            rows.append((as_text(locator), gid, kept_stamp, racy, *outcome))
+        await self._database.run_many(_UPSERT, rows)
+        await self.mark_present(sighting.locator for sighting in sightings)
+        # A folder that reads as it was published has only fresher signatures.
+        await self._database.run(
+            f"""UPDATE published SET reading = folders.reading
+            FROM folders JOIN readings new ON new.id = folders.reading
+            WHERE folders.locator IN {LISTED} AND published.locator = folders.locator
+            AND new.fingerprint = (SELECT fingerprint FROM readings WHERE id = published.reading)
+            """,
+            listed(as_text(sighting.locator) for sighting in sightings),
+        )

@@ -9,15 +9,16 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 @dataclass(frozen=True)
 class IndexedHashes:
-    index: Database
+    _database: Database
 
     async def lookup(self, paths: Sequence[str]) -> Mapping[str, tuple[Signature, str]]:
-        rows = await self.index.run(f"SELECT * FROM hashes WHERE path IN {LISTED}", listed(paths))
+        rows = await self._database.run(
+            f"SELECT * FROM hashes WHERE path IN {LISTED}", listed(paths)
+        )
         return {path: (Signature.decode(signature), sha.hex()) for path, signature, sha in rows}
 
     async def record(self, hashes: Mapping[str, tuple[Signature, str]]) -> None:
-        async with self.index.transaction():
-            await self.index.run_many(
-                "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?)",
-                [(path, sig.encode(), bytes.fromhex(sha)) for path, (sig, sha) in hashes.items()],
-            )
+        await self._database.run_many(
+            "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?)",
+            [(path, sig.encode(), bytes.fromhex(sha)) for path, (sig, sha) in hashes.items()],
+        )

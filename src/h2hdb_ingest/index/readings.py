@@ -3,13 +3,14 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from h2hdb_ingest.model import GALLERYINFO, Header, Seal, SourceFile
 from h2hdb_ingest.policy.dedup import repeats_pages
 from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, fingerprint
-from h2hdb_ingest.policy.names import reading_order
+from h2hdb_ingest.policy.names import as_text, reading_order
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _HEADER = TypeAdapter(Header)
@@ -79,6 +80,35 @@ async def seal_readings(index: Database, sealed: Mapping[int, tuple[Header, Seal
         file_count = ?, bytes = ?, metadata = ?, observation = ? WHERE id = ?""",
         updates,
     )
+
+
+async def forget_readings(index: Database, root: Path) -> None:
+    """Drop those that are neither published nor a folder's latest, with their hashes."""
+    paths = "SELECT ?1 || '/' || locator || '/' || name FROM readings JOIN files ON reading = id"
+    async for rows in index.pages(
+        """SELECT id FROM readings WHERE id NOT IN (SELECT reading FROM published)
+        AND NOT EXISTS (SELECT 1 FROM folders WHERE locator = readings.locator AND reading = id)
+        AND id > ? ORDER BY id""",
+        after=0,
+    ):
+        unused = listed(row["id"] for row in rows)
+        async with index.transaction():
+            # A folder that is held back keeps its hashes for the next try.
+            await index.run(
+                f"""WITH unused AS (SELECT value FROM json_each(?2)), folder AS (
+                    SELECT * FROM folders
+                    WHERE locator IN (SELECT locator FROM readings WHERE id IN unused)
+                )
+                DELETE FROM hashes WHERE path IN (
+                    {paths} WHERE id IN unused
+                    AND locator NOT IN (SELECT locator FROM folder WHERE reading IS NULL)
+                    EXCEPT {paths} WHERE id IN (SELECT reading FROM folder)
+                )""",
+                as_text(str(root)),
+                unused,
+            )
+            await index.run(f"DELETE FROM files WHERE reading IN {LISTED}", unused)
+            await index.run(f"DELETE FROM readings WHERE id IN {LISTED}", unused)
 
 
 async def content_digests(

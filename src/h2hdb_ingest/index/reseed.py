@@ -5,8 +5,8 @@ from pathlib import Path
 from h2hdb_ingest.catalog import published
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import SourceRecord
-from h2hdb_ingest.index.books import Book, record_books
-from h2hdb_ingest.index.database import recall, remember
+from h2hdb_ingest.index.books import Book, Books
+from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.readings import add_files, begin_readings, seal_readings
 from h2hdb_ingest.model import GALLERYINFO, Artifact, Seal
 from h2hdb_ingest.policy.digests import ObservationDigest, fingerprint, gallery_key
@@ -17,12 +17,11 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 
 async def follow_catalog(index: Database, catalog: Catalog, progress: Progress) -> None:
-    """Make `published` mirror the active build, reading no source file and no book."""
     build_id = await published.active_build_id(catalog)
-    if await recall(index, "build") == build_id and build_id:
+    if await Notes(index).recall("build") == build_id and build_id:
         return
     async with index.transaction():
-        await remember(index, "build", None)
+        await Notes(index).remember("build", None)
         await index.run("DELETE FROM published")
     if build_id is None:
         return
@@ -36,7 +35,7 @@ async def follow_catalog(index: Database, catalog: Catalog, progress: Progress) 
         await index.run(f"UPDATE published SET selected = 1 WHERE key IN {LISTED}", keys)
     if store := catalog.config.paths.artifact_store_path:
         await _copy_books(index, catalog, build_id, store)
-    await remember(index, "build", build_id)
+    await Notes(index).remember("build", build_id)
     log.info("Index re-seeded from the catalog", galleries=progress.done)
 
 
@@ -102,8 +101,8 @@ async def _copy_books(index: Database, catalog: Catalog, build_id: str, store: P
             and stays_inside(book.friendly_name)
         }
         async with index.transaction():
-            await record_books(
-                index, [Book(Artifact(n, b.size, b.modified), None) for n, b in books.items()]
+            await Books(index).record(
+                [Book(Artifact(n, b.size, b.modified), None) for n, b in books.items()]
             )
             await index.run_many(
                 "UPDATE published SET artifact = ?, friendly_name = ? WHERE key = ?",

@@ -1,18 +1,17 @@
 """The projection journal: which paths in Komga's folder are ours, even after a crash."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from anyio import to_thread
 
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.model import Signature
-from h2hdb_ingest.runtime.sqlite import Row
-from h2hdb_ingest.store.artifacts import Store, holds_artifact
-
-type Copy = tuple[str, str, Signature]
+from h2hdb_ingest.model import Placement, Signature
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.copies import Copy, Intent
+from h2hdb_ingest.store.files import holds_artifact
 
 
 def signature_of(path: Path) -> Signature:
@@ -20,11 +19,7 @@ def signature_of(path: Path) -> Signature:
 
 
 async def require_not_older(store: Store, revision: int) -> None:
-    newest = await store.state.value(
-        """SELECT max(coalesce(current_revision, 0), coalesce(pending_revision, 0))
-        FROM projection_revision"""
-    )
-    if revision < newest:
+    if revision < (newest := await store.copies.newest_revision()):
         raise RefusedError(
             f"{store.library} shows revision {newest}, but the catalog is at revision {revision}",
             "Check that the catalog belongs with this store; after restoring an older catalog, "
@@ -32,59 +27,27 @@ async def require_not_older(store: Store, revision: int) -> None:
         )
 
 
-async def is_settled(store: Store, revision: int) -> bool:
-    """Has the projection of `revision` run to its end?"""
-    query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"
-    return bool(await store.state.value(query, revision))
-
-
 @asynccontextmanager
-async def journal(store: Store, revision: int) -> AsyncIterator[None]:
-    """Record all of `temp.wanted` as our intent, and settle it if the block completes."""
-    state = store.state
-    async with state.transaction():
-        await state.run(
-            """INSERT INTO artifacts SELECT artifact_name, gid, 1 FROM wanted WHERE true
-            ON CONFLICT DO UPDATE SET published = 1 WHERE NOT published"""
-        )
-        await state.run("DELETE FROM pending_projection")
-        await state.run(
-            "INSERT INTO pending_projection SELECT path_name, artifact_name FROM wanted"
-        )
-        await state.run("UPDATE projection_revision SET pending_revision = ?", revision)
+async def journal(intent: Intent, revision: int) -> AsyncIterator[None]:
+    """Write the intent down, and settle it if the block completes."""
+    await intent.write(revision)
     yield
-    async with state.transaction():
-        await state.run("DELETE FROM pending_projection")
-        await state.run(
-            "UPDATE projection_revision SET current_revision = ?, pending_revision = NULL", revision
-        )
-
-
-async def record_copies(store: Store, copies: Sequence[Copy]) -> None:
-    async with store.state.transaction():
-        await store.state.run_many(
-            "INSERT OR REPLACE INTO current_projection VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(path, artifact, *signature) for path, artifact, signature in copies],
-        )
+    await intent.settle(revision)
 
 
 async def claim_interrupted_copies(store: Store) -> None:
     """Own the pending paths that hold exactly their artifact. Anything else is not ours."""
 
-    def finished(rows: list[Row]) -> list[Copy]:
+    def finished(pending: list[Placement]) -> list[Copy]:
         return [
-            (path, artifact, signature_of(store.library / path))
-            for path, artifact in rows
+            Copy(path, artifact, signature_of(store.library / path))
+            for path, artifact in pending
             if holds_artifact(store.library / path, artifact)
             and not _is_link_to(store.library / path, store.root / artifact)
         ]
 
-    async for rows in store.state.pages(
-        """SELECT path_name, artifact_name FROM pending_projection
-        WHERE path_name NOT IN (SELECT path_name FROM current_projection)
-        AND path_name > ? ORDER BY path_name"""
-    ):
-        await record_copies(store, await to_thread.run_sync(finished, rows))
+    async for pending in store.copies.interrupted():
+        await store.copies.record(await to_thread.run_sync(finished, pending))
 
 
 def _is_link_to(copy: Path, artifact: Path) -> bool:

@@ -14,7 +14,8 @@ from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.steps.context import Summary
+from h2hdb_ingest.steps.context import Options
+from h2hdb_ingest.steps.results import Summary
 
 _MAX_BACKOFF_SECONDS = 300
 _FIRST_RETRY_SECONDS = 15
@@ -69,7 +70,7 @@ class _Service:
             self._watcher.has_news, started_ns = False, time.time_ns()
             # A downloader hands over finished galleries, and waits to see them in the catalog.
             settle = 0 if turn.from_downloader else self._settings.settle_seconds
-            summary = await run_pass(turn, settle=settle)
+            summary = await run_pass(turn, Options(settle=settle))
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None

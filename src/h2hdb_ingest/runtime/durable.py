@@ -53,6 +53,11 @@ def rename(temporary: Path, target: Path) -> None:
         raise
 
 
+def nearest_folder(path: Path) -> Path:
+    """`path`, or the folder on whose filesystem it would be made."""
+    return next(folder for folder in (path, *path.parents) if folder.is_dir())
+
+
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)

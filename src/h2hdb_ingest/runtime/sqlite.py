@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +55,18 @@ class Database:
             return list(await self.connection.execute_fetchall(sql, values))
 
     async def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        with explaining(self.path, self._damaged):
-            await self.connection.executemany(sql, rows)
+        # Outside a transaction, each row would be a commit of its own.
+        async with nullcontext() if self.connection.in_transaction else self.transaction():
+            with explaining(self.path, self._damaged):
+                await self.connection.executemany(sql, rows)
 
     async def run_script(self, sql: str) -> None:
         with explaining(self.path, self._damaged):
             await self.connection.executescript(sql)
+
+    async def define(self, name: str, arguments: int, function: Callable[..., Any]) -> None:
+        """Let SQL call a pure function."""
+        await self.connection.create_function(name, arguments, function, deterministic=True)
 
     async def value(self, sql: str, *values: object) -> Any:
         rows = await self.run(sql, *values)

@@ -1,9 +1,8 @@
 """Finding, parsing and hashing the galleries in a download folder."""
 
-from h2hdb_ingest.model import Header, Seal, Signature, SourceFile, Tag
+from h2hdb_ingest.model import GalleryChunk, Header, Seal, Signature, SourceFile, Tag
 from h2hdb_ingest.scan.batches import HeldBack, ScanBatch, scan, scan_batches
 from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
-from h2hdb_ingest.scan.gallery import GalleryChunk
 from h2hdb_ingest.scan.options import ScanOptions
 
 __all__ = [

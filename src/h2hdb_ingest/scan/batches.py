@@ -8,11 +8,11 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import SourceFile
+from h2hdb_ingest.model import GalleryChunk, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
-from h2hdb_ingest.scan.gallery import GalleryChunk, GalleryReader
+from h2hdb_ingest.scan.gallery import GalleryReader
 from h2hdb_ingest.scan.hashing import hash_files
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Folder, Tree

@@ -3,27 +3,15 @@
 import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import GALLERYINFO, Header, Seal, Signature, SourceFile
+from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, Signature, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
 from h2hdb_ingest.policy.names import leaf, storable_name
 from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.galleryinfo import modified_time, parse_galleryinfo
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.walk import Folder, Tree
-
-
-@dataclass(frozen=True, slots=True)
-class GalleryChunk:
-    """Some of a gallery's files. Only its last chunk has the seal."""
-
-    locator: str
-    header: Header
-    files: tuple[SourceFile, ...]
-    seal: Seal | None
-    warnings: tuple[str, ...]
 
 
 class GalleryReader:

@@ -2,28 +2,24 @@
 
 from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.index.folders import announce_problems, backlog
-from h2hdb_ingest.index.plan import forget_unused
+from h2hdb_ingest.index.findings import Backlog, Findings
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store
 
 
-async def clean_up(run: Pass, turn: Turn) -> None:
+async def clean_up(run: Pass, turn: Turn, findings: Findings) -> Backlog:
     run.progress.begin("cleaning up")
     await prune_builds(turn, run.store)
-    await announce_problems(run.index, run.tree.root)
-    left = await backlog(run.index)
-    run.summary.held_back = left.held_back
-    run.summary.worth_retrying |= left.to_retry > 0
-    run.summary.more_to_do |= left.settling > 0
+    await findings.announce_problems(run.tree.root)
     # The index forgets a book before the store may prune it.
-    await forget_unused(run.index, run.tree.root)
+    await findings.forget_the_rest(run.tree.root)
     if run.store:
         async with run.store.lock():
             await run.store.release(run.protection)
             if pruned := await run.store.prune():
                 log.info("Pruned books that were never published", count=pruned)
+    return await findings.backlog()
 
 
 async def prune_builds(turn: Turn, store: Store | None) -> None:

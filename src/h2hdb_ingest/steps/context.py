@@ -1,55 +1,32 @@
-"""What the steps of one pass share, and the summary that they fill in."""
+"""The parts that one pass works with. None of them carries a result from step to step."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
 from functools import cached_property
-
-from pydantic import BaseModel, Field
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import Config, Paths
-from h2hdb_ingest.komga.projection import Shortfall
+from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.runtime.sqlite import Database
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.store.artifacts import Store
 
 
-class Summary(BaseModel):
-    revision: int = 0
-    galleries: int = 0
-    publications: int = 0
-    added: int = 0
-    changed: int = 0
-    removed: int = 0
-    held_back: int = 0
-    # Folders with a gid and files but no galleryinfo.txt, which is how a running download looks.
-    incomplete: int = 0
-    incomplete_examples: list[str] = []
-    files_hashed: int = 0
-    books_built: int = 0
-    komga_changes: int = 0
-    seconds: float = 0
-    finished: datetime | None = None
+@dataclass(frozen=True)
+class Options:
+    """What the caller of one pass decides."""
 
-    # For the resident loop alone.
-    more_to_do: bool = Field(default=False, exclude=True)
-    worth_retrying: bool = Field(default=False, exclude=True)
-    building_seconds: float = Field(default=0, exclude=True)
-    folders_to_watch: list[str] = Field(default=[], exclude=True)
+    allow_removals: bool = False
+    settle: float = 0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pass:
     catalog: Catalog
-    index: Database
+    index: Index
     store: Store | None
     progress: Progress
-    allow_removals: bool = False
-    settle_seconds: float = 0
-    summary: Summary = field(default_factory=Summary)
-    shortfall: Shortfall = field(default_factory=Shortfall)
+    options: Options
 
     @property
     def config(self) -> Config:

@@ -2,28 +2,29 @@
 
 from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.index import plan
-from h2hdb_ingest.index.dedup import deduplicate
+from h2hdb_ingest.index.findings import Findings
+from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.steps.context import Pass
 
 # Fewer than this can be a small library being tidied by hand.
 SUSPICIOUS_REMOVALS = 10
 
 
-async def decide_winners(run: Pass) -> None:
+async def decide_winners(run: Pass, findings: Findings) -> Plan:
     run.progress.begin("deduplicating")
-    await plan.draft_plan(run.index)
-    if not run.allow_removals:
-        await _guard_against_lost_mount(run)
-    await deduplicate(run.index)
+    plan = await findings.draft_plan()
+    if not run.options.allow_removals:
+        await _guard_against_lost_mount(run, plan)
+    await plan.deduplicate()
+    return plan
 
 
-async def _guard_against_lost_mount(run: Pass) -> None:
+async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     requested = await deletion_requests(run.catalog)
-    vanished, published = await plan.count_vanished(run.index, requested)
+    vanished, published = await plan.count_vanished(requested)
     if not published:  # Either a new catalog, or one from before staged builds.
         async for gids in publication_gids(run.catalog):
-            vanished += await plan.count_unplanned(run.index, list({*gids} - {*requested}))
+            vanished += len(await plan.lacking(list({*gids} - {*requested})))
             published += len(gids)
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(

@@ -3,69 +3,51 @@
 import itertools
 import os
 from collections.abc import Iterator
-from datetime import datetime
 
 from anyio import to_thread
 
-from h2hdb_ingest.index.snapshot import UPLOADED
+from h2hdb_ingest.index.names import Unnamed
+from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.komga.projection import free_paths
-from h2hdb_ingest.policy.names import MAX_NAME, collision_key, friendly_names, group_folder
-from h2hdb_ingest.runtime.sqlite import LISTED, Row, listed
+from h2hdb_ingest.policy.names import MAX_NAME, friendly_names, group_folder
+from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store
 
 # How far down its list of names a published book's present one is looked for.
 _PLAUSIBLE_NAMES = 32
 
-_UNNAMED = f"""
-SELECT key, plan.locator, plan.gid, {UPLOADED} AS uploaded, published.friendly_name AS present
-FROM plan CROSS JOIN readings ON id = plan.reading LEFT JOIN published USING (key)
-WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key
-"""
+type _Wishes = list[tuple[Unnamed, Iterator[str]]]
 
 
-async def name_books(run: Pass) -> None:
-    if run.store is None:
+async def name_books(run: Pass, plan: Plan) -> None:
+    if (store := run.store) is None:
         return
-    limit = min(MAX_NAME, await to_thread.run_sync(os.pathconf, run.store.library, "PC_NAME_MAX"))
-
-    def all_names(row: Row) -> Iterator[str]:
-        return friendly_names(row["locator"], row["gid"], limit)
-
-    def present_name(row: Row) -> Iterator[str]:
-        if row["present"] and row["present"] in itertools.islice(all_names(row), _PLAUSIBLE_NAMES):
-            yield row["present"]
-
-    await run.index.run_script(
-        "DROP TABLE IF EXISTS temp.taken; CREATE TEMP TABLE taken (name TEXT PRIMARY KEY)"
+    longest = await to_thread.run_sync(
+        lambda: os.pathconf(nearest_folder(store.library), "PC_NAME_MAX")
     )
+
+    def all_names(book: Unnamed) -> Iterator[str]:
+        return friendly_names(book.locator, book.gid, min(MAX_NAME, longest))
+
+    def present_name(book: Unnamed) -> Iterator[str]:
+        name = book.published_name
+        if name and name in itertools.islice(all_names(book), _PLAUSIBLE_NAMES):
+            yield name
+
+    await plan.names.begin()
     # Published books choose first, because Komga's read progress follows the name.
     for choices in (present_name, all_names):
-        async for rows in run.index.pages(_UNNAMED):
-            wishes = [(row, choices(row)) for row in rows]
+        async for books in plan.names.unnamed():
+            wishes = [(book, choices(book)) for book in books]
             while wishes:
-                wishes = await _grant_first_wishes(run, run.store, wishes)
+                wishes = await _grant_first_wishes(store, plan, wishes, run.paths.cbz_grouping)
 
 
-async def _grant_first_wishes(
-    run: Pass, store: Store, wishes: list[tuple[Row, Iterator[str]]]
-) -> list[tuple[Row, Iterator[str]]]:
+async def _grant_first_wishes(store: Store, plan: Plan, wishes: _Wishes, grouping: str) -> _Wishes:
     """Give each book its next name if that is free. Returns those that must try again."""
-    asked = [(row, name, rest) for row, rest in wishes if (name := next(rest, None))]
-    paths = [
-        group_folder(run.paths.cbz_grouping, datetime.fromisoformat(row["uploaded"])) + name
-        for row, name, _ in asked
-    ]
-    free = await free_paths(store, paths)
-    keys = [collision_key(name) for _, name, _ in asked]
-    taken = set(await run.index.column(f"SELECT * FROM taken WHERE name IN {LISTED}", listed(keys)))
-    granted, refused = [], []
-    for (row, name, rest), path, key in zip(asked, paths, keys, strict=True):
-        if path in free and key not in taken:
-            taken.add(key)
-            granted.append((name, row["key"]))
-        else:
-            refused.append((row, rest))
-    await run.index.run(f"INSERT OR IGNORE INTO taken SELECT * FROM {LISTED}", listed(taken))
-    await run.index.run_many("UPDATE plan SET friendly_name = ? WHERE key = ?", granted)
-    return refused
+    asked = [(book, name, rest) for book, rest in wishes if (name := next(rest, None))]
+    paths = {book: group_folder(grouping, book.uploaded) + name for book, name, _ in asked}
+    free = await free_paths(store, list(paths.values()))
+    named = await plan.names.grant([(book, name) for book, name, _ in asked if paths[book] in free])
+    return [(book, rest) for book, _, rest in asked if book.locator not in named]

@@ -1,45 +1,29 @@
-"""Step 1: finish what an earlier pass left undone, and check what it left behind."""
+"""Step 1: catch up with the catalog, and check what earlier passes left in the store."""
 
 from pathlib import Path
 
 from anyio import to_thread
 
-from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.catalog.published import current_revision, first_book, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.index.books import distrust_books, recorded_sizes
-from h2hdb_ingest.index.reseed import follow_catalog
 from h2hdb_ingest.komga.journal import claim_interrupted_copies, require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.publish import finish_publication
-from h2hdb_ingest.store.artifacts import Store, regular_file
-from h2hdb_ingest.store.litter import remove_litter
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state import has_state
 
 
-async def recover(run: Pass, turn: Turn) -> None:
-    await follow_catalog(run.index, run.catalog, run.progress)
+async def recover(run: Pass) -> None:
+    await _require_same_scope(run.catalog)
+    await run.index.follow(run.catalog, run.progress)
     run.progress.begin("checking the store")
     if run.store:
         await require_not_older(run.store, await current_revision(run.catalog))
         async with run.store.lock():
             await _tidy_store(run, run.store)
-
-    # A receipt that a newer build overtook could never be acknowledged or pruned.
-    active = await Build.active(turn)
-    if (
-        active
-        and (receipt := await receipt_of(run.catalog, active.id))
-        and not receipt.acknowledged
-    ):
-        log.info("Finishing an interrupted publication", revision=receipt.revision)
-        await finish_publication(run, active)
-
-    await require_same_scope(run.catalog)
 
 
 async def require_store(catalog: Catalog, root: Path) -> None:
@@ -52,7 +36,7 @@ async def require_store(catalog: Catalog, root: Path) -> None:
         )
 
 
-async def require_same_scope(catalog: Catalog) -> None:
+async def _require_same_scope(catalog: Catalog) -> None:
     if await unfinished_scope(catalog) not in (None, build_scope(catalog.config.paths)):
         raise RefusedError(
             "An unfinished build was begun with other roots, book settings, globs or software",
@@ -62,17 +46,16 @@ async def require_same_scope(catalog: Catalog) -> None:
 
 
 async def _tidy_store(run: Pass, store: Store) -> None:
-    age = run.paths.stale_temp_age_seconds
-    if removed := await to_thread.run_sync(remove_litter, store.root, store.library, age):
+    if removed := await store.remove_litter(run.paths.stale_temp_age_seconds):
         log.info("Removed stale temporary files", count=removed)
     await claim_interrupted_copies(store)
-    async for sizes in recorded_sizes(run.index):
+    async for sizes in run.index.books.sizes():
         for name in await to_thread.run_sync(_damaged, store, sizes):
             if await store.restore_from_library(name):
                 log.warning("Restored a book from its Komga copy", path=store.root / name)
             else:
                 log.warning("A book is missing or damaged", path=store.root / name)
-                await distrust_books(run.index, [name])
+                await run.index.books.distrust([name])
 
 
 def _damaged(store: Store, sizes: dict[str, int]) -> list[str]:

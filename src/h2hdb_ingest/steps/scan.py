@@ -2,55 +2,48 @@
 
 import heapq
 import time
+from dataclasses import dataclass, field
 
 from anyio import to_thread
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.index import folders
-from h2hdb_ingest.index.folders import Sighting
-from h2hdb_ingest.index.hashes import IndexedHashes
-from h2hdb_ingest.index.readings import add_files, begin_readings, seal_readings
+from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP, read_folders
-from h2hdb_ingest.scan.gallery import GalleryChunk, GalleryReader
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Folder, Tree
-from h2hdb_ingest.steps.context import Pass, Summary
+from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.results import Scan
 
 # Well within the 8,192 inotify watches that many NAS kernels allow, even during a handover.
 WATCHED_FOLDERS = 2048
 _EXAMPLES = 20
 
 
-async def scan_library(run: Pass) -> None:
-    started = time.monotonic()
+async def scan_library(run: Pass) -> Scan:
+    started, allow_empty = time.monotonic(), run.options.allow_removals
     run.progress.begin("scanning", unit="files")
-    await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=run.allow_removals))
-    await folders.begin_scan(run.index, scan_scope(run.paths))
-    galleries = read = 0
-    run.summary.incomplete, run.summary.incomplete_examples = 0, []
-    watched: list[tuple[bool, int, str]] = []
+    await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
+    findings = await run.index.begin_scan(scan_scope(run.paths))
+    census, read, hashed = _Census(), 0, 0
     async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_HOP):
-        galleries += sum(folder.is_gallery for folder in page)
-        read += await _take_changed(run, [folder for folder in page if folder.needs_account])
-        _note_incomplete(run.summary, page)
-        # New galleries appear in folders that are none; edits come mostly to the newest.
-        ranked = [(not f.has_info, f.newest_ns, f.locator) for f in page if not f.problem]
-        watched = heapq.nlargest(WATCHED_FOLDERS, watched + ranked)
-    if not galleries and not run.allow_removals:
-        await folders.announce_problems(run.index, run.tree.root)
+        census.take(page)
+        changed = await _changed_among(run, findings, [f for f in page if f.needs_account])
+        read, hashed = read + len(changed), hashed + await _read(run, findings, changed)
+    if not census.galleries and not allow_empty:
+        await findings.announce_problems(run.tree.root)
         raise run.tree.no_galleries()
-    async for locators in folders.unseen_published(run.index):
-        remains = await to_thread.run_sync(what_remains, run.tree, locators)
-        await folders.hold_back(run.index, remains)
-    await folders.announce_problems(run.index, run.tree.root)
-    run.summary.folders_to_watch = [locator for *_, locator in watched]
+    async for locators in findings.unseen_published():
+        await findings.hold_back(await to_thread.run_sync(what_remains, run.tree, locators))
+    await findings.announce_problems(run.tree.root)
     seconds = round(time.monotonic() - started, 1)
-    log.info("Scan done", galleries=galleries, read=read, seconds=seconds)
+    log.info("Scan done", galleries=census.galleries, read=read, seconds=seconds)
+    watched = [locator for *_, locator in census.watched]
+    return Scan(findings, hashed, census.incomplete, census.incomplete_examples, watched)
 
 
 def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
@@ -69,60 +62,58 @@ def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
     return remains
 
 
-def _note_incomplete(summary: Summary, page: list[Folder]) -> None:
-    found = [
-        as_text(f.locator) for f in page if f.file_count and not f.has_info and gid_of(f.locator)
-    ]
-    summary.incomplete += len(found)
-    summary.incomplete_examples = sorted(summary.incomplete_examples + found)[:_EXAMPLES]
+@dataclass
+class _Census:
+    galleries: int = 0
+    incomplete: int = 0
+    incomplete_examples: list[str] = field(default_factory=list)
+    watched: list[tuple[bool, int, str]] = field(default_factory=list)
+
+    def take(self, page: list[Folder]) -> None:
+        self.galleries += sum(folder.is_gallery for folder in page)
+        incomplete = [
+            as_text(f.locator)
+            for f in page
+            if f.file_count and not f.has_info and gid_of(f.locator)
+        ]
+        self.incomplete += len(incomplete)
+        self.incomplete_examples = sorted(self.incomplete_examples + incomplete)[:_EXAMPLES]
+        # New galleries appear in folders that are none; edits come mostly to the newest.
+        ranked = [(not f.has_info, f.newest_ns, f.locator) for f in page if not f.problem]
+        self.watched = heapq.nlargest(WATCHED_FOLDERS, self.watched + ranked)
 
 
-async def _changed_among(run: Pass, found: list[Folder]) -> list[Folder]:
-    stamps = await folders.trusted_stamps(run.index, (as_text(f.locator) for f in found))
+async def _changed_among(run: Pass, findings: Findings, found: list[Folder]) -> list[Folder]:
+    """The folders that have changed and have been still since."""
+    await findings.mark_present(folder.locator for folder in found)
+    stamps = await findings.trusted_stamps(folder.locator for folder in found)
     inodes = run.paths.trust_inodes
-    return [f for f in found if not f.has_stamp(stamps.get(as_text(f.locator)), inodes=inodes)]
-
-
-async def _take_changed(run: Pass, found: list[Folder]) -> int:
-    await folders.mark_present(run.index, (as_text(folder.locator) for folder in found))
-    changed = await _changed_among(run, found)
+    changed = [f for f in found if not f.has_stamp(stamps.get(as_text(f.locator)), inodes=inodes)]
     run.progress.advance(sum(f.file_count for f in found) - sum(f.file_count for f in changed))
-    now, settle = time.time_ns(), run.settle_seconds * 10**9
-    if restless := {f.locator for f in changed if abs(now - f.newest_ns) < settle}:
-        async with run.index.transaction():
-            await folders.record_sightings(run.index, [Sighting(locator) for locator in restless])
-    settled = [folder for folder in changed if folder.locator not in restless]
-    unsealed: dict[str, int] = {}
-    async for batch in read_folders(run.tree, settled, IndexedHashes(run.index), _options(run)):
-        async with run.index.transaction():
-            await _record(run, batch, unsealed)
-    return len(settled)
+    now, settle = time.time_ns(), run.options.settle * 10**9
+    restless = {folder.locator for folder in changed if abs(now - folder.newest_ns) < settle}
+    await findings.record([Sighting(locator) for locator in restless])
+    return [folder for folder in changed if folder.locator not in restless]
 
 
-async def _record(
-    run: Pass, batch: list[tuple[GalleryReader, GalleryChunk | None]], unsealed: dict[str, int]
-) -> None:
-    chunks = [chunk for _, chunk in batch if chunk]
-    new = [chunk for chunk in chunks if chunk.locator not in unsealed]
-    ids = await begin_readings(run.index, [(c.locator, c.header, c.warnings) for c in new])
-    unsealed.update(zip((chunk.locator for chunk in new), ids, strict=True))
-    await add_files(run.index, ((unsealed[c.locator], file) for c in chunks for file in c.files))
-    await seal_readings(
-        run.index, {unsealed[c.locator]: (c.header, c.seal) for c in chunks if c.seal}
-    )
-    sightings = []
-    for reader, _ in batch:
-        folder = reader.folder
-        run.summary.files_hashed += sum(f.was_read for f in reader.listed if f is not reader.info)
-        run.progress.advance(len(reader.listed))
-        if reader.finished:
-            reading = None if reader.problem else unsealed[folder.locator]
-            stamp = folder.stamp
-            sightings.append(Sighting(folder.locator, stamp, reader.racy, reading, reader.problem))
-    await folders.record_sightings(run.index, sightings)
-    for chunk in new:
-        for warning in chunk.warnings:
-            log.warning("Gallery warning", path=run.tree.path(chunk.locator), warning=warning)
+async def _read(run: Pass, findings: Findings, folders: list[Folder]) -> int:
+    """Returns the number of files that had to be hashed."""
+    hashed = 0
+    async for batch in read_folders(run.tree, folders, run.index.hashes, _options(run)):
+        chunks = [chunk for _, chunk in batch if chunk]
+        sightings = [
+            Sighting(reader.folder.locator, reader.folder.stamp, reader.racy, reader.problem)
+            for reader, _ in batch
+            if reader.finished
+        ]
+        await findings.record(sightings, chunks)
+        for reader, _ in batch:
+            hashed += sum(file.was_read for file in reader.listed if file is not reader.info)
+            run.progress.advance(len(reader.listed))
+        for chunk in chunks:
+            for warning in chunk.warnings if chunk.seal else ():
+                log.warning("Gallery warning", path=run.tree.path(chunk.locator), warning=warning)
+    return hashed
 
 
 def _options(run: Pass) -> ScanOptions:

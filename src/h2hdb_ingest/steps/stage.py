@@ -4,22 +4,20 @@ from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.catalog.published import current_revision, has_spent_deletion_request
 from h2hdb_ingest.errors import BuildConflictError
-from h2hdb_ingest.index.plan import count_changes, plan_digest
-from h2hdb_ingest.index.snapshot import IndexedSnapshot
+from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 
 
-async def stage_plan(run: Pass, turn: Turn) -> Build:
+async def stage_plan(run: Pass, turn: Turn, plan: Plan) -> Build:
     """A sealed build of the plan, or the active build if that already says the same."""
-    run.summary = run.summary.model_copy(update=await count_changes(run.index))
-    digest = await plan_digest(run.index)
+    digest = await plan.digest()
     unfinished = await Build.unfinished(turn)
     if unfinished and unfinished.snapshot_digest == digest:
         try:
             await unfinished.resume()
-            return await _seal(run, unfinished, digest)
+            return await _seal(run, plan, unfinished, digest)
         except BuildConflictError as conflict:  # A file's signature has changed since, say.
             log.info("Cannot resume the unfinished build", cause=conflict.cause)
     if unfinished:
@@ -27,7 +25,7 @@ async def stage_plan(run: Pass, turn: Turn) -> Build:
     active = await Build.active(turn)
     if active and await _says_the_same(run, active, digest):
         return active
-    return await _seal(run, await Build.begin(turn, build_scope(run.paths)), digest)
+    return await _seal(run, plan, await Build.begin(turn, build_scope(run.paths)), digest)
 
 
 async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
@@ -38,12 +36,11 @@ async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
     return settled and not await has_spent_deletion_request(run.catalog)
 
 
-async def _seal(run: Pass, build: Build, digest: str) -> Build:
-    snapshot = IndexedSnapshot(run.index, "plan")
+async def _seal(run: Pass, plan: Plan, build: Build, digest: str) -> Build:
     if run.store:
         # Before the catalog hears of them, so that no rival's pruning can take them away.
-        async for books in snapshot.books(run.paths.cbz_grouping):
+        async for books in plan.snapshot.placements(run.paths.cbz_grouping):
             async with run.store.lock():
                 await run.store.protect([artifact for _, artifact in books], build.id)
-    await build.stage(snapshot, digest)
+    await build.stage(plan.snapshot, digest)
     return build

@@ -1,23 +1,22 @@
 """The artifact store: immutable books, and the references that keep them."""
 
-import hashlib
 import os
-import stat
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from anyio import to_thread
 
 from h2hdb_ingest.model import Artifact
-from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256
+from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
-from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+from h2hdb_ingest.store.copies import Copies
+from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_folder
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
-from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
+from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
 from h2hdb_ingest.store.state import DATABASE, ensure_state, unsafe_state
 
 LOCK = ".h2hdb-cbz-state.lock"
@@ -56,6 +55,10 @@ class Store:
         """For reading alone: it takes no lock, and creates nothing."""
         async with Database.open(root / DATABASE, unsafe_state, read_only=True) as state:
             yield cls(root, library, state)
+
+    @property
+    def copies(self) -> Copies:
+        return Copies(self.state)
 
     def lock(self) -> AbstractAsyncContextManager[None]:
         """The publication lock, which all publishers of one catalog share."""
@@ -102,12 +105,22 @@ class Store:
             pruned += len(names)
         return pruned
 
-    def published(self) -> AsyncIterator[list[Row]]:
+    def file_of(self, name: str) -> Path:
+        return self.root / name
+
+    async def remove_litter(self, age_seconds: float) -> int:
+        return await to_thread.run_sync(remove_litter, self.root, self.library, age_seconds)
+
+    async def count_published(self) -> int:
+        return int(await self.state.value("SELECT count(*) FROM artifacts WHERE published"))
+
+    async def published(self) -> AsyncIterator[dict[str, bool]]:
         """Every artifact that a revision names, and whether Komga shows it now."""
-        return self.state.pages(
+        async for rows in self.state.pages(
             """SELECT name, name IN (SELECT artifact_name FROM current_projection) FROM artifacts
             WHERE published AND name > ? ORDER BY name"""
-        )
+        ):
+            yield {name: bool(is_current) for name, is_current in rows}
 
     async def names_by_gid(self, gids: Sequence[int]) -> dict[int, list[str]]:
         names: dict[int, list[str]] = {}
@@ -118,19 +131,19 @@ class Store:
 
     async def restore_from_library(self, name: str) -> bool:
         """Put a damaged artifact back from its Komga copy, if that has the exact bytes."""
-        query = "SELECT path_name FROM current_projection WHERE artifact_name = ?"
-        for copy in await self.state.column(query, name):
-            if await to_thread.run_sync(holds_artifact, self.library / copy, name):
-                draft = await to_thread.run_sync(
-                    durable.copy_aside, self.library / copy, self.root, ARTIFACT_PREFIX
-                )
-                await self.restore(name, draft)
+        for path in await self.copies.paths_of(name):
+            if await to_thread.run_sync(holds_artifact, self.library / path, name):
+                await self._copy_back(self.library / path, name)
                 return True
         return False
 
     async def restore(self, name: str, draft: Path) -> None:
         """Replace a damaged artifact with a flushed file that has its exact bytes."""
         await to_thread.run_sync(self._move_in, {name: draft})
+
+    async def _copy_back(self, copy: Path, name: str) -> None:
+        draft = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
+        await self.restore(name, draft)
 
     def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
         for name, draft in drafts.items():
@@ -140,36 +153,4 @@ class Store:
                 make_real_folder((self.root / name).parent)
                 durable.rename(draft, self.root / name)
         durable.sync_folders({(self.root / name).parent for name in drafts})
-        return [_artifact(name, os.lstat(self.root / name)) for name in drafts]
-
-
-def make_real_folder(folder: Path) -> None:
-    if os.path.realpath(folder) != str(folder):
-        raise unsafe_state(f"{folder} is a symbolic link, which could lead out of its root")
-    durable.make_folder(folder)
-
-
-def regular_file(path: str | Path) -> os.stat_result | None:
-    try:
-        status = os.lstat(path)
-    except FileNotFoundError, NotADirectoryError:
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None
-
-
-def describe(root: Path, name: str) -> Artifact | None:
-    status = regular_file(f"{root}/{name}")
-    return status and _artifact(name, status)
-
-
-def _artifact(name: str, status: os.stat_result) -> Artifact:
-    return Artifact(name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
-
-
-def holds_artifact(path: Path, name: str) -> bool:
-    """Is `path` a regular file with exactly the bytes that the artifact's name promises?"""
-    with suppress(OSError):  # A bad sector is one book's damage, and must stop no other.
-        if regular_file(path):
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
-    return False
+        return [as_artifact(name, os.lstat(self.root / name)) for name in drafts]

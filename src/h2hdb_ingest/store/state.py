@@ -28,33 +28,40 @@ def has_state(store: Path) -> bool:
 
 def ensure_state(store: Path, library: Path) -> None:
     """Leave a sound database and its marker in `store`. Blocks; hold the store's lock."""
+    if not vet_state(store, library):
+        create_state(store, library, store)
+    if not (store / MARKER).exists():
+        draft = durable.temporary_path(store, MARKER_PREFIX)
+        with durable.private_file(draft) as file:
+            file.write(_READY)
+        durable.rename(draft, store / MARKER)
+        durable.sync_folders([store])
+
+
+def vet_state(store: Path, library: Path) -> bool:
+    """Is there a database already? Raises RefusedError if what is there is unsound."""
     database, marker = store / DATABASE, store / MARKER
     for path in (database, marker, store / JSON_STATE):
         if path.is_symlink() or (path.exists() and not path.is_file()):
             raise unsafe_state(f"{path} is not a regular file")
     if marker.exists() and marker.read_bytes() != _READY:
         raise unsafe_state(f"{marker} is not a marker of schema version 1")
-    if database.exists():
-        with (
-            explaining(database, unsafe_state),
-            closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as state,
-        ):
-            _refuse(database, find_flaw(state, store, library))
-    elif marker.exists():
-        # The JSON backup may be years stale, and an empty state would disown every book.
-        raise unsafe_state(f"{database} is missing, though {MARKER} says that it was in use")
-    else:
-        _create(store, library)
-    if not marker.exists():
-        draft = durable.temporary_path(store, MARKER_PREFIX)
-        with durable.private_file(draft) as file:
-            file.write(_READY)
-        durable.rename(draft, marker)
-        durable.sync_folders([store])
+    if not database.exists():
+        if marker.exists():
+            # The JSON backup may be years stale, and an empty state would disown every book.
+            raise unsafe_state(f"{database} is missing, though {MARKER} says that it was in use")
+        return False
+    with (
+        explaining(database, unsafe_state),
+        closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as state,
+    ):
+        _refuse(database, find_flaw(state, store, library))
+    return True
 
 
-def _create(store: Path, library: Path) -> None:
-    draft = durable.temporary_path(store, STATE_PREFIX)
+def create_state(store: Path, library: Path, folder: Path) -> None:
+    """Make the store's first database, from its JSON state if it has one, in `folder`."""
+    draft = durable.temporary_path(folder, STATE_PREFIX)
     json_state = store / JSON_STATE
     with (
         durable.private_file(draft),
@@ -67,8 +74,8 @@ def _create(store: Path, library: Path) -> None:
             flaw = import_json_state(json_state, state) or find_flaw(state, store, library)
             _refuse(json_state, flaw)
         state.commit()
-    durable.rename(draft, store / DATABASE)
-    durable.sync_folders([store])
+    durable.rename(draft, folder / DATABASE)
+    durable.sync_folders([folder])
 
 
 def _refuse(path: Path, flaw: str | None) -> None:

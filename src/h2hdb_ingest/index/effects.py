@@ -1,0 +1,62 @@
+"""What publishing a plan would do, as readers would notice it."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from h2hdb_ingest.index.snapshot import UPLOADED
+from h2hdb_ingest.model import Placement
+from h2hdb_ingest.policy.names import group_folder
+from h2hdb_ingest.runtime.sqlite import Database
+
+type Kind = Literal["add", "rebuild", "update", "remove", "skip", "hold back", "move"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    effect: Kind
+    locator: str
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Effects:
+    _database: Database
+
+    async def on_galleries(self, *, with_books: bool) -> AsyncIterator[list[Change]]:
+        """A winner that still has no book is one that a real pass would build."""
+        async for rows in self._database.stream(
+            """SELECT CASE WHEN old.key IS NULL THEN 'add'
+                WHEN ? AND plan.artifact IS NULL THEN 'rebuild' ELSE 'update' END,
+                plan.locator, NULL
+            FROM plan LEFT JOIN published AS old ON old.key = plan.key AND old.selected
+            WHERE plan.selected
+                AND (plan.reading, plan.artifact) IS NOT (old.reading, old.artifact)
+            UNION ALL
+            SELECT 'remove', old.locator, CASE WHEN plan.key NOT NULL THEN 'now a duplicate'
+                WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
+                ELSE 'gone or ignored; queued for download unless its deletion was requested' END
+            FROM published AS old LEFT JOIN plan USING (key)
+            WHERE old.selected AND plan.selected IS NOT 1
+            UNION ALL
+            SELECT 'skip', locator, 'a duplicate' FROM plan
+            WHERE NOT selected AND key NOT IN (SELECT key FROM published)
+            UNION ALL
+            SELECT 'hold back', locator, cause FROM folders
+            WHERE cause NOT NULL AND locator IN present""",
+            with_books,
+        ):
+            yield [Change(*row) for row in rows]
+
+    async def kept_books(self, grouping: str) -> AsyncIterator[dict[Placement, str]]:
+        """Where each book that is published and stays is to be, with its gallery's locator."""
+        async for rows in self._database.pages(
+            f"""SELECT key, {UPLOADED}, plan.friendly_name, artifact, plan.locator
+            FROM plan JOIN published USING (key, artifact) JOIN readings ON id = plan.reading
+            WHERE key > ? ORDER BY key"""
+        ):
+            yield {
+                Placement(group_folder(grouping, datetime.fromisoformat(time)) + name, book): place
+                for _, time, name, book, place in rows
+            }

@@ -1,0 +1,124 @@
+"""Which finished book serves which of a plan's winners, and an order for each that is missing."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from h2hdb_ingest.config import Paths
+from h2hdb_ingest.index.books import Book, Books
+from h2hdb_ingest.index.members import IndexedMembers
+from h2hdb_ingest.index.readings import load_header
+from h2hdb_ingest.model import Header
+from h2hdb_ingest.policy.names import artifact_gid
+from h2hdb_ingest.policy.recipes import recipe
+from h2hdb_ingest.runtime.sqlite import Database, Row
+
+
+class Order(NamedTuple):
+    """All that the index knows about a book to be found or built."""
+
+    locator: str
+    members: IndexedMembers
+    header: Header
+    manifest: str
+    content: str | None
+    bytes: int
+    held_back: bool
+    published_artifact: str | None
+
+
+@dataclass(frozen=True)
+class Orders:
+    """The winners that had no book when they were listed, largest first."""
+
+    _database: Database
+    count: int
+    bytes: int
+
+    async def pages(self) -> AsyncIterator[list[Order]]:
+        async for rows in self._database.pages(
+            """SELECT orders.rowid, plan.locator, plan.reading, header, manifest, plan.content,
+                orders.bytes, folders.reading IS NOT plan.reading AS held_back, published.artifact
+            FROM orders CROSS JOIN plan USING (key) JOIN readings ON id = plan.reading
+            LEFT JOIN folders ON folders.locator = plan.locator LEFT JOIN published USING (key)
+            WHERE orders.rowid > ? ORDER BY orders.rowid""",
+            after=0,
+        ):
+            yield [_order(self._database, row) for row in rows]
+
+
+@dataclass(frozen=True)
+class PlannedBooks:
+    _database: Database
+
+    async def match_recorded(self, paths: Paths) -> None:
+        """Give each winner a recorded book made to its recipe, the published one by preference."""
+
+        def serves(stored: str | None, source: str, content: str | None) -> bool:
+            return stored == recipe(paths.profile, source, content) or (
+                not paths.rebuild_legacy_cbz
+                and stored == recipe(paths.profile, source, content, legacy=True)
+            )
+
+        await self._database.define("serves", 3, serves)
+        await self._database.run(
+            """UPDATE plan SET artifact = (
+                SELECT books.artifact FROM books JOIN readings ON id = plan.reading
+                LEFT JOIN published ON published.gid = books.gid
+                    AND published.artifact = books.artifact
+                WHERE books.gid = plan.gid AND serves(recipe, manifest, plan.content)
+                ORDER BY published.key IS NULL, books.artifact
+            ) WHERE selected AND artifact IS NULL"""
+        )
+
+    async def keep_for_held_back(self) -> None:
+        """A gallery that is held back keeps its book even if the recipe has moved on."""
+        await self._database.run(
+            """UPDATE plan SET artifact = (SELECT artifact FROM published WHERE key = plan.key)
+            WHERE selected AND artifact IS NULL AND NOT EXISTS (
+                SELECT 1 FROM folders WHERE locator = plan.locator AND reading = plan.reading
+            )"""
+        )
+
+    async def missing(self) -> Orders:
+        """They take the place of those listed before."""
+        await self._database.run_script(
+            """DROP TABLE IF EXISTS temp.orders;
+            CREATE TEMP TABLE orders AS SELECT key, bytes FROM plan JOIN readings ON id = reading
+            WHERE selected AND artifact IS NULL ORDER BY bytes DESC, key"""
+        )
+        [totals] = await self._database.run("SELECT count(*), coalesce(sum(bytes), 0) FROM orders")
+        return Orders(self._database, *totals)
+
+    async def assign(self, books: Mapping[str, Book]) -> None:
+        """Record the books, each for the winner with that locator."""
+        async with self._database.transaction():
+            await Books(self._database).record(books.values())
+            await self._database.run_many(
+                "UPDATE plan SET artifact = ? WHERE locator = ?",
+                [(book.artifact.name, locator) for locator, book in books.items()],
+            )
+
+
+async def order_behind(database: Database, artifact: str) -> Order | None:
+    rows = await database.run(
+        """SELECT published.locator, reading, header, manifest, content, bytes, 0 AS held_back,
+            artifact
+        FROM published JOIN readings ON id = reading WHERE gid = ? AND artifact = ?""",
+        artifact_gid(artifact),
+        artifact,
+    )
+    return _order(database, rows[0]) if rows else None
+
+
+def _order(database: Database, row: Row) -> Order:
+    return Order(
+        locator=row["locator"],
+        members=IndexedMembers(database.path, row["reading"]),
+        header=load_header(row["header"]),
+        manifest=row["manifest"],
+        content=row["content"],
+        bytes=row["bytes"],
+        held_back=bool(row["held_back"]),
+        published_artifact=row["artifact"],
+    )

@@ -1,0 +1,1 @@
+"""What the commands do. Each operation returns a record, and prints nothing."""

@@ -1,0 +1,87 @@
+"""The state of the library at a glance."""
+
+from typing import get_args
+
+from anyio import to_thread
+from pydantic import BaseModel
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import current_revision, unfinished_scope
+from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.resident.process import live_pulse
+from h2hdb_ingest.runtime.progress import Progress, Role
+from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import describe
+from h2hdb_ingest.store.state import DATABASE
+
+
+class Shelf(BaseModel):
+    books: int = 0
+    bytes: int = 0
+
+
+class StoreSize(BaseModel):
+    current: Shelf = Shelf()
+    historical: Shelf = Shelf()
+
+
+class Status(BaseModel):
+    revision: int
+    has_index: bool
+    has_unfinished_build: bool
+    galleries: int = 0
+    publications: int = 0
+    duplicates: int = 0
+    last_pass: Summary | None = None
+    running: dict[Role, Progress] = {}
+    held_back: Listing[HeldBack] = Listing(0, [])
+    warnings: Listing[Notice] = Listing(0, [])
+    store: StoreSize | None = None
+
+
+async def status(catalog: Catalog, limit: int) -> Status:
+    """Each list has `limit` items at most."""
+    config = catalog.config
+    await catalog.check_ready()
+    status = Status(
+        revision=await current_revision(catalog),
+        has_index=config.index_path.exists(),
+        has_unfinished_build=await unfinished_scope(catalog) is not None,
+    )
+    for role in get_args(Role.__value__):
+        if pulse := await live_pulse(config, role):
+            status.running[role] = pulse.progress
+    if status.has_index:
+        async with Index.peek(config.index_path) as index:
+            await _read_index(status, index, limit)
+    root, library = config.paths.artifact_store_path, config.paths.cbz_path
+    if root and library and (root / DATABASE).exists():
+        async with Store.peek(root, library) as store:
+            status.store = await _measure(store)
+    return status
+
+
+async def _read_index(status: Status, index: Index, limit: int) -> None:
+    status.galleries, status.publications = await index.published.size()
+    status.duplicates = status.galleries - status.publications
+    if last_pass := await index.notes.recall("last pass"):
+        status.last_pass = Summary.model_validate_json(last_pass)
+    status.held_back = await index.accounts.held_back(limit)
+    status.warnings = await index.accounts.warnings(limit)
+
+
+async def _measure(store: Store) -> StoreSize:
+    size = StoreSize()
+
+    def add(books: dict[str, bool]) -> None:
+        for name, is_current in books.items():
+            if artifact := describe(store.file_of(name), name):
+                shelf = size.current if is_current else size.historical
+                shelf.books += 1
+                shelf.bytes += artifact.size
+
+    async for books in store.published():
+        await to_thread.run_sync(add, books)
+    return size

@@ -1,0 +1,109 @@
+"""Rehashing the published books and their Komga copies, and mending what can be mended."""
+
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.komga.projection import copy_again
+from h2hdb_ingest.model import Placement
+from h2hdb_ingest.operations.repair import restore_book
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.tasks import map_in_threads
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import holds_artifact
+from h2hdb_ingest.store.state import has_state
+
+
+class Damage(BaseModel):
+    """`repaired` is None if no repair was asked for."""
+
+    path: str
+    fault: Literal["damaged", "missing"]
+    repaired: bool | None = None
+
+
+class Verification(BaseModel):
+    checked: int = 0
+    damaged: int = 0
+    repaired: int = 0
+    findings: list[Damage] = []
+
+
+async def verify(
+    config: Config, progress: Progress, *, repair: bool, on_damage: Callable[[Damage], None]
+) -> Verification:
+    """This can take hours, so each finding also goes to `on_damage` at once."""
+    root, library = config.paths.artifact_store_path, config.paths.cbz_path
+    result = Verification()
+    if root and library:
+        require_state(root)
+        async with (Store.open if repair else Store.peek)(root, library) as store:
+            audit = _Audit(config, store, progress, repair, on_damage, result)
+            await audit.check_books()
+            await audit.check_copies()
+    return result
+
+
+def require_state(root: Path) -> None:
+    if not has_state(root):
+        remedy = "Check that it is mounted, or run a pass first."
+        raise RefusedError(f"{root} holds no store", remedy)
+
+
+@dataclass(frozen=True)
+class _Audit:
+    config: Config
+    store: Store
+    progress: Progress
+    repair: bool
+    on_damage: Callable[[Damage], None]
+    result: Verification
+
+    async def check_books(self) -> None:
+        store = self.store
+        self.progress.begin("verifying the store", await store.count_published(), "books")
+        async for names in store.published():
+            for name, _ in await self._failing(store.root, [Placement(n, n) for n in names]):
+                damage = _damage(store.root / name)
+                if self.repair:
+                    damage.repaired = await restore_book(self.config, store, name, self.progress)
+                self._note(damage)
+
+    async def check_copies(self) -> None:
+        store = self.store
+        self.progress.begin("verifying Komga", await store.copies.count(), "books")
+        async for copies in store.copies.pages():
+            for copy in await self._failing(store.library, copies):
+                async with store.lock() if self.repair else nullcontext():
+                    if await store.copies.is_still_wanted(copy):
+                        damage = _damage(store.library / copy.path)
+                        if self.repair:
+                            damage.repaired = await copy_again(store, copy)
+                        self._note(damage)
+
+    async def _failing(self, root: Path, files: list[Placement]) -> list[Placement]:
+        def is_sound(file: Placement) -> bool:
+            self.progress.advance()
+            return holds_artifact(root / file.path, file.artifact)
+
+        sound = await map_in_threads(is_sound, files, workers=self.config.paths.hash_workers)
+        self.result.checked += len(files)
+        return [file for file, ok in zip(files, sound, strict=True) if not ok]
+
+    def _note(self, damage: Damage) -> None:
+        self.result.damaged += 1
+        self.result.repaired += bool(damage.repaired)
+        self.result.findings.append(damage)
+        self.on_damage(damage)
+
+
+def _damage(path: Path) -> Damage:
+    return Damage(path=as_text(str(path)), fault="damaged" if os.path.lexists(path) else "missing")

@@ -1,0 +1,111 @@
+"""What the steps return, and the summary that is put together from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from h2hdb_ingest.index.findings import Backlog, Findings
+from h2hdb_ingest.index.plan import Counts
+from h2hdb_ingest.komga.projection import Shortfall
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    findings: Findings
+    files_hashed: int
+    incomplete: int
+    incomplete_examples: list[str]
+    folders_to_watch: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    """The galleries that failed are now held back, so the winners may differ."""
+
+    books: int = 0
+    failures: int = 0
+    seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    """Komga's folder, brought level with a revision."""
+
+    revision: int
+    changes: int = 0
+    shortfall: Shortfall | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    counts: Counts
+    projection: Projection
+
+
+@dataclass(frozen=True, slots=True)
+class Leftovers:
+    """What a later pass has to take up."""
+
+    backlog: Backlog
+    komga_is_owed_a_scan: bool = False
+
+
+type Result = Scan | Built | Projection | Publication | Leftovers
+
+
+class Summary(BaseModel):
+    revision: int = 0
+    galleries: int = 0
+    publications: int = 0
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    held_back: int = 0
+    # Folders with a gid and files but no galleryinfo.txt, which is how a running download looks.
+    incomplete: int = 0
+    incomplete_examples: list[str] = []
+    files_hashed: int = 0
+    books_built: int = 0
+    komga_changes: int = 0
+    seconds: float = 0
+    finished: datetime | None = None
+
+    # For the resident loop alone.
+    more_to_do: bool = Field(default=False, exclude=True)
+    worth_retrying: bool = Field(default=False, exclude=True)
+    building_seconds: float = Field(default=0, exclude=True)
+    folders_to_watch: list[str] = Field(default=[], exclude=True)
+
+    @classmethod
+    def of(cls, results: Sequence[Result | None]) -> Summary:
+        """Work adds up; of the library's state, the last word counts."""
+        summary = cls()
+        for result in results:
+            summary._take(result)
+        return summary
+
+    def _take(self, result: Result | None) -> None:
+        match result:
+            case Scan():
+                self.files_hashed += result.files_hashed
+                self.incomplete = result.incomplete
+                self.incomplete_examples = result.incomplete_examples
+                self.folders_to_watch = result.folders_to_watch
+            case Built():
+                self.books_built += result.books
+                self.building_seconds += result.seconds
+            case Projection():
+                self.revision = result.revision
+                self.komga_changes += result.changes
+                self.worth_retrying = bool(result.shortfall and result.shortfall.books)
+            case Publication(counts, projection):
+                self.galleries, self.publications = counts.galleries, counts.publications
+                self.added += counts.added
+                self.changed += counts.changed
+                self.removed += counts.removed
+                self._take(projection)
+            case Leftovers(backlog):
+                self.held_back, self.more_to_do = backlog.held_back, backlog.settling > 0
+                self.worth_retrying |= backlog.to_retry > 0 or result.komga_is_owed_a_scan

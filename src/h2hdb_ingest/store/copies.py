@@ -1,0 +1,139 @@
+"""The state's record of Komga's folder: our copies there, and those that we intend."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from h2hdb_ingest.model import Placement, Signature
+from h2hdb_ingest.policy.names import artifact_gid
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+_UNWANTED = "FROM current_projection WHERE path_name NOT IN (SELECT path_name FROM wanted)"
+
+
+class Copy(NamedTuple):
+    path: str
+    artifact: str
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class Copies:
+    _state: Database
+
+    async def count(self) -> int:
+        return int(await self._state.value("SELECT count(*) FROM current_projection"))
+
+    def pages(self) -> AsyncIterator[list[Placement]]:
+        return _placements(self._state, "FROM current_projection WHERE true")
+
+    async def at(self, paths: Iterable[str]) -> list[Copy]:
+        query = f"SELECT * FROM current_projection WHERE path_name IN {LISTED}"
+        rows = await self._state.run(query, listed(paths))
+        return [Copy(path, artifact, Signature(*stat)) for path, artifact, *stat in rows]
+
+    async def paths_of(self, artifact: str) -> list[str]:
+        query = "SELECT path_name FROM current_projection WHERE artifact_name = ?"
+        return await self._state.column(query, artifact)
+
+    async def record(self, copies: Sequence[Copy]) -> None:
+        await self._state.run_many(
+            "INSERT OR REPLACE INTO current_projection VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [(path, artifact, *signature) for path, artifact, signature in copies],
+        )
+
+    async def forget(self, paths: Iterable[str]) -> None:
+        query = f"DELETE FROM current_projection WHERE path_name IN {LISTED}"
+        await self._state.run(query, listed(paths))
+
+    def interrupted(self) -> AsyncIterator[list[Placement]]:
+        """Intended, but not recorded as made."""
+        return _placements(
+            self._state,
+            """FROM pending_projection
+            WHERE path_name NOT IN (SELECT path_name FROM current_projection)""",
+        )
+
+    async def is_still_wanted(self, copy: Placement) -> bool:
+        """False if a publisher is replacing or removing this copy, or has done so."""
+        return bool(
+            await self._state.value(
+                """SELECT 1 FROM current_projection, projection_revision
+                WHERE path_name = ?1 AND artifact_name = ?2 AND (pending_revision IS NULL
+                    OR (?1, ?2) IN (SELECT path_name, artifact_name FROM pending_projection))""",
+                *copy,
+            )
+        )
+
+    async def newest_revision(self) -> int:
+        return int(
+            await self._state.value(
+                """SELECT max(coalesce(current_revision, 0), coalesce(pending_revision, 0))
+                FROM projection_revision"""
+            )
+        )
+
+    async def are_settled_at(self, revision: int) -> bool:
+        """Has the projection of `revision` run to its end?"""
+        query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"
+        return bool(await self._state.value(query, revision))
+
+    async def new_intent(self) -> Intent:
+        """It takes the place of any earlier one, and is not durable until it is written."""
+        await self._state.run_script(
+            """DROP TABLE IF EXISTS temp.wanted;
+            CREATE TEMP TABLE wanted (
+                path_name TEXT PRIMARY KEY, artifact_name TEXT, gid INTEGER, stale INTEGER
+            ) WITHOUT ROWID"""
+        )
+        return Intent(self._state)
+
+
+@dataclass(frozen=True)
+class Intent:
+    """All that Komga's folder is to hold."""
+
+    _state: Database
+
+    async def add(self, wanted: Sequence[Placement], intact: set[Placement]) -> None:
+        await self._state.run_many(
+            "INSERT INTO wanted VALUES (?, ?, ?, ?)",
+            [(*book, artifact_gid(book.artifact), book not in intact) for book in wanted],
+        )
+
+    async def count_changes(self) -> int:
+        query = f"SELECT (SELECT count(*) FROM wanted WHERE stale) + (SELECT count(*) {_UNWANTED})"
+        return int(await self._state.value(query))
+
+    def to_place(self) -> AsyncIterator[list[Placement]]:
+        return _placements(self._state, "FROM wanted WHERE stale")
+
+    def to_remove(self) -> AsyncIterator[list[Placement]]:
+        return _placements(self._state, _UNWANTED)
+
+    async def write(self, revision: int) -> None:
+        state = self._state
+        async with state.transaction():
+            await state.run(
+                """INSERT INTO artifacts SELECT artifact_name, gid, 1 FROM wanted WHERE true
+                ON CONFLICT DO UPDATE SET published = 1 WHERE NOT published"""
+            )
+            await state.run("DELETE FROM pending_projection")
+            await state.run(
+                "INSERT INTO pending_projection SELECT path_name, artifact_name FROM wanted"
+            )
+            await state.run("UPDATE projection_revision SET pending_revision = ?", revision)
+
+    async def settle(self, revision: int) -> None:
+        async with self._state.transaction():
+            await self._state.run("DELETE FROM pending_projection")
+            await self._state.run(
+                "UPDATE projection_revision SET current_revision = ?, pending_revision = NULL",
+                revision,
+            )
+
+
+async def _placements(state: Database, source: str) -> AsyncIterator[list[Placement]]:
+    query = f"SELECT path_name, artifact_name {source} AND path_name > ? ORDER BY path_name"
+    async for rows in state.pages(query):
+        yield [Placement(*row) for row in rows]

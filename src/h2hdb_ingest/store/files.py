@@ -1,0 +1,45 @@
+"""Looking at a book's file, in the store or in Komga's folder. All of this blocks."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from h2hdb_ingest.model import Artifact
+from h2hdb_ingest.policy.names import artifact_sha256
+from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.store.state import unsafe_state
+
+
+def make_real_folder(folder: Path) -> None:
+    if os.path.realpath(folder) != str(folder):
+        raise unsafe_state(f"{folder} is a symbolic link, which could lead out of its root")
+    durable.make_folder(folder)
+
+
+def regular_file(path: str | Path) -> os.stat_result | None:
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError, NotADirectoryError:
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def describe(path: Path, name: str) -> Artifact | None:
+    status = regular_file(path)
+    return status and as_artifact(name, status)
+
+
+def as_artifact(name: str, status: os.stat_result) -> Artifact:
+    return Artifact(name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
+
+
+def holds_artifact(path: Path, name: str) -> bool:
+    """Is `path` a regular file with exactly the bytes that the artifact's name promises?"""
+    with suppress(OSError):  # A bad sector is one book's damage, and must stop no other.
+        if regular_file(path):
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
+    return False
