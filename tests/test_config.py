@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from h2hdb_ingest.config import Komga, Paths, Resident, load_config
+from h2hdb_ingest.config import Komga, Paths, Resident, Retention, load_config
 from h2hdb_ingest.errors import RefusedError
 from support import REPOSITORY
 
@@ -41,7 +41,8 @@ def test_defaults(load):
         "trust_inodes": True,
         "rebuild_legacy_cbz": False,
     }
-    assert list(config.resident.model_dump().values()) == [1800, 5, 300, 60, 5]
+    assert list(config.resident.model_dump().values()) == [1800, 5, 300, 60, 5, 1000, False]
+    assert config.retention.history_days is None
     assert str(config.index_path.parent) == "/store"
 
 
@@ -150,7 +151,8 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
 
 def test_the_manual_lists_each_setting_with_its_default():
     page = (REPOSITORY / "docs" / "configuration.md").read_text()
-    for section, model in {"paths": Paths, "resident": Resident, "komga": Komga}.items():
+    for model in (Paths, Resident, Retention, Komga):
+        section = model.__name__.lower()
         table = page.partition(f"## `{section}`")[2].partition("|\n\n")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE))
         assert list(documented) == list(model.model_fields)

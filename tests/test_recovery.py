@@ -1,12 +1,10 @@
 """The procedures in docs/recovery.md."""
 
-import re
 import shutil
 
 import pytest
 
 from h2hdb_ingest.errors import RefusedError
-from support import REPOSITORY
 from support.library import STATE
 
 
@@ -23,9 +21,7 @@ def test_a_lost_store_or_state_is_made_anew_on_request(library, lost, rebuilt):
 
 
 @pytest.mark.parametrize("catalog", ["older", "new"])
-def test_an_older_or_a_new_catalog_is_taken_once_the_revision_is_cleared(
-    library, empty_catalog, catalog
-):
+def test_an_older_or_a_new_catalog_is_taken_on_request(library, empty_catalog, catalog):
     library.add_many(1)
     library.sync()
     older = shutil.copy(library.config.sqlite_path, library.home / "older")
@@ -34,6 +30,9 @@ def test_an_older_or_a_new_catalog_is_taken_once_the_revision_is_cleared(
     shutil.copy(older if catalog == "older" else empty_catalog, library.config.sqlite_path)
     with pytest.raises(RefusedError, match=r"docs/recovery\.md"):
         library.run()
-    library.state(re.search("'(UPDATE .*)'", (REPOSITORY / "docs/recovery.md").read_text())[1])
+    assert library.cli("--once", "--accept-catalog", "--dry-run").returncode == 0
+    assert "--accept-catalog" in library.cli("--once").stderr
+    done = library.cli("--once", "--accept-catalog")
+    assert (done.returncode, "Book built" in done.stderr) == (0, False)
     assert library.sync().books_built == 0
     assert library.komga_names() == {"Book [1].cbz", "New [2].cbz"}

@@ -104,12 +104,18 @@ class Resident(_Section):
     lease_seconds: int = Field(default=300, ge=2)
     heartbeat_seconds: float = Field(default=60, gt=0)
     settle_seconds: float = Field(default=5, ge=0)
+    catalog_mb_per_day: float | None = Field(default=1000, gt=0)
+    instalments: bool = False
 
     @model_validator(mode="after")
     def _beat_within_lease(self) -> Self:
         if self.heartbeat_seconds >= self.lease_seconds:
             raise ValueError("heartbeat_seconds must be less than lease_seconds")
         return self
+
+
+class Retention(_Section):
+    history_days: float | None = Field(default=None, ge=0)
 
 
 class Komga(_Section):
@@ -130,6 +136,7 @@ class Config(_Section):
     core: h2hdb.CoreConfig
     paths: Paths
     resident: Resident = Resident()
+    retention: Retention = Retention()
     komga: Komga | None = None
 
     @field_validator("core")

@@ -166,9 +166,7 @@ async def test_health_asks_whether_loop_and_work_advance(library, silent, stalle
 
 
 def test_explain_and_verify_answer_in_json(mixed):
-    def answer(*command):
-        return json.loads(mixed.cli(*command, "--json").stdout)
-
+    answer = mixed.answer
     [book] = answer("explain", "1")["galleries"]
     assert (book["in_library"], book["book"]) == (True, str(mixed.artifact(1)))
     assert [(p["name"], p["galleries"]) for p in book["spam"]["items"]] == [("2.jpg", 3)]

@@ -1,12 +1,7 @@
 import pytest
 
+from support.checker import rot
 from support.galleries import page
-
-
-def rot(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
 
 
 @pytest.mark.parametrize("damaged", [["book"], ["copy"], ["book", "copy"]])

@@ -41,3 +41,5 @@ def test_a_book_is_downloaded_from_its_current_and_its_historical_revision(libra
             client.get(acquisition_link()).content == library.artifact(1).read_bytes() != old_bytes
         )
         assert client.get(old_link).content == old_bytes
+        assert library.cli("prune", "--older-than", 0).returncode == 0
+        assert client.get(old_link).status_code == 404

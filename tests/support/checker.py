@@ -9,6 +9,12 @@ def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def rot(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
 def signatures(root):
     """Changes if anything below `root` is written, replaced, added or removed."""
     entries = (top / name for top, folders, files in root.walk() for name in folders + files)

@@ -109,6 +109,11 @@ class Library:
                 command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {})
             )
 
+    def answer(self, *arguments):
+        done = self.cli(*arguments, "--json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
     def start(self, *arguments, fault=None, python=sys.executable):
         """The real command in the background, with a `support.faults` fault if one is given."""
         program = ["-m", "h2hdb_ingest"]

@@ -6,12 +6,13 @@ import re
 import signal
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pages import Page, render_page
+from h2hdb_ingest.cbz.reuse import EarlierPages, earlier_pages
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
 from h2hdb_ingest.policy.names import as_text
@@ -32,10 +33,11 @@ def build_book(job: BookJob) -> BuiltBook:
     with (
         private_file(job.draft) as draft,
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
+        earlier_pages(job) as earlier,
     ):
         archive = ZipWriter(draft, directory)
         archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count)))
-        warnings = _add_pages(archive, job, page_count)
+        warnings = _add_pages(archive, job, page_count, earlier)
         _add_other_files(archive, job)
         archive.finish(job.recipe.encode())
         draft.seek(0)
@@ -58,11 +60,13 @@ def _is_page(job: BookJob, file: SourceFile) -> bool:
         return true_suffix(source.read(SIGNATURE_BYTES)) is not None
 
 
-def _add_pages(archive: ZipWriter, job: BookJob, count: int) -> tuple[str, ...]:
+def _add_pages(
+    archive: ZipWriter, job: BookJob, count: int, earlier: EarlierPages
+) -> tuple[str, ...]:
     width = max(4, len(str(count)))
     warnings = [] if count else ["the book has no pages; files in subfolders do not count"]
     warned = len(warnings)
-    for number, (file, page) in enumerate(_rendered(job, _files(job, pages=True)), start=1):
+    for number, (file, page) in enumerate(_rendered(job, earlier), start=1):
         with page.encoded or job.source.open(file) as content:
             archive.add(f"{number:0{width}}{page.suffix}", content)
         if page.warning and (warned := warned + 1) <= MAX_WARNINGS:
@@ -75,7 +79,9 @@ def _add_pages(archive: ZipWriter, job: BookJob, count: int) -> tuple[str, ...]:
 def _add_other_files(archive: ZipWriter, job: BookJob) -> None:
     for file, _ in job.source.members:
         if file.name == GALLERYINFO:
-            with job.source.open(file) as source:
+            with (
+                io.BytesIO(job.galleryinfo) if job.galleryinfo else job.source.open(file) as source
+            ):
                 archive.add(GALLERYINFO, source)
     others = (file for file in _files(job, pages=False) if file.name != GALLERYINFO)
     for number, file in enumerate(others, start=1):
@@ -83,15 +89,16 @@ def _add_other_files(archive: ZipWriter, job: BookJob) -> None:
             archive.add(f"extra-{number:04}-{_NOT_PLAIN.sub('_', file.disk_name)[-100:]}", source)
 
 
-def _rendered(job: BookJob, files: Iterable[SourceFile]) -> Iterator[tuple[SourceFile, Page]]:
+def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile, Page]]:
     """Pages in order, with `job.threads` of them being rendered ahead."""
 
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)
         with job.source.open(file) as source:
             size = file.signature.size
-            return file, render_page(source, file.disk_name, size, job.profile)
+            return file, render_page(source, file.disk_name, size, job.profile, earlier(file))
 
+    files = _files(job, pages=True)
     try:
         if job.threads == 1:
             yield from map(render, files)

@@ -1,10 +1,19 @@
 """What a worker is asked to build, and what it hands back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from h2hdb_ingest.model import Header, Profile
+from h2hdb_ingest.model import Header, Member, Profile
 from h2hdb_ingest.sources.source import Source
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierBook:
+    """A gid's previous book, and the files that it was made for."""
+
+    path: Path
+    members: Iterable[Member]
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +26,9 @@ class BookJob:
     recipe: str
     draft: Path
     threads: int = 1
+    earlier: EarlierBook | None = None
+    # In place of the source's, to make again a book that was kept through a repeat download.
+    galleryinfo: bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)

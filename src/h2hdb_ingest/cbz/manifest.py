@@ -1,19 +1,19 @@
-"""Recognising a finished book by the recipe in its ZIP comment."""
+"""Reading a finished book's recipe from its ZIP comment."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 _TAIL_BYTES = 4096
+_END_RECORD, _END_RECORD_BYTES = b"PK\5\6", 22
 
 
-def matching_recipe(book: Path, recipes: Iterable[str]) -> str | None:
-    """Reads only the file's tail, where the comment stands after its own length."""
+def read_recipe(book: Path) -> str:
+    """Reads only the file's tail. Empty if the book is cut short or cannot be read."""
     tail = b""
-    with suppress(OSError), book.open("rb") as file:  # What cannot be read is built again.
+    with suppress(OSError), book.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         tail = file.read()
-    return next(
-        (r for r in recipes if tail.endswith(len(r).to_bytes(2, "little") + r.encode())), None
-    )
+    end = tail[tail.rfind(_END_RECORD) :]
+    length, comment = end[_END_RECORD_BYTES - 2 : _END_RECORD_BYTES], end[_END_RECORD_BYTES:]
+    return comment.decode("latin-1") if int.from_bytes(length, "little") == len(comment) else ""

@@ -19,13 +19,15 @@ class Page(NamedTuple):
     warning: str | None = None
 
 
-def render_page(source: IO[bytes], name: str, size: int, profile: Profile) -> Page:
+def render_page(
+    source: IO[bytes], name: str, size: int, profile: Profile, earlier: bytes | None = None
+) -> Page:
     data = source.read(size if size <= policy.MAX_PAGE_BYTES else policy.SIGNATURE_BYTES)
     suffix = policy.true_suffix(data) or policy.claimed_suffix(name) or ""
     if size > policy.MAX_PAGE_BYTES:
         limit = policy.MAX_PAGE_BYTES >> 20
         return Page(suffix, warning=f"has more than {limit} MiB; stored unchanged")
-    converted, warning = convert_page(data, profile)
+    converted, warning = convert_page(data, profile, earlier)
     if converted:
         return Page(".jpg", _spooled(converted), warning)
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)

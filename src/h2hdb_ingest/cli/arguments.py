@@ -14,10 +14,16 @@ _COMMANDS = {
     "explain": "say why a gallery is or is not in the library, and where its files are",
     "report": "write an HTML page of dropped pages, duplicates and galleries that are held back",
     "verify": "rehash every published book and every Komga copy; exit 1 on damage",
+    "prune": "delete the books that have not been current for some days",
+    "compact": "replace the catalog with one that holds only the present",
     "health": "exit 0 if the resident service is alive and advancing, and 1 if it is not",
     "abandon": "discard an unfinished build, such as one begun with other settings",
 }
-_WITH_JSON = ("status", "explain", "verify")
+_CONSENTS = {
+    "allow_removals": "go on even if most or all galleries have vanished",
+    "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
+}
+_WITH_JSON = ("status", "explain", "verify", "prune", "compact")
 
 
 def main_parser() -> ArgumentParser:
@@ -31,11 +37,9 @@ def main_parser() -> ArgumentParser:
     parser.add_argument(
         "--dry-run", action="store_true", help="with --once: list the changes, but make none"
     )
-    parser.add_argument(
-        "--allow-removals",
-        action="store_true",
-        help="with --once: go on even if most or all galleries have vanished",
-    )
+    for name, text in _CONSENTS.items():
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, action="store_true", help=f"with --once: {text}")
     parser.add_argument("--json", action="store_true", help="with --dry-run: print one JSON object")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     commands = {
@@ -81,6 +85,18 @@ def main_parser() -> ArgumentParser:
         action="store_true",
         help="restore the exact bytes from an intact copy or by rebuilding the book",
     )
+    commands["prune"].add_argument(
+        "--older-than", type=days, required=True, metavar="DAYS", help="0 means all of them"
+    )
+    commands["prune"].add_argument(
+        "--dry-run", action="store_true", default=SUPPRESS, help="say how much, but delete nothing"
+    )
+    commands["compact"].add_argument(
+        "--into",
+        type=Path,
+        metavar="CORE_JSON",
+        help="fill the empty, migrated catalog that this h2hdb configuration names instead",
+    )
     return parser
 
 
@@ -91,8 +107,9 @@ def bootstrap_parser() -> ArgumentParser:
         "It exits 2 if there is no gallery, if a revision exists, or if the lease is busy.",
     )
     parser.set_defaults(
-        command="bootstrap", once=False, dry_run=False, json=False, allow_removals=False
+        command="bootstrap", once=False, dry_run=False, json=False
     )
+    parser.set_defaults(**dict.fromkeys(_CONSENTS, False))
     return parser
 
 
@@ -101,10 +118,19 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         parser.error("--config FILE is required; `h2hdb-ingest quickstart` writes one")
     if arguments.command and arguments.once:
         parser.error(f"--once does not go with {arguments.command}")
-    if (arguments.dry_run or arguments.allow_removals) and not arguments.once:
-        parser.error("--dry-run and --allow-removals need --once")
+    if arguments.dry_run and not (arguments.once or arguments.command == "prune"):
+        parser.error("--dry-run needs --once")
+    for name in _CONSENTS:
+        if getattr(arguments, name) and not arguments.once:
+            parser.error(f"--{name.replace('_', '-')} needs --once")
     if arguments.json and not (arguments.dry_run or arguments.command in _WITH_JSON):
         parser.error("--json does not go with this; --log-json makes the log JSON")
+
+
+def days(text: str) -> float:
+    if not float(text) >= 0:
+        raise ValueError(text)
+    return float(text)
 
 
 def pixels(text: str) -> int:

@@ -37,7 +37,7 @@ async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
 
 
 def options_of(arguments: Namespace) -> Options:
-    return Options(allow_removals=arguments.allow_removals)
+    return Options(arguments.allow_removals, arguments.accept_catalog)
 
 
 async def supervise[R](

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import say, say_json
-from h2hdb_ingest.operations.status import Shelf, Status, status
+from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted
+from h2hdb_ingest.store.artifacts import Shelf
 
 _SHOWN = 20
 _SHOWN_IN_JSON = 10_000

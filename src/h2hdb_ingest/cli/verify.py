@@ -34,5 +34,6 @@ def _say_damage(damage: Damage) -> None:
     else:
         say(
             f"Cannot restore: {damage.path}",
-            "  No intact copy is left, and no rebuild gives the same bytes. Use a backup.",
+            "  No intact copy is left, and no rebuild gives the same bytes. Use a backup, or see "
+            "docs/recovery.md.",
         )

@@ -36,10 +36,13 @@ class Converted(NamedTuple):
     warning: str | None = None
 
 
-def convert_page(data: bytes, profile: Profile) -> Converted:
-    """Raises only for a fault that is not the page's, which must never shape a lasting book."""
+def convert_page(data: bytes, profile: Profile, earlier: bytes | None = None) -> Converted:
+    """`earlier` is what a book of this profile has made of the same bytes.
+
+    Raises only for a fault that is not the page's, which must never shape a lasting book.
+    """
     try:
-        return _convert(data, profile)
+        return _convert(data, profile, None if earlier == data else earlier)
     except UnfitError as error:
         cause = str(error)
     except Image.DecompressionBombError:
@@ -47,7 +50,7 @@ def convert_page(data: bytes, profile: Profile) -> Converted:
     return Converted(warning=f"{cause}; stored unchanged")
 
 
-def _convert(data: bytes, profile: Profile) -> Converted:
+def _convert(data: bytes, profile: Profile, earlier: bytes | None) -> Converted:
     image, header_bytes = open_page(data)
     size = policy.fitted_size(*image.size, profile.max_short_side)
     warning = None
@@ -67,7 +70,7 @@ def _convert(data: bytes, profile: Profile) -> Converted:
         raise Image.DecompressionBombError
     if max(size) > policy.MAX_JPEG_SIDE:
         raise UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
-    return Converted(_encode(_fit(image, data, profile)), warning)
+    return Converted(earlier or _encode(_fit(image, data, profile)), warning)
 
 
 def _fit(image: Image.Image, data: bytes, profile: Profile) -> Image.Image:

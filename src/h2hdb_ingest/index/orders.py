@@ -1,6 +1,6 @@
 """Which finished book serves which of a plan's winners, and an order for each that is missing."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,16 @@ from h2hdb_ingest.index.members import IndexedMembers
 from h2hdb_ingest.index.readings import load_header
 from h2hdb_ingest.model import Header
 from h2hdb_ingest.policy.names import artifact_gid
-from h2hdb_ingest.policy.recipes import recipe
-from h2hdb_ingest.runtime.sqlite import Database, Row
+from h2hdb_ingest.policy.recipes import accepted_recipes
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
+
+
+class Predecessor(NamedTuple):
+    """The book that is published for a gid, and the reading that it stands for."""
+
+    artifact: str
+    members: IndexedMembers
+    header: Header
 
 
 class Order(NamedTuple):
@@ -24,7 +32,7 @@ class Order(NamedTuple):
     content: str | None
     bytes: int
     held_back: bool
-    published_artifact: str | None
+    predecessor: Predecessor | None = None
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,22 @@ class Orders:
     async def pages(self) -> AsyncIterator[list[Order]]:
         async for rows in self._database.pages(
             """SELECT orders.rowid, plan.locator, plan.reading, header, manifest, plan.content,
-                orders.bytes, folders.reading IS NOT plan.reading AS held_back, published.artifact
+                orders.bytes, folders.reading IS NOT plan.reading AS held_back, old.artifact,
+                old.reading AS old_reading,
+                (SELECT header FROM readings WHERE id = old.reading) AS old_header
             FROM orders CROSS JOIN plan USING (key) JOIN readings ON id = plan.reading
-            LEFT JOIN folders ON folders.locator = plan.locator LEFT JOIN published USING (key)
+            LEFT JOIN folders ON folders.locator = plan.locator
+            LEFT JOIN published AS old ON old.gid = plan.gid AND old.artifact NOT NULL
             WHERE orders.rowid > ? ORDER BY orders.rowid""",
             after=0,
         ):
-            yield [_order(self._database, row) for row in rows]
+            yield [_order(self._database, row, self._predecessor(row)) for row in rows]
+
+    def _predecessor(self, row: Row) -> Predecessor | None:
+        if row["artifact"] is None:
+            return None
+        members = IndexedMembers(self._database.path, row["old_reading"])
+        return Predecessor(row["artifact"], members, load_header(row["old_header"]))
 
 
 @dataclass(frozen=True)
@@ -55,10 +72,8 @@ class PlannedBooks:
         """Give each winner a recorded book made to its recipe, the published one by preference."""
 
         def serves(stored: str | None, source: str, content: str | None) -> bool:
-            return stored == recipe(paths.profile, source, content) or (
-                not paths.rebuild_legacy_cbz
-                and stored == recipe(paths.profile, source, content, legacy=True)
-            )
+            legacy = not paths.rebuild_legacy_cbz
+            return stored in accepted_recipes(paths.profile, source, content, legacy=legacy)
 
         await self._database.define("serves", 3, serves)
         await self._database.run(
@@ -79,6 +94,21 @@ class PlannedBooks:
                 SELECT 1 FROM folders WHERE locator = plan.locator AND reading = plan.reading
             )"""
         )
+
+    async def unpublished(self) -> AsyncIterator[list[str]]:
+        """Its books that the current revision does not have, by gid."""
+        async for rows in self._database.pages(
+            """SELECT gid, artifact FROM plan WHERE artifact NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM published WHERE gid = plan.gid AND artifact = plan.artifact
+            ) AND gid > ? ORDER BY gid""",
+            after=0,
+            size=2048,
+        ):
+            yield [row["artifact"] for row in rows]
+
+    async def withdraw(self, artifacts: Iterable[str]) -> None:
+        query = f"UPDATE plan SET artifact = NULL WHERE artifact IN {LISTED}"
+        await self._database.run(query, listed(artifacts))
 
     async def missing(self) -> Orders:
         """They take the place of those listed before."""
@@ -102,8 +132,7 @@ class PlannedBooks:
 
 async def order_behind(database: Database, artifact: str) -> Order | None:
     rows = await database.run(
-        """SELECT published.locator, reading, header, manifest, content, bytes, 0 AS held_back,
-            artifact
+        """SELECT published.locator, reading, header, manifest, content, bytes, 0 AS held_back
         FROM published JOIN readings ON id = reading WHERE gid = ? AND artifact = ?""",
         artifact_gid(artifact),
         artifact,
@@ -111,7 +140,7 @@ async def order_behind(database: Database, artifact: str) -> Order | None:
     return _order(database, rows[0]) if rows else None
 
 
-def _order(database: Database, row: Row) -> Order:
+def _order(database: Database, row: Row, predecessor: Predecessor | None = None) -> Order:
     return Order(
         locator=row["locator"],
         members=IndexedMembers(database.path, row["reading"]),
@@ -120,5 +149,5 @@ def _order(database: Database, row: Row) -> Order:
         content=row["content"],
         bytes=row["bytes"],
         held_back=bool(row["held_back"]),
-        published_artifact=row["artifact"],
+        predecessor=predecessor,
     )

@@ -64,6 +64,11 @@ class IndexedSnapshot:
         )
         return galleries, winners
 
+    async def artifacts(self) -> AsyncIterator[list[str]]:
+        query = f"SELECT artifact FROM {self._table} WHERE artifact NOT NULL"
+        async for rows in self._database.stream(query):
+            yield [row["artifact"] for row in rows]
+
     async def placements(self, grouping: str) -> AsyncIterator[list[Placement]]:
         async for rows in self._database.pages(
             f"""SELECT key, {UPLOADED}, friendly_name, artifact

@@ -22,8 +22,8 @@ async def require_not_older(store: Store, revision: int) -> None:
     if revision < (newest := await store.copies.newest_revision()):
         raise RefusedError(
             f"{store.library} shows revision {newest}, but the catalog is at revision {revision}",
-            "Check that the catalog belongs with this store; after restoring an older catalog, "
-            "see docs/recovery.md.",
+            "Check that the catalog belongs with this store. If you restored or replaced it, run "
+            "with --once --accept-catalog; see docs/recovery.md.",
         )
 
 

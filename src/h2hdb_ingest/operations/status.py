@@ -12,14 +12,8 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.resident.process import live_pulse
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.steps.results import Summary
-from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.files import describe
+from h2hdb_ingest.store.artifacts import Shelf, Store
 from h2hdb_ingest.store.state import DATABASE
-
-
-class Shelf(BaseModel):
-    books: int = 0
-    bytes: int = 0
 
 
 class StoreSize(BaseModel):
@@ -75,13 +69,8 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
 async def _measure(store: Store) -> StoreSize:
     size = StoreSize()
 
-    def add(books: dict[str, bool]) -> None:
-        for name, is_current in books.items():
-            if artifact := describe(store.file_of(name), name):
-                shelf = size.current if is_current else size.historical
-                shelf.books += 1
-                shelf.bytes += artifact.size
-
     async for books in store.published():
-        await to_thread.run_sync(add, books)
+        current = {name for name, is_current in books.items() if is_current}
+        size.current += await to_thread.run_sync(store.measure, current)
+        size.historical += await to_thread.run_sync(store.measure, books.keys() - current)
     return size

@@ -10,7 +10,6 @@ from typing import Literal
 from pydantic import BaseModel
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.komga.projection import copy_again
 from h2hdb_ingest.model import Placement
 from h2hdb_ingest.operations.repair import restore_book
@@ -19,7 +18,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact
-from h2hdb_ingest.store.state import has_state
+from h2hdb_ingest.store.state import require_state
 
 
 class Damage(BaseModel):
@@ -52,12 +51,6 @@ async def verify(
     return result
 
 
-def require_state(root: Path) -> None:
-    if not has_state(root):
-        remedy = "Check that it is mounted, or run a pass first."
-        raise RefusedError(f"{root} holds no store", remedy)
-
-
 @dataclass(frozen=True)
 class _Audit:
     config: Config
@@ -72,6 +65,8 @@ class _Audit:
         self.progress.begin("verifying the store", await store.count_published(), "books")
         async for names in store.published():
             for name, _ in await self._failing(store.root, [Placement(n, n) for n in names]):
+                if not await store.is_published(name):  # It was pruned meanwhile.
+                    continue
                 damage = _damage(store.root / name)
                 if self.repair:
                     damage.repaired = await restore_book(self.config, store, name, self.progress)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 
 from h2hdb_ingest.model import Header
 
@@ -81,3 +82,11 @@ class ContentDigest:
 
     def finish(self) -> str | None:
         return None if self._last is None else self._hash.hexdigest()
+
+
+def content_digest(hashes: Iterable[str]) -> str | None:
+    """`ContentDigest` at one go, for few files."""
+    digest = ContentDigest()
+    for sha256 in sorted(hashes):
+        digest.add(bytes.fromhex(sha256))
+    return digest.finish()

@@ -19,6 +19,10 @@ async def clean_up(run: Pass, turn: Turn, findings: Findings) -> Backlog:
             await run.store.release(run.protection)
             if pruned := await run.store.prune():
                 log.info("Pruned books that were never published", count=pruned)
+            if (days := run.config.retention.history_days) is not None:
+                freed = await run.store.prune_history(days)
+                if freed.books:
+                    log.info("Pruned history", books=freed.books, bytes=freed.bytes)
     return await findings.backlog()
 
 

@@ -17,6 +17,7 @@ class Options:
     """What the caller of one pass decides."""
 
     allow_removals: bool = False
+    accept_catalog: bool = False
     settle: float = 0
 
 

@@ -97,4 +97,5 @@ async def _project(run: Pass, store: Store, revision: int) -> Projection:
     if changes := await intent.count_changes():
         await run.index.notes.remember("Komga is owed a scan", "yes")
     shortfall = await apply_changes(store, intent, revision, run.progress)
+    await store.history.update(run.index.published.artifacts())
     return Projection(revision, changes - shortfall.books, shortfall)

@@ -21,8 +21,10 @@ async def recover(run: Pass) -> None:
     await run.index.follow(run.catalog, run.progress)
     run.progress.begin("checking the store")
     if run.store:
-        await require_not_older(run.store, await current_revision(run.catalog))
         async with run.store.lock():
+            if run.options.accept_catalog:
+                await run.store.copies.forget_revision()
+            await require_not_older(run.store, await current_revision(run.catalog))
             await _tidy_store(run, run.store)
 
 

@@ -39,8 +39,9 @@ async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
 async def _seal(run: Pass, plan: Plan, build: Build, digest: str) -> Build:
     if run.store:
         # Before the catalog hears of them, so that no rival's pruning can take them away.
-        async for books in plan.snapshot.placements(run.paths.cbz_grouping):
+        # The others are current, and so safe for as long as this build could be published.
+        async for names in plan.books.unpublished():
             async with run.store.lock():
-                await run.store.protect([artifact for _, artifact in books], build.id)
+                await run.store.protect(names, build.id)
     await build.stage(plan.snapshot, digest)
     return build

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
 from h2hdb_ingest.cbz.pool import Outcome, build_books
 from h2hdb_ingest.config import Paths
 from h2hdb_ingest.errors import GalleryError, IngestError
@@ -39,8 +39,9 @@ class Workshop:
         return Built(shift.books, shift.failures, time.monotonic() - started)
 
 
-def job_for(order: Order, paths: Paths, folder: Path, threads: int = 1) -> BookJob:
+def job_for(order: Order, paths: Paths, store: Store, threads: int = 1) -> BookJob:
     """A gallery that is held back cannot be read, so its book is a placeholder with no pages."""
+    before = order.predecessor
     digests = (None, None) if order.held_back else (order.manifest, order.content)
     return BookJob(
         source=Source(
@@ -49,8 +50,9 @@ def job_for(order: Order, paths: Paths, folder: Path, threads: int = 1) -> BookJ
         header=order.header,
         profile=paths.profile,
         recipe=recipe(paths.profile, *digests),
-        draft=temporary_path(folder, ARTIFACT_PREFIX),
+        draft=temporary_path(store.root, ARTIFACT_PREFIX),
         threads=threads,
+        earlier=before and EarlierBook(store.file_of(before.artifact), before.members),
     )
 
 
@@ -71,7 +73,7 @@ class _Shift:
                 # A book that would outlast the rest gets threads, so that no core idles.
                 threads = math.ceil(paths.cbz_workers * order.bytes / max(bytes_left, 1)) or 1
                 bytes_left -= order.bytes
-                job = job_for(order, paths, self.store.root, threads)
+                job = job_for(order, paths, self.store, threads)
                 self._running[job.draft] = order
                 yield job
 

@@ -1,12 +1,13 @@
 """The artifact store: immutable books, and the references that keep them."""
 
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from anyio import to_thread
+from pydantic import BaseModel
 
 from h2hdb_ingest.model import Artifact
 from h2hdb_ingest.policy.names import artifact_gid
@@ -14,20 +15,23 @@ from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 from h2hdb_ingest.store.copies import Copies
-from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_folder
+from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_folder, regular_file
+from h2hdb_ingest.store.history import UNHELD, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
 from h2hdb_ingest.store.state import DATABASE, ensure_state, unsafe_state
 
 LOCK = ".h2hdb-cbz-state.lock"
 
-_PRUNABLE = """
-SELECT name FROM artifacts WHERE NOT published
-AND NOT EXISTS (SELECT 1 FROM protections WHERE artifact_name = name)
-AND NOT EXISTS (SELECT 1 FROM current_projection WHERE artifact_name = name)
-AND NOT EXISTS (SELECT 1 FROM pending_projection WHERE artifact_name = name)
-AND name > ? ORDER BY name
-"""
+_PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNHELD} AND name > ? ORDER BY 1"
+
+
+class Shelf(BaseModel):
+    books: int = 0
+    bytes: int = 0
+
+    def __add__(self, other: Shelf) -> Shelf:
+        return Shelf(books=self.books + other.books, bytes=self.bytes + other.bytes)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Store:
     def copies(self) -> Copies:
         return Copies(self.state)
 
+    @property
+    def history(self) -> History:
+        return History(self.state)
+
     def lock(self) -> AbstractAsyncContextManager[None]:
         """The publication lock, which all publishers of one catalog share."""
         return flock(self.root / LOCK)
@@ -71,6 +79,8 @@ class Store:
         return await to_thread.run_sync(self._move_in, drafts)
 
     async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
+        if not names:
+            return
         async with self.state.transaction():
             await self.state.run_many(
                 "INSERT OR IGNORE INTO artifacts (name, gid) VALUES (?, ?)",
@@ -100,13 +110,35 @@ class Store:
         pruned = 0
         async for rows in self.state.pages(_PRUNABLE):
             names = [row["name"] for row in rows]
-            await to_thread.run_sync(durable.remove_files, self.root, names)
+            await to_thread.run_sync(self._remove, names)
             await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", listed(names))
             pruned += len(names)
         return pruned
 
+    async def prune_history(self, days: float) -> Shelf:
+        """Delete the books that `history` has not seen current for so long."""
+        freed = Shelf()
+        async for names in self.history.older_than(days):
+            freed += await to_thread.run_sync(self.measure, names)
+            # First, so that a kill leaves no published book that is missing.
+            await self.history.disown(names)
+        await self.prune()
+        return freed
+
+    async def is_published(self, name: str) -> bool:
+        return bool(await self.state.value("SELECT published FROM artifacts WHERE name = ?", name))
+
     def file_of(self, name: str) -> Path:
         return self.root / name
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Those that have a regular file. Blocks."""
+        return [name for name in names if regular_file(self.file_of(name))]
+
+    def measure(self, names: Iterable[str]) -> Shelf:
+        """Blocks."""
+        sizes = [status.st_size for name in names if (status := regular_file(self.file_of(name)))]
+        return Shelf(books=len(sizes), bytes=sum(sizes))
 
     async def remove_litter(self, age_seconds: float) -> int:
         return await to_thread.run_sync(remove_litter, self.root, self.library, age_seconds)
@@ -144,6 +176,11 @@ class Store:
     async def _copy_back(self, copy: Path, name: str) -> None:
         draft = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
         await self.restore(name, draft)
+
+    def _remove(self, names: list[str]) -> None:
+        # A link or a folder that has taken a book's place is not ours.
+        gone_or_ours = [n for n in names if self.present([n]) or not os.path.lexists(self.root / n)]
+        durable.remove_files(self.root, gone_or_ours)
 
     def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
         for name, draft in drafts.items():

@@ -73,6 +73,12 @@ class Copies:
             )
         )
 
+    async def forget_revision(self) -> None:
+        """Let any revision be projected next, since another catalog counts differently."""
+        await self._state.run(
+            "UPDATE projection_revision SET current_revision = NULL, pending_revision = NULL"
+        )
+
     async def are_settled_at(self, revision: int) -> bool:
         """Has the projection of `revision` run to its end?"""
         query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"

@@ -33,6 +33,10 @@ class _Rehearsal(Store):
     async def _copy_back(self, copy: Path, name: str) -> None:
         self._restored[name] = copy
 
+    @override
+    def _remove(self, names: list[str]) -> None:
+        pass
+
 
 @asynccontextmanager
 async def rehearse_store(root: Path, library: Path, scratch: Path) -> AsyncIterator[Store]:

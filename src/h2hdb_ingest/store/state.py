@@ -26,6 +26,12 @@ def has_state(store: Path) -> bool:
     return any(os.path.lexists(store / name) for name in (DATABASE, MARKER, JSON_STATE))
 
 
+def require_state(store: Path) -> None:
+    if not has_state(store):
+        remedy = "Check that it is mounted, or run a pass first."
+        raise RefusedError(f"{store} holds no store", remedy)
+
+
 def ensure_state(store: Path, library: Path) -> None:
     """Leave a sound database and its marker in `store`. Blocks; hold the store's lock."""
     if not vet_state(store, library):

@@ -1,0 +1,61 @@
+"""Telling whether a book in the store would serve an order. All of this blocks."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from h2hdb_ingest.cbz.manifest import read_recipe
+from h2hdb_ingest.config import Paths
+from h2hdb_ingest.index.books import Book
+from h2hdb_ingest.index.orders import Order, Predecessor
+from h2hdb_ingest.model import GALLERYINFO, Member
+from h2hdb_ingest.policy.pages import claimed_suffix
+from h2hdb_ingest.policy.recipes import accepted_recipes, digests_in, recipe
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import describe
+
+
+def recognise(
+    orders: Sequence[Order], stored: Mapping[int, list[str]], store: Store, paths: Paths
+) -> dict[str, Book]:
+    """A book for each order that `stored` has one for, by locator."""
+    found = {}
+    for order in orders:
+        published = [order.predecessor.artifact] if order.predecessor else []
+        for name in [*published, *stored.get(order.header.gid, [])]:
+            if (artifact := describe(file := store.file_of(name), name)) and (
+                served := _served(order, name, read_recipe(file), paths)
+            ):
+                found[order.locator] = Book(artifact, served)
+                break
+    return found
+
+
+def _served(order: Order, name: str, stored: str, paths: Paths) -> str | None:
+    """The order's recipe, if the book with this name and `stored` recipe will do for it."""
+    source, _ = digests_in(stored)
+    before, legacy = order.predecessor, not paths.rebuild_legacy_cbz
+    if source is None:
+        is_placeholder = stored == recipe(paths.profile, None, None)
+        return stored if is_placeholder and order.held_back and not before else None
+    if stored in accepted_recipes(paths.profile, source, order.content, legacy=legacy) and (
+        source == order.manifest
+        or (before and before.artifact == name and _reads_as(order, before))
+    ):
+        return stored.replace(source, order.manifest)
+    return None
+
+
+def _reads_as(order: Order, before: Predecessor) -> bool:
+    """Would a new book differ only in its galleryinfo.txt, as after a repeat download?"""
+    from h2hdb_ingest.cbz.comicinfo import comicinfo  # Late, because Babel is slow to import.
+
+    pairs = itertools.zip_longest(_contents(order.members), _contents(before.members))
+    same_files = all(new == old for new, old in pairs)
+    return same_files and comicinfo(order.header, 0) == comicinfo(before.header, 0)
+
+
+def _contents(members: Iterable[Member]) -> Iterator[tuple[str, str | None]]:
+    for file, is_spam in members:
+        if not is_spam and file.name != GALLERYINFO:
+            # Pages are numbered anew, so only their order counts.
+            yield file.sha256, None if claimed_suffix(file.disk_name) else file.disk_name

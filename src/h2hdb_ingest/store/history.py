@@ -1,0 +1,53 @@
+"""Since when each published book has not been current."""
+
+import math
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from dataclasses import dataclass
+
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+# Our own addition to the shared state, whose other users pass over tables that they do not know.
+RETIRED = "h2hdb_ingest_retired_v1"
+UNHELD = """NOT EXISTS (SELECT 1 FROM protections WHERE artifact_name = name)
+AND NOT EXISTS (SELECT 1 FROM current_projection WHERE artifact_name = name)
+AND NOT EXISTS (SELECT 1 FROM pending_projection WHERE artifact_name = name)"""
+_DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class History:
+    """Hold the store's lock."""
+
+    _state: Database
+
+    async def update(self, current: AsyncIterable[Iterable[str]]) -> None:
+        """Start the clock for every published book but these, if it is not running yet."""
+        state = self._state
+        await state.run_script(
+            f"""CREATE TABLE IF NOT EXISTS {RETIRED} (name TEXT PRIMARY KEY, since REAL NOT NULL);
+            DROP TABLE IF EXISTS temp.current;
+            CREATE TEMP TABLE current (name TEXT PRIMARY KEY) WITHOUT ROWID"""
+        )
+        async for names in current:
+            await state.run(f"INSERT OR IGNORE INTO current SELECT * FROM {LISTED}", listed(names))
+        history = "SELECT name FROM artifacts WHERE published AND name NOT IN current"
+        async with state.transaction():
+            await state.run(f"DELETE FROM {RETIRED} WHERE name NOT IN ({history})")
+            await state.run(
+                f"INSERT OR IGNORE INTO {RETIRED} SELECT name, ? FROM ({history})", time.time()
+            )
+
+    async def older_than(self, days: float) -> AsyncIterator[list[str]]:
+        """As of the last `update`, and only those that nobody holds."""
+        # Zero means all, even if the clock has been set back.
+        cutoff = time.time() - days * _DAY_SECONDS if days else math.inf
+        query = f"SELECT name FROM {RETIRED} WHERE since <= ? AND {UNHELD} AND name > ? ORDER BY 1"
+        async for rows in self._state.pages(query, cutoff):
+            yield [row["name"] for row in rows]
+
+    async def disown(self, names: list[str]) -> None:
+        """No revision counts as naming these any longer, so they can be pruned."""
+        async with self._state.transaction():
+            for change in ("UPDATE artifacts SET published = 0", f"DELETE FROM {RETIRED}"):
+                await self._state.run(f"{change} WHERE name IN {LISTED}", listed(names))

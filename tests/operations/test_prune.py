@@ -1,0 +1,137 @@
+"""Letting go of history, and of nothing else."""
+
+import errno
+import signal
+
+import pytest
+
+from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.store.history import RETIRED
+from support import on_both_databases
+from support.checker import rot, signatures
+from support.galleries import page
+from support.peers import released_python
+
+ALL = ("prune", "--older-than", 0)
+
+
+def edit(library, label, **options):
+    """Gives gid 1 a new book, and returns the one before."""
+    old = library.artifact(1)
+    (library.downloads / "Book [1]" / "1.jpg").write_bytes(page(label))
+    assert library.cli("--once", **options).returncode == 0 if options else library.sync()
+    library.ever_published.pop(old, None)
+    return old
+
+
+def let_days_pass(library, days):
+    library.state(f"UPDATE {RETIRED} SET since = since - ?", days * 86_400)
+
+
+@pytest.fixture
+def old(library):
+    library.add_many(2)
+    library.sync()
+    return edit(library, "second")
+
+
+@on_both_databases
+def test_it_frees_what_it_says_and_verify_misses_nothing(library, old):
+    freed, before = {"books": 1, "bytes": old.stat().st_size}, signatures(library.store)
+    assert (library.answer(*ALL, "--dry-run"), signatures(library.store)) == (freed, before)
+    assert "Deleted 1 historical book and freed" in library.cli(*ALL).stdout
+    assert not old.exists()
+    assert library.answer("verify")["checked"] == 4
+    assert library.answer("status")["store"]["historical"] == {"books": 0, "bytes": 0}
+    assert library.sync().books_built == 0
+
+
+def test_age_counts_from_when_a_book_last_was_current(library, old):
+    let_days_pass(library, 40)
+    second = edit(library, "third")
+    let_days_pass(library, 20)
+    third = edit(library, "second")  # The second book is current again,
+    edit(library, "fourth")  # and its clock starts anew.
+    assert library.answer("prune", "--older-than", 61)["books"] == 0
+    assert library.answer("prune", "--older-than", 10)["books"] == 1
+    assert [book.exists() for book in (old, second, third)] == [False, True, True]
+
+
+def test_history_of_unknown_age_counts_as_new(library):
+    library.add_many(1)
+    python = released_python("1.0.0")
+    library.cli("--once", python=python)
+    old = edit(library, "second", python=python)
+    assert library.answer("prune", "--older-than", 0.01)["books"] == 0
+    assert (library.answer(*ALL)["books"], old.exists()) == (1, False)
+    assert library.cli("verify", python=python).returncode == 0
+
+
+@pytest.mark.parametrize("loss", [rot, lambda book: book.unlink()], ids=["damaged", "lost"])
+def test_it_accepts_a_loss(library, old, loss):
+    loss(old)
+    assert library.cli("verify").returncode == 1
+    assert library.cli(*ALL).returncode == library.cli("verify").returncode == 0
+
+
+def test_files_that_are_not_ours_stay(library, old):
+    strangers = [library.store / f"9-{'0' * 64}.cbz", library.store / "notes.txt"]
+    for path in strangers:
+        path.touch()
+    old.unlink()
+    old.symlink_to(strangers[1])
+    assert library.answer(*ALL)["books"] == 0
+    assert all(path.exists() for path in (*strangers, old))
+
+
+def test_a_current_book_that_never_reached_komga_stays(library, strike):
+    def no_room():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    strike("h2hdb_ingest.runtime.durable.copy_aside", "before", no_room)
+    library.add_many(1)
+    with pytest.raises(IngestError):
+        library.run()
+    assert (library.answer(*ALL)["books"], library.artifact(1).exists()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "rebuilt"),
+    [("h2hdb_ingest.sync.decide_winners", 1), ("h2hdb:H2HDB.seal_catalog_build", 0)],
+)
+def test_a_book_that_a_running_pass_brings_back_is_never_missing(library, old, target, rebuilt):
+    library.add("Book [1]", 1)
+    running = library.start("--once", fault=[target, "after", 1, "SIGSTOP"])
+    running.wait_until_paused()
+    assert library.answer(*ALL)["books"] == rebuilt
+    assert running.stop(signal.SIGCONT) == 0
+    assert (len(running.logged("Book built")), library.artifact(1)) == (rebuilt, old)
+    library.check()
+
+
+@pytest.mark.parametrize(
+    "target",
+    ["h2hdb_ingest.store.history:History.disown", "h2hdb_ingest.runtime.durable.remove_files"],
+)
+def test_a_kill_is_harmless(library, old, target):
+    victim = library.start(*map(str, ALL), fault=[target, "after", 1, "SIGKILL"])
+    assert victim.wait(60) == -signal.SIGKILL
+    assert library.cli("verify").returncode == 0
+    library.sync()
+    assert (old.exists(), library.state("SELECT count(*) FROM artifacts")) == (False, [(2,)])
+
+
+def test_another_catalog_is_refused(library, old, empty_catalog):
+    empty_catalog.copy(library.config.sqlite_path)
+    assert (library.cli(*ALL).returncode, len(list(library.store.glob("*.cbz")))) == (2, 3)
+
+
+def test_the_service_prunes_only_on_request(library, old):
+    let_days_pass(library, 29)
+    library.sync()
+    library.configure("retention", history_days=30)
+    library.sync()
+    assert old.exists()
+    let_days_pass(library, 1)
+    library.sync()
+    assert (old.exists(), library.logged("Pruned history")[0]["books"]) == (False, 1)
