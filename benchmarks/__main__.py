@@ -9,7 +9,7 @@ from support import REPOSITORY
 
 parser = argparse.ArgumentParser(
     "scripts/benchmark.sh",
-    epilog="\n".join(f"{name:<8} {suite.__doc__}" for name, suite in SUITES.items()),
+    epilog="\n".join(f"{name:<12} {suite.__doc__}" for name, suite in SUITES.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("suites", nargs="*", choices=SUITES, metavar="SUITE", help="default: all")

@@ -46,6 +46,14 @@ def write_tiny(root, gid, count=PAGES_PER_GALLERY):
     return folder
 
 
+def write_like(original, root, gid):
+    """The same pages, with a tail that gives each another hash."""
+    folder = _folder(root, gid)
+    for file in original.iterdir():
+        (folder / file.name).write_bytes(file.read_bytes() + b"%d" % gid)
+    _write_info(folder, gid)
+
+
 def _cached(name, gids, write):
     root, complete = HOME / name, HOME / f"{name}.complete"
     if not complete.exists():

@@ -9,7 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-findings = {"core_seconds": 0, "renewal_seconds": 0, "main_mb": 0, "worker_mb": 0}
+findings = dict.fromkeys(
+    ["core_seconds", "core_cpu_seconds", "renewal_seconds", "main_mb", "worker_mb"], 0
+)
 
 
 def peak_mb(process):
@@ -31,6 +33,7 @@ def watch_workers():
 
 
 def run():
+    launched, komga = time.perf_counter(), Path(sys.argv[1]).with_name("komga")
     from h2hdb_ingest.catalog.core import Catalog
     from h2hdb_ingest.catalog.lease import Turn
     from h2hdb_ingest.cli.main import main
@@ -38,10 +41,13 @@ def run():
     call_core, renew = Catalog._call_here, Turn.renew
 
     def timed_call(*arguments):
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.thread_time()
+        if "first_book_seconds" not in findings and next(komga.glob("*.cbz"), None):
+            findings["first_book_seconds"] = started - launched
         try:
             return call_core(*arguments)
         finally:
+            findings["core_cpu_seconds"] += time.thread_time() - cpu
             findings["core_seconds"] += time.perf_counter() - started
 
     async def timed_renewal(turn):

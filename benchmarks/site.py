@@ -2,26 +2,44 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import corpus
-from support.peers import peer_python
+from support.peers import RELEASES, peer_python, released_python
 
-RIVAL, NEWEST = "0.3.7", "0.30.4"
+RIVAL, NEWEST, RELEASE = "0.3.7", "0.30.4", "1.0.0"
+
+
+class Cost(NamedTuple):
+    """Of a process and all that it started."""
+
+    seconds: float
+    cpu_seconds: float
+    written_mb: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s CPU, {self.written_mb:,.0f} MB written)"
 
 
 class Site:
-    def __init__(self, downloads, version=None, *, books=True, server=None):
+    def __init__(self, downloads, version=None, *, books=True, server=None, instalments=False):
         """Without a `version`, the program is this checkout's."""
         self._folder = tempfile.TemporaryDirectory(dir=corpus.HOME, prefix="site-")
         self._downloads = downloads
         self.home = home = Path(self._folder.name)
-        self.python = peer_python(version) if version else sys.executable
-        self.komga, self.catalog = home / "komga", home / "catalog.sqlite3"
+        install = released_python if version in RELEASES else peer_python
+        self.python = install(version) if version else sys.executable
+        self.komga, self.store, self.catalog = (
+            home / "komga",
+            home / "store",
+            home / "catalog.sqlite3",
+        )
         self.config_file = home / "ingest.json"
         sqlite = {"sql_type": "sqlite", "database": str(self.catalog)}
         core = {"database": server.new_database() if server else sqlite}
@@ -31,12 +49,13 @@ class Site:
             for folder in ("current/acquisitions", "current/artwork", ".h2hdb-coordination"):
                 (library / folder).mkdir(parents=True)
         elif books:
-            paths |= {"cbz_path": self.komga, "artifact_store_path": home / "store"}
+            paths |= {"cbz_path": self.komga, "artifact_store_path": self.store}
         else:
             paths |= {"cbz_path": None, "artifact_store_path": None}
-        if not version:
+        if version in (None, *RELEASES):
             paths["index_path"] = home / "index.sqlite3"
-        self.config_file.write_text(json.dumps({"core": core, "paths": paths}, default=str))
+        more = {"resident": {"instalments": True}} if instalments else {}
+        self.config_file.write_text(json.dumps({"core": core, "paths": paths, **more}, default=str))
         (home / "core.json").write_text(json.dumps(core))
         self._run("-m", "h2hdb", "migrate", "--config", home / "core.json")
 
@@ -48,25 +67,31 @@ class Site:
 
     def timed_pass(self):
         self._warm_cache()
-        return self._run("-m", "h2hdb_ingest", "--config", self.config_file, "--once")
+        return self.command("--once")
+
+    def command(self, *arguments):
+        return self._run("-m", "h2hdb_ingest", *arguments, "--config", self.config_file)
 
     def probed_pass(self):
-        """A pass of ours with `probe.py` looking on."""
+        """A pass of ours with `probe.py` looking on. Returns its cost and the findings."""
         findings = self.home / "probe.json"
         probe = Path(__file__).with_name("probe.py")
         self._warm_cache()
-        seconds = self._run("-P", probe, findings, "--config", self.config_file, "--once")
-        return {"seconds": seconds, **json.loads(findings.read_text())}
+        cost = self._run("-P", probe, findings, "--config", self.config_file, "--once")
+        return cost, json.loads(findings.read_text())
 
     def _warm_cache(self):
         """So that the program that runs second has no advantage."""
-        for file in self._downloads.glob("*/*"):
-            file.read_bytes()
+        for folder, _, names in self._downloads.walk():
+            for name in names:
+                (folder / name).read_bytes()
 
     def _run(self, *arguments):
         os.sync()  # So that no run pays for the writes of the one before.
-        started = time.perf_counter()
+        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         done = subprocess.run([self.python, *arguments], capture_output=True, text=True)
+        seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         if done.returncode:
             raise SystemExit(f"{arguments} failed:\n{done.stderr[-2000:]}")
-        return time.perf_counter() - started
+        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return Cost(seconds, cpu, (after.ru_oublock - before.ru_oublock) * 512 / 1e6)

@@ -7,10 +7,10 @@ import time
 from contextlib import closing, contextmanager
 from operator import itemgetter
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 
-from benchmarks import corpus, floors, quality
-from benchmarks.site import NEWEST, RIVAL, Site
+from benchmarks import corpus, floors, quality, years
+from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
 from support.processes import Process
@@ -20,23 +20,23 @@ _PASSES = ("first import", "nothing changed", "one new gallery")
 
 def pages():
     """First import of 384 full-size pages: speed, quality and size."""
-    root = corpus.pages()
-    seconds, ssim, size = {None: [], RIVAL: []}, {}, {}
-    for version in [None, RIVAL] * 3:
+    root, versions = corpus.pages(), [None, RELEASE, RIVAL]
+    costs, ssim, size = {version: [] for version in versions}, {}, {}
+    for version in versions * 3:
         with Site(root, version) as site:
-            seconds[version].append(site.timed_pass())
-            if version not in ssim:
+            costs[version].append(site.timed_pass())
+            if version not in ssim and version != RELEASE:
                 ssim[version] = quality.mean_ssim(root, site.komga)
                 size[version] = quality.total_mb(site.komga)
-    yield _ratio("first import, median of 3", median(seconds[None]), median(seconds[RIVAL]), 3)
+    ours, released, theirs = (median_low(costs[version]) for version in versions)
+    yield _ratio("first import, median of 3", ours, theirs, 3)
+    yield _ratio("first import, median of 3", ours, released, 1, RELEASE)
     yield f"floor: decoding alone takes {floors.decoding_seconds(root):.1f} s"
     yield f"SSIM: ours {ssim[None]:.4f}, {RIVAL} {ssim[RIVAL]:.4f} (target: within 0.005)"
     yield (
         f"size: ours {size[None]:.1f} MB, {RIVAL} {size[RIVAL]:.1f} MB: "
         f"{size[None] / size[RIVAL]:.3f}x (target: at most 1.05x)"
     )
-    with Site(root) as site:
-        yield _probed("first import", site.probed_pass())
 
 
 def newest():
@@ -47,14 +47,24 @@ def newest():
 
 def wide(server=None):
     """2,000 galleries of 25 tiny files: first import, nothing changed, one new gallery."""
-    root = corpus.wide(2000)
-    with Site(root, server=server) as site, Site(root, RIVAL, server=server) as rival:
-        ours = _three_passes(root, site.probed_pass)
-        theirs = _three_passes(root, lambda: {"seconds": rival.timed_pass()})
-    targets = [None] * 3 if server else [2.5, 15, 2.5]
-    for name, probed, timed, target in zip(_PASSES, ours, theirs, targets, strict=True):
-        yield _ratio(name, probed["seconds"], timed["seconds"], target)
-        yield f"  of which {probed['core_seconds']:.1f} s inside the core"
+    root, probed = corpus.wide(2000), {}
+    for version in (None, RELEASE):
+        with Site(root, version, server=server) as site:
+            probed[version] = _three_passes(root, site.probed_pass)
+    with Site(root, RIVAL, server=server) as rival:
+        theirs = _three_passes(root, lambda: (rival.timed_pass(), {}), repeats=1)
+    targets = [None] * 3 if server else [2.5, 25, 2.5]
+    for number, name in enumerate(_PASSES):
+        ours, released = probed[None][number], probed[RELEASE][number]
+        yield _ratio(name, ours[0], theirs[number][0], targets[number])
+        yield _ratio(name, ours[0], released[0], rival=RELEASE)
+        own, own_before = (
+            c.cpu_seconds - found["core_cpu_seconds"] for c, found in (ours, released)
+        )
+        yield (
+            f"  {ours[1]['core_seconds']:.1f} s inside the core; CPU outside it {own:.2f} s, "
+            f"{own / own_before:.2f} of {RELEASE}'s{' (target: 0.5)' if number == 2 else ''}"
+        )
     yield f"floor: a bare stat walk takes {floors.stat_walk_seconds(root):.2f} s"
 
 
@@ -66,43 +76,54 @@ def mariadb():
 
 def catalog():
     """8,000 galleries with no books: nothing changed."""
-    root, seconds = corpus.wide(8000), []
+    root, costs = corpus.wide(8000), []
     for version in (None, RIVAL):
         let_files_age()
         with Site(root, version, books=False) as site:
             site.timed_pass()
-            seconds.append(site.timed_pass())
-    yield _ratio("nothing changed", *seconds, 60)
+            costs.append(site.timed_pass())
+    yield _ratio("nothing changed", *costs, 60)
     yield f"floor: a bare stat walk takes {floors.stat_walk_seconds(root):.2f} s"
 
 
 def scale():
-    """From 2,000 to 20,000 galleries: time, memory, heartbeat, pickup and idling."""
+    """From 2,000 to 20,000 galleries: time, memory and heartbeat."""
     passes = {}
     for galleries in (2000, 20_000):
         root = corpus.wide(galleries)
         with Site(root) as site:
-            passes[galleries] = _three_passes(root, site.probed_pass)
+            passes[galleries] = _three_passes(root, site.probed_pass, repeats=1)
             for name, probed in zip(_PASSES, passes[galleries], strict=True):
-                yield _probed(f"{galleries:,} galleries, {name}", probed)
+                yield _probed(f"{galleries:,} galleries, {name}", *probed)
             sizes = [(site.home / f"{n}.sqlite3").stat().st_size for n in ("catalog", "index")]
             yield f"  catalog {sizes[0] / 1e6:,.0f} MB, index {sizes[1] / 1e6:,.0f} MB"
-            yield f"  {_resident(site, root)}"
-    for name, small, large in zip(_PASSES, *passes.values(), strict=True):
-        yield f"{name} grows {large['seconds'] / small['seconds']:.1f}-fold (target: at most 12)"
+    for name, *pair in zip(_PASSES, *passes.values(), strict=True):
+        small, large = (cost.seconds for cost, _ in pair)
+        own_small, own_large = (cost.seconds - found["core_seconds"] for cost, found in pair)
+        yield (
+            f"{name} grows {large / small:.1f}-fold, and outside the core "
+            f"{own_large / own_small:.1f}-fold (target: at most 12)"
+        )
+
+
+def service():
+    """The service among 2,000 galleries: idling and pickup."""
+    with Site(root := corpus.wide(2000)) as site:
+        site.timed_pass()
+        yield _resident(site, root)
 
 
 def giant():
     """One gallery of 50,000 files: memory."""
     with Site(corpus.giant(50_000)) as site:
-        yield _probed("first import", site.probed_pass())
+        yield _probed("first import", *site.probed_pass())
 
 
-def _three_passes(root, run):
+def _three_passes(root, run, repeats=3):
     let_files_age()
     first = run()
-    # It is so short that one hiccup would decide it, so the median of three counts.
-    _, unchanged, _ = sorted((run() for _ in range(3)), key=itemgetter("seconds"))
+    # It is so short that one hiccup would decide it, so the median counts.
+    unchanged = sorted((run() for _ in range(repeats)), key=itemgetter(0))[repeats // 2]
     with _one_more_gallery(root):
         return first, unchanged, run()
 
@@ -144,14 +165,20 @@ def _cpu_seconds(pid):
 
 def _ratio(name, ours, theirs, target=None, rival=RIVAL):
     verdict = "" if target is None else f" (target {target}x)"
-    return f"{name}: ours {ours:.2f} s, {rival} {theirs:.1f} s: {theirs / ours:.2f}x{verdict}"
+    return f"{name}: ours {ours}, {rival} {theirs}: {theirs.seconds / ours.seconds:.2f}x{verdict}"
 
 
-def _probed(name, probed):
+def _probed(name, cost, findings):
     return (
-        "{name}: {seconds:.1f} s, {core_seconds:.1f} s of it in the core; main {main_mb:.0f} MB, "
+        "{name}: {cost}, {core_seconds:.1f} s of it in the core; main {main_mb:.0f} MB, "
         "worker {worker_mb:.0f} MB; slowest lease renewal {renewal_seconds:.1f} s"
-    ).format(name=name, **probed)
+    ).format(name=name, cost=cost, **findings)
 
 
-SUITES = {s.__name__: s for s in (pages, newest, wide, mariadb, catalog, scale, giant)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        *(pages, newest, wide, mariadb, catalog, scale, service, giant),
+        *(years.year, years.retag, years.instalments),
+    )
+}

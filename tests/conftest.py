@@ -1,6 +1,7 @@
 import functools
 import itertools
 import shutil
+import subprocess
 
 import h2hdb
 import hypothesis
@@ -79,3 +80,19 @@ def in_every_process(monkeypatch, tmp_path):
 def strike(monkeypatch):
     """`support.faults.wrap`, undone when the test ends."""
     return functools.partial(faults.wrap, setattr=monkeypatch.setattr)
+
+
+@pytest.fixture
+def small_disk():
+    mounts = []
+
+    def mount(path, size="4m"):
+        path.mkdir(exist_ok=True)
+        command = ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path]
+        if subprocess.run(command, capture_output=True).returncode:
+            pytest.skip("mounting a small disk needs privileges")
+        mounts.append(path)
+
+    yield mount
+    for path in mounts:
+        subprocess.run(["umount", "--lazy", path], capture_output=True)

@@ -84,9 +84,9 @@ def test_an_abandoned_builds_protections_go_before_its_rows(library, strike):
     abandoned, holders = library.core.get_working_catalog_build().build_id, []
     library.add("New [2]")
     query = "SELECT protection_id FROM protections"
-    strike(f"{CORE}.prune_catalog_build", "before", lambda: holders.extend(library.state(query)))
+    strike(f"{CORE}.prune_catalog_build", "before", lambda: holders.append(library.state(query)))
     library.sync()
-    assert holders and (abandoned,) not in holders
+    assert holders and (abandoned,) not in holders[0]
 
 
 def test_a_kill_while_pruning_books_is_finished_later(library):

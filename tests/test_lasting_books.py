@@ -85,7 +85,7 @@ def test_a_kept_book_can_still_be_repaired_from_its_gallery(library):
     library.sync()
     rot(library.artifact(1))
     rot(library.komga / "Book [1].cbz")
-    assert library.cli("verify", "--repair").returncode == 0
+    assert library.call("verify", "--repair").returncode == 0
     library.check()
 
 

@@ -30,9 +30,9 @@ def test_an_older_or_a_new_catalog_is_taken_on_request(library, empty_catalog, c
     shutil.copy(older if catalog == "older" else empty_catalog, library.config.sqlite_path)
     with pytest.raises(RefusedError, match=r"docs/recovery\.md"):
         library.run()
-    assert library.cli("--once", "--accept-catalog", "--dry-run").returncode == 0
-    assert "--accept-catalog" in library.cli("--once").stderr
-    done = library.cli("--once", "--accept-catalog")
+    assert library.call("--once", "--accept-catalog", "--dry-run").returncode == 0
+    assert "--accept-catalog" in library.call("--once").stderr
+    done = library.call("--once", "--accept-catalog")
     assert (done.returncode, "Book built" in done.stderr) == (0, False)
     assert library.sync().books_built == 0
     assert library.komga_names() == {"Book [1].cbz", "New [2].cbz"}

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -182,15 +183,35 @@ class Config(_Section):
         name = f"index-{hashlib.sha256(library).hexdigest()[:16]}.sqlite3"
         return platformdirs.user_cache_path("h2hdb-ingest") / name
 
+    def with_catalog(self, database: h2hdb.DatabaseConfig) -> Config:
+        """The same library and index, with another catalog."""
+        core = self.core.model_copy(update={"database": database})
+        paths = self.paths.model_copy(update={"index_path": self.index_path})
+        return Config(**{**dict(self), "core": core, "paths": paths})
+
+    def with_sqlite(self, path: Path) -> Config:
+        return self.with_catalog(self.core.database.model_copy(update={"database": str(path)}))
+
     def beside_index(self, suffix: str) -> Path:
         return Path(f"{self.index_path}.{suffix}")
 
 
 def load_config(path: Path) -> Config:
-    """Read a configuration. No message repeats a value, since any of them may be a secret."""
+    return _load(path, Config.model_validate)
+
+
+def load_catalog(path: Path, config: Config) -> Config:
+    """`config` with the catalog that a configuration of the core's own names."""
+    return _load(
+        path, lambda core: config.with_catalog(h2hdb.CoreConfig.model_validate(core).database)
+    )
+
+
+def _load(path: Path, validate: Callable[[object], Config]) -> Config:
+    """No message repeats a value, since any of them may be a secret."""
     try:
         document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeats)
-        return Config.model_validate(h2hdb.resolve_environment_placeholders(document))
+        return validate(h2hdb.resolve_environment_placeholders(document))
     except OSError as error:
         cause = str(error.strerror)
     except json.JSONDecodeError as error:

@@ -1,10 +1,11 @@
 """The records that the packages hand to each other."""
 
+import operator
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 GALLERYINFO = "galleryinfo.txt"
 
@@ -111,6 +112,22 @@ class Artifact(NamedTuple):
     modified: datetime
 
 
+class Load(NamedTuple):
+    """An amount of galleries."""
+
+    galleries: int = 0
+    files: int = 0
+    bytes: int = 0
+
+    def plus(self, other: Load) -> Load:
+        return Load(*map(operator.add, self, other, strict=True))
+
+    @property
+    def work(self) -> int:
+        """In bytes of pages that take as long, since each gallery also costs some bookkeeping."""
+        return self.bytes + (self.galleries << 19)
+
+
 class Placement(NamedTuple):
     """Where in Komga's folder a book belongs. Both are relative to their roots."""
 
@@ -118,33 +135,45 @@ class Placement(NamedTuple):
     artifact: str
 
 
-@dataclass(frozen=True, slots=True)
-class Gallery:
-    """A gallery as a catalog revision records it, with what was decided about it."""
+class Entry(NamedTuple):
+    """A gallery's place in a snapshot: what was decided about it, and its book."""
 
     name: str
     locator: str
+    gid: int
+    repeats_pages: bool
+    content_sha256: str | None
+    duplicate_of: str | None
+    selected: bool
+    artifact: Artifact | None
+    friendly_name: str | None
+
+
+class Gallery(NamedTuple):
+    """An entry with its source record, which is the costly part to load."""
+
+    entry: Entry
     header: Header
     seal: Seal
     manifest_sha256: str
-    raw_content_sha256: str | None = None
-    repeats_pages: bool = False
-    content_sha256: str | None = None
-    duplicate_of: str | None = None
-    selected: bool = False
-    artifact: Artifact | None = None
-    friendly_name: str | None = None
+    raw_content_sha256: str | None
+
+
+# A gallery's position in a list, and a file's name, name on disk, hash and encoded signature.
+type FileRow = Sequence[Any]
 
 
 class Snapshot(Protocol):
     """What a catalog build is staged from. Galleries come in the order of their keys."""
 
-    def galleries(
+    def entries(
         self, page_size: int, *, after_key: str = "", selected_only: bool = False
-    ) -> AsyncIterator[list[Gallery]]: ...
+    ) -> AsyncIterator[list[Entry]]: ...
+
+    def galleries(self, page_size: int) -> AsyncIterator[list[Gallery]]: ...
 
     def files(
-        self, galleries: Sequence[Gallery], page_size: int
-    ) -> AsyncIterator[list[tuple[Gallery, SourceFile]]]: ...
+        self, entries: Sequence[Entry], page_size: int
+    ) -> AsyncIterator[Sequence[FileRow]]: ...
 
     async def spam_among(self, hashes: Sequence[str]) -> list[str]: ...

@@ -154,28 +154,24 @@ def test_its_configuration_gives_the_same_new_books(new_library, released):
 
 def test_its_commands_say_and_return_the_same(library, released):
     lived_in(library, released)
-    for command in (
-        ["explain", "1"],
-        ["explain", "book"],
-        ["explain", "4"],
-        ["verify"],
-        ["health"],
-    ):
-        old, new = (library.cli(*command, python=python) for python in (released, sys.executable))
-        assert (new.returncode, new.stdout) == (old.returncode, old.stdout)
 
-    def exit_codes(*command, **options):
-        pythons = (released, sys.executable)
-        return [library.cli(*command, python=python, **options).returncode for python in pythons]
+    def both(*command):
+        old, new = library.cli(*command, python=released), library.call(*command)
+        return [old.returncode, new.returncode], old.stdout == new.stdout
 
-    assert exit_codes("abandon") == exit_codes("report", "--output", library.home / "r") == [0, 0]
-    assert exit_codes("explain", "nothing") == [1, 1]
-    assert exit_codes("--dry-run") == exit_codes(program=("-m", "h2hdb_ingest.bootstrap")) == [2, 2]
-    assert exit_codes("--once", "--dry-run") == exit_codes("--once", "--allow-removals") == [3, 3]
+    def exit_codes(*command):
+        return both(*command)[0]
+
+    assert both("explain", "[") == both("verify") == both("abandon") == ([0, 0], True)
+    assert both("report", "--output", library.home / "report.html") == ([0, 0], True)
+    assert both("health") == both("explain", "nothing") == ([1, 1], True)
+    assert exit_codes("--once", "--dry-run", "--allow-removals") == [3, 3]
     (library.downloads / "Broken [6]" / "galleryinfo.txt").write_text(galleryinfo())
     assert exit_codes("--once") == [0, 0]
     assert library.core.claim_download_turn(lease_seconds=300)
     assert exit_codes("--once") == [4, 4]
+    library.configure("paths", unknown=1)
+    assert exit_codes("--once") == [2, 2]
 
 
 def test_its_flags_are_all_there(released):

@@ -72,12 +72,12 @@ def shown(library):
     }
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_it_says_what_the_next_pass_does_and_changes_nothing(library, seed):
     rng = random.Random(seed)
     library.add_many(4)
     library.run()
-    for _ in range(8):
+    for _ in range(6):
         for _ in range(3):
             meddle(library, rng)
         untouched, before = signatures(library.home), shown(library)

@@ -39,7 +39,7 @@ def old(library):
 def test_it_frees_what_it_says_and_verify_misses_nothing(library, old):
     freed, before = {"books": 1, "bytes": old.stat().st_size}, signatures(library.store)
     assert (library.answer(*ALL, "--dry-run"), signatures(library.store)) == (freed, before)
-    assert "Deleted 1 historical book and freed" in library.cli(*ALL).stdout
+    assert "Deleted 1 historical book and freed" in library.call(*ALL).stdout
     assert not old.exists()
     assert library.answer("verify")["checked"] == 4
     assert library.answer("status")["store"]["historical"] == {"books": 0, "bytes": 0}
@@ -70,8 +70,8 @@ def test_history_of_unknown_age_counts_as_new(library):
 @pytest.mark.parametrize("loss", [rot, lambda book: book.unlink()], ids=["damaged", "lost"])
 def test_it_accepts_a_loss(library, old, loss):
     loss(old)
-    assert library.cli("verify").returncode == 1
-    assert library.cli(*ALL).returncode == library.cli("verify").returncode == 0
+    assert library.call("verify").returncode == 1
+    assert library.call(*ALL).returncode == library.call("verify").returncode == 0
 
 
 def test_files_that_are_not_ours_stay(library, old):
@@ -116,14 +116,14 @@ def test_a_book_that_a_running_pass_brings_back_is_never_missing(library, old, t
 def test_a_kill_is_harmless(library, old, target):
     victim = library.start(*map(str, ALL), fault=[target, "after", 1, "SIGKILL"])
     assert victim.wait(60) == -signal.SIGKILL
-    assert library.cli("verify").returncode == 0
+    assert library.call("verify").returncode == 0
     library.sync()
     assert (old.exists(), library.state("SELECT count(*) FROM artifacts")) == (False, [(2,)])
 
 
 def test_another_catalog_is_refused(library, old, empty_catalog):
     empty_catalog.copy(library.config.sqlite_path)
-    assert (library.cli(*ALL).returncode, len(list(library.store.glob("*.cbz")))) == (2, 3)
+    assert (library.call(*ALL).returncode, len(list(library.store.glob("*.cbz")))) == (2, 3)
 
 
 def test_the_service_prunes_only_on_request(library, old):

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -100,7 +99,7 @@ def test_the_periodic_scan_carries_on_where_watching_fails(library, in_every_pro
 
 
 def test_watches_do_not_grow_with_the_library(library, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.steps.scan.WATCHED_FOLDERS", 4)
+    monkeypatch.setattr("h2hdb_ingest.steps.survey.WATCHED_FOLDERS", 4)
     library.without_books().add_many(10)
     library.add("shelf/Newest [99]")
     watched = library.sync().folders_to_watch
@@ -190,22 +189,6 @@ def test_it_outlives_a_lost_mount_and_health_tells(library):
     away.rename(library.downloads / "Book [1]")
     service.wait_for("Recovered")
     library.check()
-
-
-@pytest.fixture
-def small_disk():
-    mounts = []
-
-    def mount(path):
-        path.mkdir(exist_ok=True)
-        command = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", path]
-        if subprocess.run(command, capture_output=True).returncode:
-            pytest.skip("mounting a small disk needs privileges")
-        mounts.append(path)
-
-    yield mount
-    for path in mounts:
-        subprocess.run(["umount", "--lazy", path], check=True)
 
 
 @pytest.mark.parametrize("disk", ["store", "komga", "catalog", "index"])

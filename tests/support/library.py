@@ -1,5 +1,6 @@
 """One download folder with its catalog and both roots, and the ways to run the product on it."""
 
+import io
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import zipfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import anyio
@@ -16,6 +17,7 @@ from structlog.testing import capture_logs
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.cli.main import main
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import causes
 from h2hdb_ingest.resident.turn import run_pass
@@ -109,8 +111,14 @@ class Library:
                 command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {})
             )
 
+    def call(self, *arguments):
+        """As `cli`, but in this process, which is quicker and open to `strike`."""
+        with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+            code = main([*map(str, arguments), "--config", str(self.config_file)])
+        return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+
     def answer(self, *arguments):
-        done = self.cli(*arguments, "--json")
+        done = self.call(*arguments, "--json")
         assert done.stdout, done.stderr
         return json.loads(done.stdout)
 

@@ -6,7 +6,7 @@ import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.decisions import stage_decisions
-from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.catalog.lease import PRUNE_ROWS, Turn
 from h2hdb_ingest.catalog.selections import stage_selections
 from h2hdb_ingest.catalog.sources import discover, stage_sources
 from h2hdb_ingest.errors import CatalogError, StaleDeletionsError
@@ -14,7 +14,6 @@ from h2hdb_ingest.model import Snapshot
 
 _Phase = h2hdb.CatalogBuildPhase
 _OPERATION_ROWS = 1000
-_PRUNE_ROWS = 10_000
 
 
 class Receipt(NamedTuple):
@@ -73,11 +72,13 @@ class Build:
             await stage_selections(turn, build, snapshot)
             await turn.write(self._core.seal_catalog_build, build)
 
-    async def prepare_operations(self) -> None:
-        """Work out the download requests and consumed deletions that publishing will cause."""
+    async def prepare_operations(self) -> int:
+        """Work out what publishing will cause. Returns the number of downloads that it queues."""
         prepare = self._core.prepare_catalog_build_operations
-        while not (await self._turn.write(prepare, self._build, max_rows=_OPERATION_ROWS)).complete:
-            pass
+        while True:
+            state = await self._turn.write(prepare, self._build, max_rows=_OPERATION_ROWS)
+            if state.complete:
+                return state.removed_gid_request_count
 
     async def publish(self) -> None:
         try:
@@ -96,17 +97,12 @@ class Build:
             catalog_revision=revision,
         )
 
-    async def prune(self) -> None:
-        """Delete the build's rows, children first. Its catalog revision stays."""
-        turn, core = self._turn, self._core
-        while not (
-            await turn.write(core.prune_catalog_build_projection, self._build, max_rows=_PRUNE_ROWS)
-        ).complete:
+    async def retire(self) -> None:
+        """Begin to delete the build's rows, children first. Its catalog revision stays."""
+        turn, prune = self._turn, self._core.prune_catalog_build_projection
+        while not (await turn.write(prune, self._build, max_rows=PRUNE_ROWS)).complete:
             pass
-        while not (
-            await turn.catalog.call(core.prune_catalog_build, self.id, max_rows=_PRUNE_ROWS)
-        ).complete:
-            turn.progress.advance(0)
+        turn.spent_builds.append(self.id)
 
 
 async def receipt_of(catalog: Catalog, build_id: str) -> Receipt | None:

@@ -38,6 +38,13 @@ class Catalog:
         # for one call at most, not for hashing threads or a race for the database's lock.
         self._limiter = anyio.CapacityLimiter(1)
 
+    def sibling(self, config: Config) -> Catalog:
+        """Another catalog, whose messages go where this one's do."""
+        handlers = self.core.logger.screen_logger.handlers[:]
+        other = Catalog(config)
+        other.core.logger.screen_logger.handlers = handlers
+        return other
+
     def take_logging(self, screen: logging.Handler, *, as_json: bool = False) -> None:
         """Send our events through the core's logger, with `screen` as its console."""
         self.core.logger.screen_logger.handlers = [screen]

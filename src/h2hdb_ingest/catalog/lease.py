@@ -12,7 +12,7 @@ import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, LeaseLostError
-from h2hdb_ingest.runtime.locks import lock_file, try_lock
+from h2hdb_ingest.runtime.locks import lock_file, lock_within
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import in_background
@@ -21,6 +21,7 @@ from h2hdb_ingest.runtime.tasks import in_background
 _FIRST_LEASE_SECONDS = 8
 # The core counts whole seconds, and one is the shortest lease that it grants.
 _SHORTEST_LEASE = 1
+PRUNE_ROWS = 10_000
 MAINTENANCE = "maintaining the database"
 
 
@@ -32,14 +33,18 @@ class Turn:
         self.core = catalog.core
         self.progress = progress
         self.ended = False
+        self.claimed_at = anyio.current_time()
+        self.found_idle = turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ready
+        self.follows_a_downloader = turn.generation > 0
+        # Builds whose remaining rows need no lease to be deleted, so nobody has to wait for it.
+        self.spent_builds: list[str] = []
         self._turn = turn
         self._settings = catalog.config.resident
         self._heartbeat = anyio.CancelScope()
 
-    @property
-    def from_downloader(self) -> bool:
-        requested = self._turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ingest_requested
-        return requested and self._turn.generation > 0  # A new catalog starts out requested.
+    async def is_awaited(self) -> bool:
+        """Has a downloader handed over, and not yet been told that the work is done?"""
+        return await downloader_is_in_a_turn(self.catalog)
 
     async def write[R](self, method: Callable[..., R], *args: object, **kwargs: object) -> R:
         result = await self.catalog.call(method, *args, ingest_turn=self._turn, **kwargs)
@@ -56,16 +61,31 @@ class Turn:
         self.progress.begin(MAINTENANCE)
         await self.renew()
         # Maintenance locks the whole database, perhaps for longer than the lease.
-        self._heartbeat.cancel()
+        self.stop_renewing()
         result = await self.catalog.call(self.core.run_scheduled_database_maintenance)
         log.info("Maintenance done", evaluated=result.evaluated, optimized=result.optimized)
         await self._end()
 
     async def give_back(self) -> None:
         """End a turn that ingested nothing, without telling a downloader otherwise."""
-        if self._turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ready:
-            self._heartbeat.cancel()
+        if not self.ended and self.found_idle:
+            self.stop_renewing()
             await self._end()
+
+    async def prune_spent_builds(self) -> None:
+        self.progress.begin("pruning old builds")
+        while self.spent_builds:
+            prune = partial(self.core.prune_catalog_build, self.spent_builds.pop())
+            while not (await self.catalog.call(prune, max_rows=PRUNE_ROWS)).complete:
+                self.progress.advance(0)
+
+    async def require_still_ours(self) -> None:
+        state = await self.catalog.call(self.core.get_gallery_ingest_state)
+        if state.owner_token != self._turn.owner_token:
+            raise LeaseLostError
+
+    def stop_renewing(self) -> None:
+        self._heartbeat.cancel()
 
     async def renew(self) -> None:
         lease = self._settings.lease_seconds
@@ -105,14 +125,27 @@ class Turn:
         self.ended = True
 
 
+async def downloader_is_in_a_turn(catalog: Catalog) -> bool:
+    state = await catalog.call(catalog.core.get_gallery_ingest_state)
+    return state.completed_generation < state.generation
+
+
 @asynccontextmanager
 async def leased_turn(
-    catalog: Catalog, progress: Progress, *, periodic: bool = True
+    catalog: Catalog,
+    progress: Progress,
+    *,
+    periodic: bool = True,
+    patience: float = 0,
+    lock: str = "lock",
 ) -> AsyncIterator[Turn]:
-    """Hold the index and the lease. A turn that is not ended stays unacknowledged."""
-    token_file = catalog.config.beside_index("lock")
+    """Hold the index and the lease. A turn that is not ended stays unacknowledged.
+
+    It waits `patience` seconds for a pass on the same index to end.
+    """
+    token_file = catalog.config.beside_index(lock)
     with lock_file(token_file) as descriptor:
-        if not try_lock(descriptor):
+        if not await lock_within(descriptor, patience):
             raise LeaseBusyError(
                 f"Another h2hdb-ingest is in a pass on {catalog.config.index_path}",
                 "Wait for it; `h2hdb-ingest status` shows its progress.",

@@ -5,7 +5,7 @@ from pathlib import Path
 import h2hdb
 
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.model import Gallery, Snapshot
+from h2hdb_ingest.model import Entry, Snapshot
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.names import artifact_sha256
 
@@ -37,7 +37,7 @@ async def _record_artifacts(
     core, key = turn.core, projection.artifact_after_gallery_key or ""
     done = h2hdb.CatalogProjectionSelectedGalleryCursor(key) if key else None
     if store:
-        async for winners in snapshot.galleries(_PAGE, after_key=key, selected_only=True):
+        async for winners in snapshot.entries(_PAGE, after_key=key, selected_only=True):
             prepared = [
                 h2hdb.CatalogPreparedArtifact(gallery_key(winner.name), artifact)
                 for winner in winners
@@ -61,7 +61,7 @@ async def _select(
 ) -> None:
     core, key = turn.core, projection.selection_after_gallery_key or ""
     done = h2hdb.CatalogProjectionSelectionCursor(key) if key else None
-    async for winners in snapshot.galleries(_PAGE, after_key=key, selected_only=True):
+    async for winners in snapshot.entries(_PAGE, after_key=key, selected_only=True):
         page = [
             h2hdb.CatalogProjectionSelection(gallery_key(winner.name), _artifact(winner, store))
             for winner in winners
@@ -75,12 +75,12 @@ async def _select(
     await turn.write(core.complete_catalog_projection_staging, build, expected_after=done)
 
 
-def _artifact(gallery: Gallery, store: Path | None) -> h2hdb.CatalogArtifact | None:
+def _artifact(gallery: Entry, store: Path | None) -> h2hdb.CatalogArtifact | None:
     if not (store and gallery.artifact and gallery.friendly_name):
         return None
     sha256 = artifact_sha256(gallery.artifact.name)
     return h2hdb.CatalogArtifact(
-        artifact_id=f"urn:h2h:artifact:cbz:{gallery.header.gid}:sha256:{sha256}",
+        artifact_id=f"urn:h2h:artifact:cbz:{gallery.gid}:sha256:{sha256}",
         name=gallery.friendly_name,
         location=store / gallery.artifact.name,
         media_type="application/vnd.comicbook+zip",

@@ -1,14 +1,16 @@
 """Staging a snapshot's galleries and files into a build."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 
 import h2hdb
 
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.model import Gallery, Snapshot, SourceFile
+from h2hdb_ingest.model import Entry, FileRow, Gallery, Snapshot
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION
-from h2hdb_ingest.policy.names import as_text
+
+_INT_64 = range(-(2**63), 2**63)
 
 
 async def discover(
@@ -16,7 +18,7 @@ async def discover(
 ) -> h2hdb.CatalogBuild:
     """Name the build's galleries, and stamp it with the digest of the whole snapshot."""
     count = 0
-    async for galleries in snapshot.galleries(turn.catalog.config.paths.scan_batch_galleries):
+    async for galleries in snapshot.entries(turn.catalog.config.paths.scan_batch_galleries):
         discoveries = [h2hdb.CatalogSourceGalleryDiscovery(g.name, g.locator) for g in galleries]
         await turn.write_batch(turn.core.discover_catalog_sources, build, discoveries)
         count += len(galleries)
@@ -36,8 +38,11 @@ async def stage_sources(
         if galleries:
             headers = [_header(gallery) for gallery in galleries]
             await turn.write_batch(core.stage_catalog_gallery_headers, build, headers)
-            async for files in snapshot.files(galleries, limits.scan_batch_files):
-                await turn.write_batch(core.stage_catalog_file_chunks, build, _chunks(files))
+            entries = [gallery.entry for gallery in galleries]
+            async for rows in snapshot.files(entries, limits.scan_batch_files):
+                await turn.write_batch(
+                    core.stage_catalog_file_chunks, build, _chunks(entries, rows)
+                )
             completions = [_completion(gallery) for gallery in galleries]
             await turn.write_batch(core.complete_catalog_galleries, build, completions)
         turn.progress.advance(len(page))
@@ -47,7 +52,7 @@ async def stage_sources(
 def _header(gallery: Gallery) -> h2hdb.CatalogSourceGalleryHeader:
     header = gallery.header
     return h2hdb.CatalogSourceGalleryHeader(
-        gallery_name=gallery.name,
+        gallery_name=gallery.entry.name,
         gid=header.gid,
         title=header.title,
         comment=header.comment,
@@ -59,26 +64,34 @@ def _header(gallery: Gallery) -> h2hdb.CatalogSourceGalleryHeader:
     )
 
 
-def _chunks(files: Sequence[tuple[Gallery, SourceFile]]) -> list[h2hdb.CatalogSourceFileChunk]:
+def _chunks(entries: list[Entry], rows: Sequence[FileRow]) -> list[h2hdb.CatalogSourceFileChunk]:
     return [
-        h2hdb.CatalogSourceFileChunk(name, tuple(itertools.starmap(_file, group)))
-        for name, group in itertools.groupby(files, key=lambda pair: pair[0].name)
+        h2hdb.CatalogSourceFileChunk(
+            entries[position].name, tuple(_file(entries[position].locator, row) for row in group)
+        )
+        for position, group in itertools.groupby(rows, key=operator.itemgetter(0))
     ]
 
 
-def _file(gallery: Gallery, file: SourceFile) -> h2hdb.GallerySourceFile:
-    device, inode, size, modified_ns, changed_ns = file.signature
-    if as_text(file.disk_name) != file.disk_name:
+def _file(folder: str, row: FileRow) -> h2hdb.GallerySourceFile:
+    # Straight from the row, because this runs for every file of the library in every build.
+    _, name, disk_name, sha256, signature = row
+    device, inode, size, modified, changed = map(int, signature.split(":"))
+    try:
+        locator = f"{folder}/{disk_name.decode()}"
+    except UnicodeDecodeError:
         # Its true path cannot be stored, and a locator must never point elsewhere.
-        return h2hdb.GallerySourceFile(file.name, size, file.sha256)
-    locator = f"{gallery.locator}/{file.disk_name}"
-    times = (max(-(2**63), min(time, 2**63 - 1)) for time in (modified_ns, changed_ns))
-    return h2hdb.GallerySourceFile(file.name, size, file.sha256, locator, device, inode, *times)
+        return h2hdb.GallerySourceFile(name, size, sha256.hex())
+    if modified not in _INT_64 or changed not in _INT_64:
+        modified, changed = (max(_INT_64[0], min(t, _INT_64[-1])) for t in (modified, changed))
+    return h2hdb.GallerySourceFile(
+        name, size, sha256.hex(), locator, device, inode, modified, changed
+    )
 
 
 def _completion(gallery: Gallery) -> h2hdb.CatalogSourceGalleryCompletion:
     return h2hdb.CatalogSourceGalleryCompletion(
-        gallery_name=gallery.name,
+        gallery_name=gallery.entry.name,
         expected_file_count=gallery.seal.file_count,
         scan_observation_sha256=gallery.seal.observation_sha256,
         scan_observation_version=OBSERVATION_VERSION,

@@ -10,7 +10,7 @@ from h2hdb_ingest.config import load_config
 from h2hdb_ingest.resident.process import pulsing
 from h2hdb_ingest.resident.turn import open_store
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.steps.cleanup import prune_builds
+from h2hdb_ingest.steps.cleanup import retire_builds
 
 
 async def main(arguments: Namespace) -> int:
@@ -25,7 +25,8 @@ async def main(arguments: Namespace) -> int:
             if build := await Build.unfinished(turn):
                 progress.begin("abandoning the build")
                 await build.abandon()
-                await prune_builds(turn, store)
+                await retire_builds(turn, store)
             await turn.give_back()
+            await turn.prune_spent_builds()
     say(f"Abandoned the unfinished build {build.id}." if build else "No build is unfinished.")
     return 0

@@ -106,9 +106,7 @@ def bootstrap_parser() -> ArgumentParser:
         "Publish the first revision of a new catalog.",
         "It exits 2 if there is no gallery, if a revision exists, or if the lease is busy.",
     )
-    parser.set_defaults(
-        command="bootstrap", once=False, dry_run=False, json=False
-    )
+    parser.set_defaults(command="bootstrap", once=False, dry_run=False, json=False)
     parser.set_defaults(**dict.fromkeys(_CONSENTS, False))
     return parser
 

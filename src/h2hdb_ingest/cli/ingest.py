@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 
 from h2hdb_ingest.catalog.core import Catalog
@@ -29,9 +30,11 @@ async def main(arguments: Namespace) -> int:
 
 
 async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
+    instalments = catalog.config.resident.instalments
+
     async def take_turn(progress: Progress) -> Summary:
         async with leased_turn(catalog, progress) as turn:
-            return await run_pass(turn, options_of(arguments))
+            return await run_pass(turn, replace(options_of(arguments), instalments=instalments))
 
     return conclude(await supervise(catalog, arguments, "once", take_turn))
 

@@ -88,4 +88,5 @@ def _settings(home: Path, downloads: Path, short_side: int | None) -> dict[str, 
             "max_image_short_side": short_side
             or Paths.model_fields["max_image_short_side"].default,
         },
+        "resident": {"instalments": True},
     }

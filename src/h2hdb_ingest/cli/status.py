@@ -31,19 +31,26 @@ def _in_words(status: Status) -> Iterator[str]:
         f"Galleries:  {status.galleries:,} ({status.publications:,} in the library, "
         f"{counted(status.duplicates, 'duplicate')})"
     )
-    if status.store:
-        current, historical = _shelf(status.store.current), _shelf(status.store.historical)
-        yield f"Store:      current {current}; historical {historical}"
+    yield from _costs(status)
     if (last := status.last_pass) and last.finished:
         yield (
             f"Last pass:  {last.finished.astimezone():%Y-%m-%d %H:%M %Z}, {last.seconds:,.1f} s: "
             f"{last.added:,} added, {last.changed:,} changed, {last.removed:,} removed"
         )
+    if waiting := status.waiting:
+        yield (
+            f"Waiting:    {waiting.added:,} added, {waiting.changed:,} changed and "
+            f"{waiting.removed:,} removed, until {waiting.until.astimezone():%Y-%m-%d %H:%M %Z}"
+        )
+        yield "  resident.catalog_mb_per_day is used up; --once publishes them now"
     if "service" not in status.running:
         yield "Service:    not running"
     for role, progress in status.running.items():
         label = "Service:" if role == "service" else "One pass:"
         yield f"{label:<12}{progress.phase} {progress.amount}".rstrip()
+        for space in progress.space:
+            verdict = "; it will not fit" if space.needed > space.free else ""
+            yield f"  {space.path}: {space}{verdict}"
         if progress.failures:
             yield f"Failing:    {counted(progress.failures, 'time')}: {progress.last_error}"
     yield f"Held back:  {status.held_back.total:,}"
@@ -56,6 +63,24 @@ def _in_words(status: Status) -> Iterator[str]:
     yield f"Warnings:   {status.warnings.total:,}"
     yield from (f"  {notice.locator}: {notice.warning}" for notice in status.warnings.items)
     yield from _more(status.warnings.omitted)
+
+
+def _costs(status: Status) -> Iterator[str]:
+    if store := status.store:
+        yield f"Store:      current {_shelf(store.current)}; historical {_shelf(store.historical)}"
+        if store.historical.books:
+            yield f"  `prune --older-than 0` would free {byte_size(store.historical.bytes)}"
+    if (catalog := status.catalog) and status.revision:
+        whole = f"{byte_size(catalog.bytes)}; " if catalog.bytes else ""
+        yield (
+            f"Catalog:    {whole}history about {byte_size(catalog.history_bytes)}; "
+            f"one more revision adds about {byte_size(catalog.revision_bytes)}"
+        )
+        if catalog.history_bytes:
+            command = "compact" if catalog.bytes else "compact --into CORE_JSON"
+            yield f"  `{command}` would free about {byte_size(catalog.history_bytes)}"
+        if catalog.backup_bytes:
+            yield f"  deleting the .old file beside it would free {byte_size(catalog.backup_bytes)}"
 
 
 def _shelf(shelf: Shelf) -> str:

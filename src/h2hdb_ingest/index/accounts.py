@@ -133,14 +133,14 @@ class Accounts:
     async def defeat_of(self, loser: Gallery) -> Defeat:
         """To whom a gallery that is not selected has lost, and by which rule."""
         find = self._published.find
-        if loser.duplicate_of:
-            shared, [winner] = "pages", await find("name = ?", loser.duplicate_of, limit=1)
+        if owner := loser.entry.duplicate_of:
+            shared, [winner] = "pages", await find("name = ?", owner, limit=1)
         else:
             shared, [winner] = "gid", await find("snapshot.gid = ?", loser.header.gid, limit=1)
-        won, lost = (Candidate(g.name, g.header, incumbent=False) for g in (winner, loser))
+        won, lost = (Candidate(g.entry.name, g.header, incumbent=False) for g in (winner, loser))
         # Who came first is not recorded, but nothing else lets the lesser candidate win.
         rule = deciding_rule(replace(won, incumbent=won.precedence < lost.precedence), lost)
-        return Defeat(winner.name, winner.locator, shared, rule)
+        return Defeat(winner.entry.name, winner.entry.locator, shared, rule)
 
     async def _dropped(
         self, source: str, order: str, limit: int, *values: object

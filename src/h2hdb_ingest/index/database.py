@@ -32,6 +32,9 @@ SNAPSHOT_COLUMNS = """(
 # SQLite uses the partial index on hashes only for this very condition, with no parameter in it.
 IS_PAGE = f"files.name != '{GALLERYINFO}'"
 PAGES_BY_HASH = "files INDEXED BY files_by_hash"
+INDEX_HASHES = (
+    f"CREATE INDEX IF NOT EXISTS files_by_hash ON files (sha256, reading) WHERE {IS_PAGE}"
+)
 
 _SCHEMA = f"""
 BEGIN;
@@ -66,7 +69,7 @@ CREATE TABLE files (
     signature TEXT NOT NULL
 );
 CREATE INDEX files_in_order ON files (reading, position);
-CREATE INDEX files_by_hash ON files (sha256, reading) WHERE {IS_PAGE};
+{INDEX_HASHES};
 
 -- With no reading, a folder is held back or still settling. With no stamp, it is read again.
 CREATE TABLE folders (

@@ -1,6 +1,6 @@
 """Deduplication over the plan: spam, then content owners, then one winner for each gid."""
 
-from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
+from h2hdb_ingest.index.database import INDEX_HASHES, IS_PAGE, PAGES_BY_HASH
 from h2hdb_ingest.index.readings import content_digests, load_header
 from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES, Candidate, is_spam
 from h2hdb_ingest.runtime.sqlite import Database
@@ -24,7 +24,7 @@ GROUP BY sha256
 
 
 async def deduplicate(index: Database) -> None:
-    await _find_spam(index)
+    await find_spam(index)
     await _digest_contents(index)
 
     await _pick_best(index, "content", among="content IS NOT NULL")
@@ -40,7 +40,8 @@ async def deduplicate(index: Database) -> None:
     )
 
 
-async def _find_spam(index: Database) -> None:
+async def find_spam(index: Database) -> None:
+    await index.run(INDEX_HASHES)
     await index.define("is_spam", 2, is_spam)
     async with index.transaction():
         await index.run("DELETE FROM spam")

@@ -1,5 +1,6 @@
 """What one scan found: the folders that are there, as read or held back."""
 
+import json
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -7,12 +8,19 @@ from typing import NamedTuple
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.index.readings import add_files, begin_readings, forget_readings, seal_readings
-from h2hdb_ingest.model import GalleryChunk
+from h2hdb_ingest.index.readings import (
+    add_files,
+    begin_readings,
+    forget_readings,
+    last_reading,
+    seal_readings,
+)
+from h2hdb_ingest.model import GalleryChunk, Load
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
+_BULK_FILES = 10_000
 _UPSERT = """
 INSERT INTO folders (locator, gid, stamp, racy, reading, cause, remedy) VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT DO UPDATE SET stamp = excluded.stamp, racy = excluded.racy, reading = excluded.reading,
@@ -37,6 +45,10 @@ class Backlog(NamedTuple):
 
 class Findings:
     def __init__(self, database: Database) -> None:
+        # The new galleries that are left for later instalments, as far as the walk went.
+        self.postponed = Load()
+        # The gids that were looked for whatever the instalment's size.
+        self.sought: set[int] = set()
         self._database = database
         self._begun_readings: dict[str, int] = {}
 
@@ -44,7 +56,9 @@ class Findings:
     async def begin(cls, database: Database, scope: str) -> Findings:
         await database.run_script(
             """DROP TABLE IF EXISTS temp.present;
-            CREATE TEMP TABLE present (locator TEXT PRIMARY KEY) WITHOUT ROWID"""
+            CREATE TEMP TABLE present (locator TEXT PRIMARY KEY) WITHOUT ROWID;
+            DROP TABLE IF EXISTS temp.unread;
+            CREATE TEMP TABLE unread (locator TEXT)"""
         )
         if await Notes(database).recall("scan scope") != scope:
             async with database.transaction():
@@ -60,6 +74,33 @@ class Findings:
         query = f"SELECT locator, stamp FROM folders WHERE locator IN {LISTED} AND NOT racy"
         return await self._database.mapping(query, listed(map(as_text, locators)))
 
+    async def newcomers(self, locators: Iterable[str]) -> set[str]:
+        """Those whose gid is not published, unless they are known to be held back."""
+        gids = {as_text(locator): _storable_gid(locator) for locator in locators}
+        return set(
+            await self._database.column(
+                """SELECT candidate.key FROM json_each(?) AS candidate
+                WHERE value NOT NULL AND NOT EXISTS (SELECT 1 FROM published WHERE gid = value)
+                AND NOT EXISTS (
+                    SELECT 1 FROM folders WHERE locator = candidate.key AND cause NOT NULL
+                )""",
+                json.dumps(gids),
+            )
+        )
+
+    async def queue(self, locators: Iterable[str]) -> None:
+        await self._database.run(f"INSERT INTO unread SELECT * FROM {LISTED}", listed(locators))
+
+    async def take_queued(self, files: int) -> AsyncIterator[list[str]]:
+        """The folders to be read, which have so many `files` in all."""
+        database = self._database
+        if files > max(_BULK_FILES, await database.value("SELECT max(rowid) FROM files") or 0):
+            # Its rows come in random order, so making it afterwards writes a twentieth as much.
+            await database.run("DROP INDEX IF EXISTS files_by_hash")
+        query = "SELECT rowid, locator FROM unread WHERE rowid > ? ORDER BY rowid"
+        async for rows in database.pages(query, after=0):
+            yield [row["locator"] for row in rows]
+
     async def record(
         self, sightings: Sequence[Sighting], chunks: Sequence[GalleryChunk] = ()
     ) -> None:
@@ -73,6 +114,9 @@ class Findings:
         """Let these galleries keep what was published of them, until a later scan reads them."""
         await self.record([Sighting(locator, problem=why) for locator, why in problems.items()])
 
+    async def mark_gone(self, locators: Iterable[str]) -> None:
+        await self._database.run(f"DELETE FROM present WHERE locator IN {LISTED}", listed(locators))
+
     async def unseen_published(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
             """SELECT locator FROM published WHERE locator NOT IN present
@@ -82,7 +126,22 @@ class Findings:
 
     async def draft_plan(self) -> Plan:
         """It takes the place of any earlier plan."""
+        await self.let_plan_stand(None)
         return await Plan.draft(self._database)
+
+    async def standing_plan(self, rules: str) -> Plan | None:
+        """The published plan, if a new one under these rules could only say the same."""
+        stands = await Notes(self._database).recall("plan stands") == await self._basis(rules)
+        if stands and not await self._database.value(
+            """SELECT EXISTS (SELECT 1 FROM folders WHERE locator NOT IN present)
+                OR EXISTS (SELECT 1 FROM books WHERE recipe IS NULL)"""
+        ):
+            return await Plan.as_published(self._database)
+        return None
+
+    async def let_plan_stand(self, rules: str | None) -> None:
+        """What is published follows from these findings; with None, it may not."""
+        await Notes(self._database).remember("plan stands", rules and await self._basis(rules))
 
     async def announce_problems(self, root: Path) -> None:
         """Log each problem once, however many passes it lasts."""
@@ -103,7 +162,7 @@ class Findings:
         return Backlog(*counts)
 
     async def forget_the_rest(self, root: Path) -> None:
-        """Drop all that neither these folders nor the published snapshot need any longer."""
+        """Drop what neither these folders, nor the plan, nor the published snapshot needs."""
         database = self._database
         async with database.transaction():
             await database.run("DELETE FROM folders WHERE locator NOT IN present")
@@ -111,10 +170,16 @@ class Findings:
                 "UPDATE folders SET announced = NULL WHERE reading AND announced NOT NULL"
             )
             await database.run(
-                """DELETE FROM books
-                WHERE artifact NOT IN (SELECT artifact FROM published WHERE artifact NOT NULL)"""
+                """DELETE FROM books WHERE artifact NOT IN (
+                    SELECT artifact FROM published WHERE artifact NOT NULL
+                    UNION ALL SELECT artifact FROM plan WHERE artifact NOT NULL
+                )"""
             )
         await forget_readings(database, root)
+
+    async def _basis(self, rules: str) -> str:
+        build = await Notes(self._database).recall("build")
+        return f"{rules} {build} {await last_reading(self._database)}"
 
     async def _add_chunks(self, chunks: Sequence[GalleryChunk]) -> None:
         database, ids = self._database, self._begun_readings
@@ -129,11 +194,10 @@ class Findings:
     async def _add_sightings(self, sightings: Sequence[Sighting]) -> None:
         rows = []
         for locator, stamp, racy, problem in sightings:
-            gid = gid if (gid := gid_of(locator)) and gid < 2**63 else None
             reading = self._begun_readings.pop(locator, None)
             outcome = (None, problem.cause, problem.remedy) if problem else (reading, None, None)
             kept_stamp = None if problem and problem.transient else stamp
-            rows.append((as_text(locator), gid, kept_stamp, racy, *outcome))
+            rows.append((as_text(locator), _storable_gid(locator), kept_stamp, racy, *outcome))
         await self._database.run_many(_UPSERT, rows)
         await self.mark_present(sighting.locator for sighting in sightings)
         # A folder that reads as it was published has only fresher signatures.
@@ -145,3 +209,7 @@ class Findings:
             """,
             listed(as_text(sighting.locator) for sighting in sightings),
         )
+
+
+def _storable_gid(locator: str) -> int | None:
+    return gid if (gid := gid_of(locator)) and gid < 2**63 else None

@@ -15,6 +15,7 @@ from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.hashes import IndexedHashes
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.orders import Order, order_behind
+from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.reseed import follow_catalog
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.runtime.progress import Progress
@@ -67,6 +68,13 @@ class Index:
     async def order_behind(self, artifact: str) -> Order | None:
         """What the published book `artifact` was built from."""
         return await order_behind(self._database, artifact)
+
+    async def published_plan(self) -> Plan:
+        """What is published, with its spam, ready to be staged into another catalog."""
+        await self.notes.remember("plan stands", None)
+        plan = await Plan.as_published(self._database)
+        await plan.find_spam()
+        return plan
 
     async def begin_scan(self, scope: str) -> Findings:
         """Its findings take the place of an earlier scan's."""

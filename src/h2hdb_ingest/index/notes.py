@@ -5,7 +5,9 @@ from typing import Literal
 
 from h2hdb_ingest.runtime.sqlite import Database
 
-type Key = Literal["build", "scan scope", "last pass", "Komga is owed a scan"]
+type Key = Literal[
+    "build", "scan scope", "last pass", "Komga is owed a scan", "plan stands", "ration"
+]
 
 
 @dataclass(frozen=True)

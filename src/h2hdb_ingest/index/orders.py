@@ -8,7 +8,7 @@ from h2hdb_ingest.config import Paths
 from h2hdb_ingest.index.books import Book, Books
 from h2hdb_ingest.index.members import IndexedMembers
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Header
+from h2hdb_ingest.model import Header, Load
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.policy.recipes import accepted_recipes
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
@@ -40,8 +40,9 @@ class Orders:
     """The winners that had no book when they were listed, largest first."""
 
     _database: Database
-    count: int
-    bytes: int
+    load: Load
+    # Of the sources of books that replace none.
+    new_bytes: int
 
     async def pages(self) -> AsyncIterator[list[Order]]:
         async for rows in self._database.pages(
@@ -114,11 +115,16 @@ class PlannedBooks:
         """They take the place of those listed before."""
         await self._database.run_script(
             """DROP TABLE IF EXISTS temp.orders;
-            CREATE TEMP TABLE orders AS SELECT key, bytes FROM plan JOIN readings ON id = reading
+            CREATE TEMP TABLE orders AS SELECT key, file_count, bytes,
+                gid NOT IN (SELECT gid FROM published) AS is_new
+            FROM plan JOIN readings ON id = reading
             WHERE selected AND artifact IS NULL ORDER BY bytes DESC, key"""
         )
-        [totals] = await self._database.run("SELECT count(*), coalesce(sum(bytes), 0) FROM orders")
-        return Orders(self._database, *totals)
+        [totals] = await self._database.run(
+            "SELECT count(*), total(file_count), total(bytes), total(bytes * is_new) FROM orders"
+        )
+        *load, new_bytes = map(int, totals)
+        return Orders(self._database, Load(*load), new_bytes)
 
     async def assign(self, books: Mapping[str, Book]) -> None:
         """Record the books, each for the winner with that locator."""

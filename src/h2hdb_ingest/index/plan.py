@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from h2hdb_ingest.index.database import SNAPSHOT_COLUMNS
-from h2hdb_ingest.index.dedup import deduplicate
+from h2hdb_ingest.index.dedup import deduplicate, find_spam
 from h2hdb_ingest.index.effects import Effects
 from h2hdb_ingest.index.names import PlannedNames
 from h2hdb_ingest.index.notes import Notes
@@ -15,6 +15,9 @@ from h2hdb_ingest.policy.digests import compact_json, gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
+_CLEAR = f"""DROP TABLE IF EXISTS temp.plan;
+CREATE TEMP TABLE plan {SNAPSHOT_COLUMNS};
+CREATE INDEX temp.plan_by_gid ON plan (gid)"""
 _ADD = "INSERT OR IGNORE INTO plan (key, name, locator, reading, gid)"
 
 
@@ -42,9 +45,7 @@ class Plan:
     async def draft(cls, database: Database) -> Plan:
         """Every gallery that stays or joins, each under its lasting name."""
         await database.run_script(
-            f"""DROP TABLE IF EXISTS temp.plan;
-            CREATE TEMP TABLE plan {SNAPSHOT_COLUMNS};
-            CREATE INDEX temp.plan_by_gid ON plan (gid);
+            f"""{_CLEAR};
             {_ADD}
             SELECT key, name, locator, coalesce(folders.reading, published.reading), published.gid
             FROM published LEFT JOIN folders USING (locator) WHERE locator IN present"""
@@ -57,6 +58,14 @@ class Plan:
             AND gid NOT IN (SELECT gid FROM plan)"""
         )
         return cls(database)
+
+    @classmethod
+    async def as_published(cls, database: Database) -> Plan:
+        await database.run_script(f"{_CLEAR}; INSERT INTO plan SELECT * FROM published")
+        return cls(database)
+
+    async def find_spam(self) -> None:
+        await find_spam(self._database)
 
     async def deduplicate(self) -> None:
         await deduplicate(self._database)
@@ -122,8 +131,15 @@ class Plan:
     async def promote(self, build_id: str) -> None:
         """It is published now, as this build."""
         async with self._database.transaction():
-            await self._database.run("DELETE FROM published")
-            await self._database.run("INSERT INTO published SELECT * FROM plan")
+            await self._database.run(
+                """DELETE FROM published WHERE key IN (
+                    SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan)
+                )"""
+            )
+            await self._database.run(
+                """INSERT INTO published
+                SELECT * FROM plan WHERE key NOT IN (SELECT key FROM published)"""
+            )
             await Notes(self._database).remember("build", build_id)
 
 

@@ -17,11 +17,15 @@ _HEADER = TypeAdapter(Header)
 load_header = _HEADER.validate_json
 
 
+async def last_reading(index: Database) -> int:
+    return await index.value("SELECT seq FROM sqlite_sequence WHERE name = 'readings'") or 0
+
+
 async def begin_readings(
     index: Database, galleries: Sequence[tuple[str, Header, Sequence[str]]]
 ) -> range:
     """The ids of new readings, from the locator, header and warnings of each."""
-    last = await index.value("SELECT seq FROM sqlite_sequence WHERE name = 'readings'") or 0
+    last = await last_reading(index)
     ids = range(last + 1, last + 1 + len(galleries))
     await index.run_many(
         "INSERT INTO readings (id, locator, header, warnings, artists) VALUES (?, ?, ?, ?, ?)",

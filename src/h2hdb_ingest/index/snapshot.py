@@ -3,16 +3,20 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
+from h2hdb_ingest.index.members import FILE_COLUMNS
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Artifact, Gallery, Placement, Seal, SourceFile
+from h2hdb_ingest.model import Artifact, Entry, Gallery, Placement, Seal
+from h2hdb_ingest.policy.costs import Bulk
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.sqlite import Database, Row, listed
 
 # The upload time without the cost of loading a whole header.
 UPLOADED = "CAST(header AS TEXT) ->> 'uploaded'"
+_ENTRY = """key, name, snapshot.locator, snapshot.gid, repeats_pages, content, duplicate_of,
+selected, friendly_name, artifact, books.size, books.modified"""
+_RECORD = "header, file_count, metadata, observation, manifest, raw_content"
 
 
 @dataclass(frozen=True)
@@ -20,35 +24,38 @@ class IndexedSnapshot:
     _database: Database
     _table: Literal["plan", "published"]
 
-    @property
-    def _select(self) -> str:
-        return f"""SELECT snapshot.*, readings.*, books.size, books.modified
+    def _select(self, *more: str) -> str:
+        return f"""SELECT {", ".join([_ENTRY, *more])}
         FROM {self._table} AS snapshot CROSS JOIN readings ON id = reading
         LEFT JOIN books USING (artifact)"""
 
-    async def galleries(
+    async def entries(
         self, page_size: int, *, after_key: str = "", selected_only: bool = False
-    ) -> AsyncIterator[list[Gallery]]:
-        query = f"{self._select} WHERE selected >= ? AND key > ? ORDER BY key"
+    ) -> AsyncIterator[list[Entry]]:
+        query = f"{self._select()} WHERE selected >= ? AND key > ? ORDER BY key"
         async for rows in self._database.pages(
             query, selected_only, after=after_key, size=page_size
         ):
+            yield [_entry(*row[1:]) for row in rows]
+
+    async def galleries(self, page_size: int) -> AsyncIterator[list[Gallery]]:
+        query = f"{self._select(_RECORD)} WHERE key > ? ORDER BY key"
+        async for rows in self._database.pages(query, size=page_size):
             yield [_gallery(row) for row in rows]
 
     async def find(self, condition: str, *values: object, limit: int) -> list[Gallery]:
-        query = f"{self._select} WHERE {condition} ORDER BY selected DESC, name LIMIT {limit}"
-        return [_gallery(row) for row in await self._database.run(query, *values)]
+        query = f"{self._select(_RECORD)} WHERE {condition} ORDER BY selected DESC, name"
+        return [
+            _gallery(row) for row in await self._database.run(f"{query} LIMIT {limit}", *values)
+        ]
 
-    async def files(
-        self, galleries: Sequence[Gallery], page_size: int
-    ) -> AsyncIterator[list[tuple[Gallery, SourceFile]]]:
-        async for rows in self._database.stream(
+    def files(self, entries: Sequence[Entry], page_size: int) -> AsyncIterator[list[Row]]:
+        return self._database.stream(
             f"""SELECT wanted.key, {FILE_COLUMNS} FROM json_each(?) AS wanted
             CROSS JOIN {self._table} ON locator = wanted.value CROSS JOIN files USING (reading)""",
-            listed(gallery.locator for gallery in galleries),
+            listed(entry.locator for entry in entries),
             size=page_size,
-        ):
-            yield [(galleries[position], source_file(*file)) for position, *file in rows]
+        )
 
     async def spam_among(self, hashes: Sequence[str]) -> list[str]:
         marks = ",".join("?" * len(hashes))
@@ -63,6 +70,27 @@ class IndexedSnapshot:
             f"SELECT count(*), count(*) FILTER (WHERE selected) FROM {self._table}"
         )
         return galleries, winners
+
+    async def bulk(self) -> Bulk:
+        [totals] = await self._database.run(
+            f"""SELECT count(*), total(selected), total(file_count), total(tags),
+                total(tags * selected), total(text), total(text * selected)
+            FROM (
+                SELECT selected, file_count,
+                    json_array_length(CAST(header AS TEXT), '$.tags') AS tags,
+                    length(CAST(CAST(header AS TEXT) ->> 'comment' AS BLOB)) AS text
+                FROM {self._table} CROSS JOIN readings ON id = reading
+            )"""
+        )
+        return Bulk(*map(int, totals))
+
+    async def book_share(self) -> float | None:
+        """The size of its books, as a share of their sources'."""
+        share: float | None = await self._database.value(
+            f"""SELECT total(books.size) / sum(bytes) FROM {self._table}
+            CROSS JOIN readings ON id = reading JOIN books USING (artifact)"""
+        )
+        return share
 
     async def artifacts(self) -> AsyncIterator[list[str]]:
         query = f"SELECT artifact FROM {self._table} WHERE artifact NOT NULL"
@@ -81,21 +109,15 @@ class IndexedSnapshot:
             ]
 
 
-def _gallery(row: Row) -> Gallery:
-    artifact = None
-    if row["artifact"]:
-        artifact = Artifact(row["artifact"], row["size"], datetime.fromisoformat(row["modified"]))
-    return Gallery(
-        name=row["name"],
-        locator=row["locator"],
-        header=load_header(row["header"]),
-        seal=Seal(row["file_count"], row["metadata"], row["observation"]),
-        manifest_sha256=row["manifest"],
-        raw_content_sha256=row["raw_content"],
-        repeats_pages=bool(row["repeats_pages"]),
-        content_sha256=row["content"],
-        duplicate_of=row["duplicate_of"],
-        selected=bool(row["selected"]),
-        artifact=artifact,
-        friendly_name=row["friendly_name"],
+def _entry(*row: Any) -> Entry:
+    name, locator, gid, repeats, content, owner, selected, friendly, book, size, modified = row
+    artifact = Artifact(book, size, datetime.fromisoformat(modified)) if book else None
+    return Entry(
+        name, locator, gid, bool(repeats), content, owner, bool(selected), artifact, friendly
     )
+
+
+def _gallery(row: Row) -> Gallery:
+    _, *entry, header, files, metadata, observation, manifest, raw_content = row
+    seal = Seal(files, metadata, observation)
+    return Gallery(_entry(*entry), load_header(header), seal, manifest, raw_content)

@@ -63,8 +63,9 @@ async def _account(accounts: Accounts, paths: Paths, match: Match) -> Account:
     )
     if gallery is None:
         return account
-    account.name, account.in_library = gallery.name, gallery.selected
-    account.lost_to = None if gallery.selected else await accounts.defeat_of(gallery)
+    entry = gallery.entry
+    account.name, account.in_library = entry.name, entry.selected
+    account.lost_to = None if entry.selected else await accounts.defeat_of(gallery)
     dropped = await accounts.spam_in(locator, _LINES)
     account.spam = Listing(
         dropped.total,
@@ -79,8 +80,8 @@ async def _account(accounts: Accounts, paths: Paths, match: Match) -> Account:
         ],
     )
     account.warnings = [n.warning for n in (await accounts.warnings(_LINES, locator)).items]
-    if gallery.artifact and gallery.friendly_name and paths.artifact_store_path and paths.cbz_path:
+    if entry.artifact and entry.friendly_name and paths.artifact_store_path and paths.cbz_path:
         group = group_folder(paths.cbz_grouping, gallery.header.uploaded)
-        account.book = as_text(str(paths.artifact_store_path / gallery.artifact.name))
-        account.komga = as_text(str(paths.cbz_path / group / gallery.friendly_name))
+        account.book = as_text(str(paths.artifact_store_path / entry.artifact.name))
+        account.komga = as_text(str(paths.cbz_path / group / entry.friendly_name))
     return account

@@ -50,7 +50,7 @@ async def preview(catalog: Catalog, options: Options, progress: Progress) -> Pre
 
 class _IdleBuilder:
     async def build(self, store: Store, orders: Orders, findings: Findings, plan: Plan) -> Built:
-        return Built(orders.count)
+        return Built(orders.load.galleries)
 
 
 @dataclass(frozen=True)

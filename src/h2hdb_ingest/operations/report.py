@@ -40,7 +40,7 @@ async def report(config: Config) -> Report:
         groups: dict[str, list[tuple[str, Defeat]]] = {}
         for loser in losers.items:
             defeat = await index.accounts.defeat_of(loser)
-            groups.setdefault(defeat.winner_locator, []).append((loser.locator, defeat))
+            groups.setdefault(defeat.winner_locator, []).append((loser.entry.locator, defeat))
         covers = {winner: await index.accounts.first_page(winner) for winner in groups}
     pages = [(page.locator, page.file) for page in spam.items]
     pages += [(winner, file) for winner, file in covers.items() if file]

@@ -7,18 +7,31 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import current_revision, unfinished_scope
+from h2hdb_ingest.catalog.swapping import backup_of
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.process import live_pulse
 from h2hdb_ingest.runtime.progress import Progress, Role
-from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.steps.results import Summary, Waiting
 from h2hdb_ingest.store.artifacts import Shelf, Store
+from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state import DATABASE
 
 
 class StoreSize(BaseModel):
     current: Shelf = Shelf()
     historical: Shelf = Shelf()
+
+
+class CatalogSize(BaseModel):
+    """All but `bytes` are estimates. The size of a MariaDB catalog is not known."""
+
+    bytes: int | None
+    history_bytes: int
+    revision_bytes: int
+    backup_bytes: int = 0
 
 
 class Status(BaseModel):
@@ -33,6 +46,8 @@ class Status(BaseModel):
     held_back: Listing[HeldBack] = Listing(0, [])
     warnings: Listing[Notice] = Listing(0, [])
     store: StoreSize | None = None
+    catalog: CatalogSize | None = None
+    waiting: Waiting | None = None
 
 
 async def status(catalog: Catalog, limit: int) -> Status:
@@ -50,6 +65,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
     if status.has_index:
         async with Index.peek(config.index_path) as index:
             await _read_index(status, index, limit)
+            status.catalog = _measure_catalog(config, status.revision, await index.published.bulk())
     root, library = config.paths.artifact_store_path, config.paths.cbz_path
     if root and library and (root / DATABASE).exists():
         async with Store.peek(root, library) as store:
@@ -62,8 +78,23 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
     status.duplicates = status.galleries - status.publications
     if last_pass := await index.notes.recall("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
+        status.waiting = status.last_pass.waiting
     status.held_back = await index.accounts.held_back(limit)
     status.warnings = await index.accounts.warnings(limit)
+
+
+def _measure_catalog(config: Config, revision: int, bulk: Bulk) -> CatalogSize:
+    one_more = revision_bytes(bulk)
+    size = CatalogSize(
+        bytes=None, history_bytes=max(0, revision - 1) * one_more, revision_bytes=one_more
+    )
+    if path := config.sqlite_path:
+        size.bytes = path.stat().st_size
+        if revision > 1:
+            size.history_bytes = max(0, size.bytes - fresh_catalog_bytes(bulk))
+        if backup := regular_file(backup_of(path.resolve())):
+            size.backup_bytes = backup.st_size
+    return size
 
 
 async def _measure(store: Store) -> StoreSize:

@@ -8,6 +8,8 @@ from h2hdb_ingest.policy.recipes import recipe
 PARSER_VERSION = 1
 SCANNER_VERSION = 1
 DEDUPLICATION_VERSION = 1
+# Raise this one instead to have every library planned anew, but no unfinished build refused.
+PLANNING_VERSION = 1
 
 
 def scan_scope(paths: Paths) -> str:
@@ -24,3 +26,8 @@ def build_scope(paths: Paths) -> str:
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
     return f"h2hdb-ingest-v1:{digest_of([scan_scope(paths), versions, books])}"
+
+
+def planning_rules(paths: Paths) -> str:
+    """While these hold, the same folders give the same plan."""
+    return f"{build_scope(paths)} {PLANNING_VERSION}"

@@ -3,6 +3,7 @@
 import math
 import time
 import traceback
+from dataclasses import replace
 
 import anyio
 
@@ -68,9 +69,11 @@ class _Service:
     async def _take_turn(self) -> None:
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
             self._watcher.has_news, started_ns = False, time.time_ns()
+            options = Options(instalments=self._settings.instalments)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
-            settle = 0 if turn.from_downloader else self._settings.settle_seconds
-            summary = await run_pass(turn, Options(settle=settle))
+            if not await turn.is_awaited():
+                options = replace(options, settle=self._settings.settle_seconds, rationed=True)
+            summary = await run_pass(turn, options)
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None
@@ -83,6 +86,8 @@ class _Service:
         wait = self._settings.periodic_scan_seconds
         if summary.more_to_do:
             wait = min(wait, max(rest, self._settings.settle_seconds))
+        if summary.waiting:
+            wait = min(wait, summary.waiting.until.timestamp() - time.time())
         if summary.worth_retrying:
             wait = min(wait, max(rest, self._retry_seconds))
             self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)

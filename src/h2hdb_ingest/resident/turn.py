@@ -36,7 +36,10 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
         await to_thread.run_sync(discard_index, turn.catalog.config.index_path)
         summary = await _synchronize(turn, options)
     await turn.complete()
-    log.info("Pass done", **summary.model_dump(exclude={"finished", "incomplete_examples"}))
+    await turn.prune_spent_builds()
+    log.info(
+        "Pass done", **summary.model_dump(exclude={"finished", "incomplete_examples", "waiting"})
+    )
     return summary
 
 

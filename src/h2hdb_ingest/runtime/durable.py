@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedRandom
 from pathlib import Path
+from typing import IO
 
 from h2hdb_ingest.errors import causes
 
@@ -38,11 +39,29 @@ def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
     """Copy `source` to a flushed temporary file with an inode of its own."""
     temporary = temporary_path(folder, prefix)
     with source.open("rb") as original, private_file(temporary) as copy:
-        try:
-            fcntl.ioctl(copy, fcntl.FICLONE, original.fileno())
-        except OSError:  # No reflinks here, or none between these two filesystems.
+        if not _reflink(original, copy):
             shutil.copyfileobj(original, copy, 1 << 20)
     return temporary
+
+
+def can_reflink(source: Path, folder: Path) -> bool:
+    """Would a copy of `source` in `folder` share its blocks? Leaves no file behind."""
+    try:
+        with (
+            source.open("rb") as original,
+            open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as copy,
+        ):
+            return _reflink(original, copy)
+    except OSError:
+        return False
+
+
+def _reflink(original: IO[bytes], copy: IO[bytes]) -> bool:
+    try:
+        fcntl.ioctl(copy, fcntl.FICLONE, original.fileno())
+    except OSError:  # No reflinks here, or none between these two filesystems.
+        return False
+    return True
 
 
 def rename(temporary: Path, target: Path) -> None:

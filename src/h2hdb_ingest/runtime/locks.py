@@ -1,6 +1,7 @@
 """Advisory file locks. The kernel releases them when their process dies."""
 
 import fcntl
+import math
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -26,12 +27,20 @@ def try_lock(descriptor: int, *, shared: bool = False) -> bool:
     return True
 
 
+async def lock_within(descriptor: int, seconds: float, *, shared: bool = False) -> bool:
+    deadline = anyio.current_time() + seconds
+    # Polled, because a blocking flock in a thread could not be cancelled.
+    while not try_lock(descriptor, shared=shared):
+        if anyio.current_time() >= deadline:
+            return False
+        await anyio.sleep(0.05)
+    return True
+
+
 @asynccontextmanager
 async def flock(path: Path, *, shared: bool = False) -> AsyncIterator[None]:
     with lock_file(path) as descriptor:
-        # Polled, because a blocking flock in a thread could not be cancelled.
-        while not try_lock(descriptor, shared=shared):  # noqa: ASYNC110
-            await anyio.sleep(0.05)
+        await lock_within(descriptor, math.inf, shared=shared)
         yield
 
 

@@ -11,6 +11,7 @@ import anyio
 from pydantic import BaseModel, ValidationError
 
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.words import byte_size, duration
 
 # Progress is promised at least once a minute.
 LOG_SECONDS = 30
@@ -18,6 +19,18 @@ IDLE_SECONDS = 30
 BUSY_SECONDS = 2
 
 type Role = Literal["service", "once"]
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """What the rest of a pass is expected to take on one filesystem."""
+
+    path: str
+    needed: int
+    free: int
+
+    def __str__(self) -> str:
+        return f"needs about {byte_size(self.needed)} of the {byte_size(self.free)} free"
 
 
 @dataclass
@@ -29,20 +42,43 @@ class Progress:
     advanced_at: float = field(default_factory=time.time)
     failures: int = 0
     last_error: str | None = None
+    # For this phase, and for what later instalments will spend on the same.
+    seconds_left: float | None = None
+    later_galleries: int = 0
+    space: list[Space] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._begun_at, self._work, self._work_done = time.monotonic(), 0.0, 0.0
 
     @property
     def amount(self) -> str:
         total = "" if self.total is None else f" of {self.total:,}"
-        return f"{self.done:,}{total} {self.unit}" if self.unit else ""
+        parts = [f"{self.done:,}{total} {self.unit}"] if self.unit else []
+        if self.later_galleries:
+            parts.append(f"{self.later_galleries:,} more galleries to follow")
+        if self.seconds_left:
+            parts.append(f"about {duration(self.seconds_left)} left")
+        return ", ".join(parts)
 
-    def begin(self, phase: str, total: int | None = None, unit: str = "") -> None:
+    def begin(
+        self, phase: str, total: int | None = None, unit: str = "", work: float | None = None
+    ) -> None:
+        """Give `work` if the things counted differ in cost. It may exceed what `total` covers."""
         self.phase, self.total, self.unit, self.done = phase, total, unit, 0
+        self._begun_at, self._work, self._work_done = time.monotonic(), work or total or 0, 0
+        self.seconds_left = None
+        if phase == "idle":
+            self.later_galleries, self.space = 0, []
         self.advance(0)
 
-    def advance(self, count: int = 1) -> None:
+    def advance(self, count: int = 1, work: float | None = None) -> None:
         """Note that work was done; `advance(0)` for work that the total does not count."""
         self.done += count
+        self._work_done += count if work is None else work
         self.advanced_at = time.time()
+        if count and self._work and self._work_done:
+            share_left = max(0, self._work / self._work_done - 1)
+            self.seconds_left = round((time.monotonic() - self._begun_at) * share_left)
 
 
 class Pulse(BaseModel):
@@ -89,5 +125,6 @@ async def keep_pulse(progress: Progress, path: Path) -> None:
                 done=progress.done,
                 total=progress.total,
                 unit=progress.unit,
+                seconds_left=progress.seconds_left,
             )
         await anyio.sleep(BUSY_SECONDS)

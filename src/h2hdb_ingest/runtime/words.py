@@ -9,4 +9,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def byte_size(count: float) -> str:
-    return ByteSize(count).human_readable(decimal=True, separator=" ")
+    return ByteSize(int(count)).human_readable(decimal=True, separator=" ")
+
+
+def duration(seconds: float) -> str:
+    for length, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(round(seconds), "second")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, Signature, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
-from h2hdb_ingest.policy.names import leaf, storable_name
+from h2hdb_ingest.policy.names import gid_of, leaf, storable_name
 from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.galleryinfo import modified_time, parse_galleryinfo
 from h2hdb_ingest.scan.hashing import ListedFile
@@ -80,7 +80,9 @@ class GalleryReader:
                 yield self.info
 
     def _read_header(self) -> None:
-        gid = limits.require_gid(self.folder.locator, self._max_gid)
+        if problem := limits.locator_problem(self.folder.locator, self._max_gid):
+            raise problem
+        gid = gid_of(self.folder.locator) or 0
         path = f"{self._tree.path(self.folder.locator)}/{GALLERYINFO}"
         try:
             self.info = ListedFile(path, Signature.of(os.stat(path)))

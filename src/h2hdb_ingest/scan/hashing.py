@@ -9,11 +9,11 @@ from anyio import from_thread
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
-from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.scan.cache import HashCache
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.sources.steady import steady_file
+from h2hdb_ingest.sources.steady import SteadyFile
 
 # A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
 RACY_NS = 3 * 10**9
@@ -34,27 +34,25 @@ class ListedFile:
 
     def read(self, keep: bytearray | None = None) -> None:
         """Hash the file, and add its bytes to `keep`. Blocks; a failure is kept as a value."""
-        name = as_text(leaf(self.path))
         digest = hashlib.sha256()
         now = time.time_ns()
         try:
-            with steady_file(self.path) as (file, signature):
-                if not signature.matches(self.signature, inodes=False):
-                    raise GalleryError.changed(name)
-                while block := file.read(min(_BLOCK_BYTES, signature.size + 1)):
+            with SteadyFile(self.path) as file:
+                if not file.signature.matches(self.signature, inodes=False):
+                    raise file.changed()
+                left = file.signature.size
+                while left and (block := file.read(min(_BLOCK_BYTES, left))):
                     digest.update(block)
                     if keep is not None:
                         keep += block
-                    if len(block) == _BLOCK_BYTES:
+                    if left := left - len(block):
                         from_thread.check_cancelled()
-        except OSError as error:
-            self.problem = GalleryError.unreadable(name, error)
         except GalleryError as error:
             self.problem = error
         else:
             self.sha256, self.was_read = digest.hexdigest(), True
-            times = (signature.modified_ns, signature.changed_ns)
-            self.racy = any(abs(now - touched) < RACY_NS for touched in times)
+            *_, modified, changed = file.signature
+            self.racy = abs(now - modified) < RACY_NS or abs(now - changed) < RACY_NS
 
 
 async def hash_files(files: Sequence[ListedFile], cache: HashCache, options: ScanOptions) -> None:

@@ -15,22 +15,22 @@ _MAX_TAG = 191
 _MAX_LANGUAGE = 64
 
 
-def require_gid(locator: str, max_gid: int) -> int:
-    """The gid of a folder that the catalog can point at."""
+def locator_problem(locator: str, max_gid: int) -> GalleryError | None:
+    """Why the catalog cannot point at this folder, if it cannot."""
     if not locator:
         # The core prints `rm -rf` for locators, so the root must never become one.
-        raise GalleryError(
+        return GalleryError(
             "galleryinfo.txt lies directly in the download folder",
             "Move it and its pages into a folder named 'Title [gid]'.",
         )
     if as_text(locator) != locator:
-        raise GalleryError("The folder's path is not valid UTF-8", "Rename the folder.")
+        return GalleryError("The folder's path is not valid UTF-8", "Rename the folder.")
     gid = gid_of(locator)
     if gid is None:
-        raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
+        return GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
     if not 1 <= gid <= max_gid:
-        raise GalleryError(f"The gid {gid} is not between 1 and {max_gid}", "Rename the folder.")
-    return gid
+        return GalleryError(f"The gid {gid} is not between 1 and {max_gid}", "Rename the folder.")
+    return None
 
 
 def require_size(name: str, size: int, limit: int) -> None:

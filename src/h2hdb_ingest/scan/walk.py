@@ -11,7 +11,7 @@ from pathlib import Path
 from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, RefusedError
-from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.model import GALLERYINFO, Load
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.scan.options import Ignored
 
@@ -26,6 +26,7 @@ class Folder:
     locator: str
     has_info: bool = False
     file_count: int = 0
+    bytes: int = 0
     newest_ns: int = 0
     problem: GalleryError | None = None
     # Trouble with one entry matters only if the folder turns out to be a gallery.
@@ -40,10 +41,15 @@ class Folder:
         self._entries += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
         self._inodes += status.st_dev + status.st_ino
         self.file_count += 1
+        self.bytes += status.st_size
         if changed_ns > self.newest_ns:
             self.newest_ns = changed_ns
         if name.lower() == GALLERYINFO:
             self.has_info = True
+
+    @property
+    def load(self) -> Load:
+        return Load(1, self.file_count, self.bytes)
 
     @property
     def stamp(self) -> str:
@@ -92,13 +98,13 @@ class Tree:
 
     def walk(self, locator: str = "", *, recurse: bool = True) -> Iterator[Folder]:
         """Every folder at and below `locator`, each after its subfolders."""
-        folder = Folder(locator)
+        folder, subfolders = Folder(locator), []
         try:
             folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns  # A removal shows only here.
             for entry in self._entries(locator):
                 if entry.is_dir(follow_symlinks=False):
                     if recurse:
-                        yield from self._descend(os.path.join(locator, entry.name))
+                        subfolders.append(f"{entry.name}/")
                 elif not (
                     entry.is_symlink() and os.path.isdir(f"{self.path(locator)}/{entry.name}")
                 ):
@@ -110,6 +116,10 @@ class Tree:
             if error.errno in (errno.ENOENT, errno.ENOTDIR):  # Removed since it was listed.
                 return
             folder.problem = GalleryError.unreadable("the folder", error)
+        # In locator order, so that instalments meet galleries in the order that a plan names
+        # them, and the index is written from front to back.
+        for name in sorted(subfolders):
+            yield from self._descend(os.path.join(locator, name[:-1]))
         yield folder
 
     def look(self, locator: str) -> Folder | None:

@@ -1,21 +1,16 @@
 """A gallery's files as they were hashed: listing them, and opening one."""
 
-import errno
 import hashlib
+import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Buffer, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BufferedReader
 from pathlib import Path
-from typing import IO
+from typing import IO, override
 
-from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, SourceFile
-from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.sources.steady import steady_file
-
-_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+from h2hdb_ingest.sources.steady import SteadyFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,23 +23,38 @@ class Source:
 
     @contextmanager
     def open(self, file: SourceFile) -> Iterator[IO[bytes]]:
-        """The file, checked before and after the block to be the one that was hashed."""
-        name = as_text(file.disk_name)
-        try:
-            with steady_file(os.path.join(self.path, file.disk_name)) as (content, signature):
-                # Some filesystems change a signature for no reason; then the hash decides.
-                if signature != file.signature and not _has_hash(content, signature.size, file):
-                    raise GalleryError.changed(name)
+        """The file, checked before and after the block to be the one that was hashed.
+
+        Trouble with it is a GalleryError, so an OSError in the block is someone else's.
+        """
+        with SteadyFile(os.path.join(self.path, file.disk_name)) as steady:
+            # Some filesystems change a signature for no reason; then the hash decides.
+            if steady.signature != file.signature and not _has_hash(steady, file):
+                raise steady.changed()
+            with io.BufferedReader(_Stream(steady)) as content:
                 yield content
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: SteadyFile) -> None:
+        self._file = file
+
+    @override
+    def readable(self) -> bool:
+        return True
+
+    @override
+    def readinto(self, buffer: Buffer) -> int:
+        try:
+            return os.readinto(self._file.descriptor, buffer)
         except OSError as error:
-            if error.errno in _WRITE_ERRORS:
-                raise
-            raise GalleryError.unreadable(name, error) from error
+            raise self._file.unreadable(error) from error
 
 
-def _has_hash(content: BufferedReader, size: int, file: SourceFile) -> bool:
-    if size != file.signature.size or not content.seekable():
+def _has_hash(steady: SteadyFile, file: SourceFile) -> bool:
+    if steady.signature.size != file.signature.size:
         return False
-    sha256 = hashlib.file_digest(content, "sha256").hexdigest()
-    content.seek(0)
+    sha256 = hashlib.file_digest(_Stream(steady), "sha256").hexdigest()
+    if file.signature.size:
+        os.lseek(steady.descriptor, 0, os.SEEK_SET)
     return sha256 == file.sha256

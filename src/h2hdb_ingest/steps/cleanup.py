@@ -1,35 +1,45 @@
-"""Step 9: let go of old builds, unpublished books and stale index rows."""
+"""Step 9: let go of old builds, unpublished books, stale index rows and, if asked, history."""
 
 from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.index.findings import Backlog, Findings
+from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.results import Publication
 from h2hdb_ingest.store.artifacts import Store
 
 
-async def clean_up(run: Pass, turn: Turn, findings: Findings) -> Backlog:
+async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publication) -> Backlog:
     run.progress.begin("cleaning up")
-    await prune_builds(turn, run.store)
+    await retire_builds(turn, run.store)
     await findings.announce_problems(run.tree.root)
+    if findings.postponed.galleries:  # The rest is for the last instalment, which sees all.
+        await turn.prune_spent_builds()
+        return await findings.backlog()
     # The index forgets a book before the store may prune it.
     await findings.forget_the_rest(run.tree.root)
+    is_final = not (publication.waiting or publication.projection.shortfall.books)
+    await findings.let_plan_stand(planning_rules(run.paths) if is_final else None)
     if run.store:
         async with run.store.lock():
-            await run.store.release(run.protection)
-            if pruned := await run.store.prune():
-                log.info("Pruned books that were never published", count=pruned)
-            if (days := run.config.retention.history_days) is not None:
-                freed = await run.store.prune_history(days)
-                if freed.books:
-                    log.info("Pruned history", books=freed.books, bytes=freed.bytes)
+            if not publication.waiting:
+                await run.store.release(run.protection)
+            await _prune_books(run.store, run.config.retention.history_days)
     return await findings.backlog()
 
 
-async def prune_builds(turn: Turn, store: Store | None) -> None:
+async def retire_builds(turn: Turn, store: Store | None) -> None:
     for build in await Build.obsolete(turn):
         if store:
             # First, because the build's row is the only trace of its protections.
             async with store.lock():
                 await store.release(build.id, published=build.was_published)
-        await build.prune()
+        await build.retire()
+
+
+async def _prune_books(store: Store, history_days: float | None) -> None:
+    if pruned := await store.prune():
+        log.info("Pruned books that no revision names", count=pruned)
+    if history_days is not None and (freed := await store.prune_history(history_days)).books:
+        log.info("Pruned history", books=freed.books, bytes=freed.bytes)

@@ -18,7 +18,10 @@ class Options:
 
     allow_removals: bool = False
     accept_catalog: bool = False
+    instalments: bool = False
     settle: float = 0
+    # Only the revisions that the service's own watching causes are.
+    rationed: bool = False
 
 
 @dataclass(frozen=True)

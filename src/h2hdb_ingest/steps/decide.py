@@ -4,6 +4,7 @@ from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.steps.context import Pass
 
 # Fewer than this can be a small library being tidied by hand.
@@ -12,6 +13,8 @@ SUSPICIOUS_REMOVALS = 10
 
 async def decide_winners(run: Pass, findings: Findings) -> Plan:
     run.progress.begin("deduplicating")
+    if plan := await findings.standing_plan(planning_rules(run.paths)):
+        return plan
     plan = await findings.draft_plan()
     if not run.options.allow_removals:
         await _guard_against_lost_mount(run, plan)

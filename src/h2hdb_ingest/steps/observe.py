@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 
 from anyio import to_thread
 
-from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.catalog.published import deletion_requests
+from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.names import gid_of
@@ -29,6 +30,20 @@ async def plan_still_holds(
         run.progress.advance(looked_at)
     await to_thread.run_sync(_require_a_gallery, run.tree, run.options.allow_removals)
     return holds
+
+
+async def harms_no_latecomer(run: Pass, findings: Findings, plan: Plan, queued: int) -> bool:
+    """Can an instalment go out, which would have the core queue so many downloads?
+
+    A deletion request that comes after this look makes the commit fail, and so is seen too.
+    """
+    if queued > (await plan.count_vanished())[0]:
+        raise IngestError(
+            "The catalog knows galleries that this instalment leaves out, and would queue them",
+            "Set resident.instalments to false for one pass.",
+        )
+    unsought = set(await deletion_requests(run.catalog)) - findings.sought
+    return not await plan.lacking(list(unsought))
 
 
 async def _look_again(

@@ -25,7 +25,9 @@ async def prepare_books(run: Pass, builder: Builder, findings: Findings, plan: P
     await _find_stored(run, run.store, plan)
     await plan.books.keep_for_held_back()
     orders = await plan.books.missing()
-    return await builder.build(run.store, orders, findings, plan) if orders.count else Built()
+    return (
+        await builder.build(run.store, orders, findings, plan) if orders.load.galleries else Built()
+    )
 
 
 async def _find_recorded(run: Pass, store: Store, plan: Plan) -> None:
@@ -41,7 +43,7 @@ async def _find_recorded(run: Pass, store: Store, plan: Plan) -> None:
 async def _find_stored(run: Pass, store: Store, plan: Plan) -> None:
     """Match winners with books that the index does not know, by the books' own manifests."""
     orders = await plan.books.missing()
-    run.progress.begin("looking for finished books", orders.count, "books")
+    run.progress.begin("looking for finished books", orders.load.galleries, "books")
     async for page in orders.pages():
         async with store.lock():
             stored = await store.names_by_gid([order.header.gid for order in page])

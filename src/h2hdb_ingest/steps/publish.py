@@ -12,7 +12,7 @@ from h2hdb_ingest.komga.projection import apply_changes, find_changes
 from h2hdb_ingest.komga.rescan import request_scan
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.observe import plan_still_holds
+from h2hdb_ingest.steps.observe import harms_no_latecomer, plan_still_holds
 from h2hdb_ingest.steps.results import Projection
 from h2hdb_ingest.store.artifacts import Store
 
@@ -22,9 +22,13 @@ async def publish(
 ) -> Projection | None:
     """None if the download folder has moved on from the build, which stays unpublished."""
     if build.was_published:
-        return await _finish(run, build)
+        return await level_komga(run, build)
     while True:
-        await build.prepare_operations()
+        queued = await build.prepare_operations()
+        if findings.postponed.galleries and not await harms_no_latecomer(
+            run, findings, plan, queued
+        ):
+            return None
         # Held to the end, so that no newer revision commits between ours and our copies.
         async with _publication_lock(run):
             if not await plan_still_holds(run, findings, plan, removals_only=insist):
@@ -46,7 +50,13 @@ async def finish_interrupted(run: Pass, turn: Turn) -> Projection | None:
     if not (active and receipt) or receipt.acknowledged:
         return None
     log.info("Finishing an interrupted publication", revision=receipt.revision)
-    return await _finish(run, active)
+    return await level_komga(run, active)
+
+
+async def level_komga(run: Pass, active: Build) -> Projection:
+    """Bring Komga level with a build that is already published."""
+    async with _publication_lock(run):
+        return await _project_and_acknowledge(run, active)
 
 
 async def tell_komga(run: Pass) -> bool:
@@ -59,7 +69,7 @@ async def tell_komga(run: Pass) -> bool:
 
 
 def require_room(run: Pass, projection: Projection) -> None:
-    if (shortfall := projection.shortfall) and shortfall.disk_is_full:
+    if (shortfall := projection.shortfall).disk_is_full:
         raise IngestError(
             f"The disk of {run.paths.cbz_path} is full; books left to copy: {shortfall.books}",
             "Make room, or remove galleries; the next pass copies them.",
@@ -68,12 +78,6 @@ def require_room(run: Pass, projection: Projection) -> None:
 
 def _publication_lock(run: Pass) -> AbstractAsyncContextManager[None]:
     return run.store.lock() if run.store else nullcontext()
-
-
-async def _finish(run: Pass, active: Build) -> Projection:
-    """Bring Komga level with a build that is already published."""
-    async with _publication_lock(run):
-        return await _project_and_acknowledge(run, active)
 
 
 async def _project_and_acknowledge(run: Pass, build: Build) -> Projection:

@@ -1,16 +1,27 @@
 """Where a pass's plan goes: to the catalog and Komga, or in a dry run, into a list."""
 
-from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
+from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.index.findings import Findings
-from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.index.plan import Counts, Plan
+from h2hdb_ingest.policy.costs import revision_bytes
+from h2hdb_ingest.policy.scope import build_scope
+from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.cleanup import clean_up
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.publish import finish_interrupted, publish, require_room, tell_komga
-from h2hdb_ingest.steps.results import Leftovers, Projection, Publication
-from h2hdb_ingest.steps.stage import stage_plan
+from h2hdb_ingest.steps.publish import (
+    finish_interrupted,
+    level_komga,
+    publish,
+    require_room,
+    tell_komga,
+)
+from h2hdb_ingest.steps.ration import next_revision_at, spend
+from h2hdb_ingest.steps.results import Leftovers, Projection, Publication, Waiting
+from h2hdb_ingest.steps.stage import existing_build, new_build
 
 
 class Publisher(Protocol):
@@ -25,22 +36,43 @@ class Publisher(Protocol):
     async def clean_up(self, findings: Findings, publication: Publication) -> Leftovers: ...
 
 
-@dataclass(frozen=True)
 class CatalogPublisher:
-    run: Pass
-    turn: Turn
+    def __init__(self, run: Pass, turn: Turn) -> None:
+        self._run = run
+        self._turn = turn
+        self._rationed = run.options.rationed
 
     async def finish_interrupted(self) -> Projection | None:
-        return await finish_interrupted(self.run, self.turn)
+        return await finish_interrupted(self._run, self._turn)
 
     async def publish(self, findings: Findings, plan: Plan, *, insist: bool) -> Publication | None:
-        counts = await plan.counts()
-        build = await stage_plan(self.run, self.turn, plan)
-        projection = await publish(self.run, findings, plan, build, insist=insist)
-        return Publication(counts, projection) if projection else None
+        run, turn = self._run, self._turn
+        counts, digest = await plan.counts(), await plan.digest()
+        if (build := await existing_build(run, turn, plan, digest)) is None:
+            active = await Build.active(turn)
+            # An import and a change of settings are the user's doing, not the watcher's.
+            if findings.postponed.galleries or not active or active.scope != build_scope(run.paths):
+                self._rationed = False
+            elif self._rationed and (until := await next_revision_at(run)):
+                return await self._wait(active, counts, until)
+            build = await new_build(run, turn, plan, digest)
+        if (projection := await publish(run, findings, plan, build, insist=insist)) is None:
+            return None
+        if self._rationed and not build.was_published:
+            await spend(run, revision_bytes(await plan.snapshot.bulk()))
+        return Publication(counts, projection)
 
     async def clean_up(self, findings: Findings, publication: Publication) -> Leftovers:
-        told = await tell_komga(self.run)
-        backlog = await clean_up(self.run, self.turn, findings)
-        require_room(self.run, publication.projection)
+        told = await tell_komga(self._run)
+        backlog = await clean_up(self._run, self._turn, findings, publication)
+        if not findings.postponed.galleries:
+            require_room(self._run, publication.projection)
         return Leftovers(backlog, komga_is_owed_a_scan=not told)
+
+    async def _wait(self, active: Build, counts: Counts, until: datetime) -> Publication:
+        waiting = Waiting(
+            added=counts.added, changed=counts.changed, removed=counts.removed, until=until
+        )
+        log.info("Changes wait for resident.catalog_mb_per_day", **waiting.model_dump(mode="json"))
+        as_published = Counts(*await self._run.index.published.size(), 0, 0, 0)
+        return Publication(as_published, await level_komga(self._run, active), waiting)

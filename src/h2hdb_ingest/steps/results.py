@@ -1,7 +1,7 @@
 """What the steps return, and the summary that is put together from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from pydantic import BaseModel, Field
@@ -9,15 +9,14 @@ from pydantic import BaseModel, Field
 from h2hdb_ingest.index.findings import Backlog, Findings
 from h2hdb_ingest.index.plan import Counts
 from h2hdb_ingest.komga.projection import Shortfall
+from h2hdb_ingest.steps.survey import Survey
 
 
 @dataclass(frozen=True, slots=True)
 class Scan:
     findings: Findings
+    survey: Survey
     files_hashed: int
-    incomplete: int
-    incomplete_examples: list[str]
-    folders_to_watch: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +34,23 @@ class Projection:
 
     revision: int
     changes: int = 0
-    shortfall: Shortfall | None = None
+    shortfall: Shortfall = field(default_factory=Shortfall)
+
+
+class Waiting(BaseModel):
+    """Changes that are ready, but over the day's ration of catalog space."""
+
+    added: int
+    changed: int
+    removed: int
+    until: datetime
 
 
 @dataclass(frozen=True, slots=True)
 class Publication:
     counts: Counts
     projection: Projection
+    waiting: Waiting | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +80,7 @@ class Summary(BaseModel):
     komga_changes: int = 0
     seconds: float = 0
     finished: datetime | None = None
+    waiting: Waiting | None = None
 
     # For the resident loop alone.
     more_to_do: bool = Field(default=False, exclude=True)
@@ -90,21 +100,22 @@ class Summary(BaseModel):
         match result:
             case Scan():
                 self.files_hashed += result.files_hashed
-                self.incomplete = result.incomplete
-                self.incomplete_examples = result.incomplete_examples
-                self.folders_to_watch = result.folders_to_watch
+                self.incomplete = result.survey.incomplete
+                self.incomplete_examples = result.survey.incomplete_examples
+                self.folders_to_watch = result.survey.folders_to_watch
             case Built():
                 self.books_built += result.books
                 self.building_seconds += result.seconds
             case Projection():
                 self.revision = result.revision
                 self.komga_changes += result.changes
-                self.worth_retrying = bool(result.shortfall and result.shortfall.books)
+                self.worth_retrying = result.shortfall.books > 0
             case Publication(counts, projection):
                 self.galleries, self.publications = counts.galleries, counts.publications
                 self.added += counts.added
                 self.changed += counts.changed
                 self.removed += counts.removed
+                self.waiting = result.waiting
                 self._take(projection)
             case Leftovers(backlog):
                 self.held_back, self.more_to_do = backlog.held_back, backlog.settling > 0

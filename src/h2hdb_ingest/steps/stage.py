@@ -10,9 +10,8 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 
 
-async def stage_plan(run: Pass, turn: Turn, plan: Plan) -> Build:
-    """A sealed build of the plan, or the active build if that already says the same."""
-    digest = await plan.digest()
+async def existing_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build | None:
+    """The active build if it says the same as the plan, or an unfinished one, now sealed."""
     unfinished = await Build.unfinished(turn)
     if unfinished and unfinished.snapshot_digest == digest:
         try:
@@ -23,8 +22,10 @@ async def stage_plan(run: Pass, turn: Turn, plan: Plan) -> Build:
     if unfinished:
         await unfinished.abandon()
     active = await Build.active(turn)
-    if active and await _says_the_same(run, active, digest):
-        return active
+    return active if active and await _says_the_same(run, active, digest) else None
+
+
+async def new_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build:
     return await _seal(run, plan, await Build.begin(turn, build_scope(run.paths)), digest)
 
 

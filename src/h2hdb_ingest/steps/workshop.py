@@ -14,12 +14,14 @@ from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.orders import Order, Orders
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.model import Load
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.policy.recipes import recipe
 from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.forecast import foresee_space
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
@@ -31,10 +33,11 @@ class Workshop:
 
     async def build(self, store: Store, orders: Orders, findings: Findings, plan: Plan) -> Built:
         run, started = self.run, time.monotonic()
-        run.progress.begin("building books", orders.count, "books")
-        shift = _Shift(run, store, findings, plan)
-        workers = min(run.paths.cbz_workers, orders.count)
-        await build_books(shift.jobs(orders), shift.record, run.progress, workers=workers)
+        work = orders.load.plus(findings.postponed).work
+        run.progress.begin("building books", orders.load.galleries, "books", work=work)
+        shift = _Shift(run, store, orders, findings, plan)
+        workers = min(run.paths.cbz_workers, orders.load.galleries)
+        await build_books(shift.jobs(), shift.record, run.progress, workers=workers)
         await findings.announce_problems(run.tree.root)
         return Built(shift.books, shift.failures, time.monotonic() - started)
 
@@ -60,15 +63,18 @@ def job_for(order: Order, paths: Paths, store: Store, threads: int = 1) -> BookJ
 class _Shift:
     run: Pass
     store: Store
+    orders: Orders
     findings: Findings
     plan: Plan
     books: int = 0
     failures: int = 0
+    _source_bytes: int = 0
+    _book_bytes: int = 0
     _running: dict[Path, Order] = field(default_factory=dict)
 
-    async def jobs(self, orders: Orders) -> AsyncIterator[BookJob]:
-        paths, bytes_left = self.run.paths, orders.bytes
-        async for page in orders.pages():
+    async def jobs(self) -> AsyncIterator[BookJob]:
+        paths, bytes_left = self.run.paths, self.orders.load.bytes
+        async for page in self.orders.pages():
             for order in page:
                 # A book that would outlast the rest gets threads, so that no core idles.
                 threads = math.ceil(paths.cbz_workers * order.bytes / max(bytes_left, 1)) or 1
@@ -79,6 +85,7 @@ class _Shift:
 
     async def record(self, outcomes: list[Outcome]) -> None:
         """If this is cancelled, it is called again with the same outcomes."""
+        await self._foresee_space()
         built: dict[str, tuple[Order, BookJob, BuiltBook]] = {}
         problems = {}
         for job, outcome in outcomes:
@@ -100,13 +107,24 @@ class _Shift:
             }
         )
         await self.findings.hold_back(problems)
-        for job, _ in outcomes:
-            del self._running[job.draft]
+        size = sum(self._running.pop(job.draft).bytes for job, _ in outcomes)
+        self._source_bytes += size
+        self._book_bytes += sum(artifact.size for artifact in artifacts)
         self.books += len(built)
         self.failures += len(problems)
-        self.run.progress.advance(len(outcomes))
+        self.run.progress.advance(len(outcomes), Load(len(outcomes), bytes=size).work)
         for order, job, book in built.values():
             seconds = round(book.seconds, 2)
             log.info("Book built", gallery=order.locator, pages=book.pages, seconds=seconds)
             for warning in book.warnings:
                 log.warning("Page warning", path=job.source.path, warning=warning)
+
+    async def _foresee_space(self) -> None:
+        if self._source_bytes:
+            share, later = self._book_bytes / self._source_bytes, self.findings.postponed
+            await foresee_space(
+                self.run,
+                to_store=share * (self.orders.load.bytes + later.bytes - self._source_bytes),
+                to_komga=share * (self.orders.new_bytes + later.bytes),
+                to_stage=self.orders.load.plus(later),
+            )

@@ -19,7 +19,7 @@ from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_fold
 from h2hdb_ingest.store.history import UNHELD, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
-from h2hdb_ingest.store.state import DATABASE, ensure_state, unsafe_state
+from h2hdb_ingest.store.state import DATABASE, MARKER, ensure_state, unsafe_state
 
 LOCK = ".h2hdb-cbz-state.lock"
 
@@ -130,6 +130,10 @@ class Store:
 
     def file_of(self, name: str) -> Path:
         return self.root / name
+
+    def shares_blocks(self) -> bool:
+        """Are Komga's copies reflinks, which take no space? Blocks."""
+        return durable.can_reflink(self.root / MARKER, self.library)
 
     def present(self, names: Iterable[str]) -> list[str]:
         """Those that have a regular file. Blocks."""

@@ -1,0 +1,87 @@
+"""Carrying a catalog's queues over to another, and comparing the two."""
+
+import itertools
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import PAGE, deletion_requests
+from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.policy.digests import digest_of
+
+
+async def carry_requests(old: Catalog, new: Catalog) -> None:
+    """Give `new` the same downloads and deletions. Done again, it carries only what is new."""
+    deletions, downloads = set(await deletion_requests(old)), await _downloads(old)
+    for gid in deletions - set(await deletion_requests(new)):
+        await new.call(new.core.request_gallery_deletion, gid)
+    for request in await new.call(new.core.get_download_requests):
+        if request.gid not in downloads:
+            await new.call(new.core.complete_download_request, request)
+    for gid, url in sorted(downloads.items() - (await _downloads(new)).items()):
+        await new.call(new.core.request_download, gid, url)
+    _require_same("deletion requests", deletions, set(await deletion_requests(new)))
+    _require_same("download queues", downloads, await _downloads(new))
+
+
+async def carry_repeat_downloads(old: Catalog, new: Catalog) -> int:
+    """Their times cannot be read. Where the two disagree, a gid is put off for a week instead.
+
+    Returns how many that were due are put off.
+    """
+    was_due, is_due = await _due(old), await _due(new)
+    for gid in was_due ^ is_due:
+        await new.call(new.core.record_accepted_submission, gid)
+    return len(was_due - is_due)
+
+
+async def compare_records(old: Catalog, new: Catalog) -> None:
+    _require_same("publications", await _sum(_publications(old)), await _sum(_publications(new)))
+    _require_same("source records", await _sum(_sources(old)), await _sum(_sources(new)))
+
+
+def _require_same(what: str, old: object, new: object) -> None:
+    if old != new:
+        raise IngestError(
+            f"The {what} of the new catalog differ from the old one's, which stays in use",
+            "Make a pass, and try again.",
+        )
+
+
+async def _downloads(catalog: Catalog) -> dict[int, str]:
+    return {r.gid: r.url for r in await catalog.call(catalog.core.get_download_requests)}
+
+
+async def _due(catalog: Catalog) -> set[int]:
+    return set(await catalog.call(catalog.core.get_pending_redownload_gids))
+
+
+def _publications(catalog: Catalog) -> AsyncIterator[Sequence[Any]]:
+    return _pages(catalog, lambda **page: catalog.core.list_publications(**page).publications)
+
+
+def _sources(catalog: Catalog) -> AsyncIterator[Sequence[Any]]:
+    return _pages(catalog, lambda **page: catalog.core.list_catalog_sources(**page).galleries)
+
+
+async def _pages(
+    catalog: Catalog, read: Callable[..., Sequence[Any]]
+) -> AsyncIterator[Sequence[Any]]:
+    for offset in itertools.count(step=PAGE):
+        if not (records := await catalog.call(read, offset=offset, limit=PAGE)):
+            return
+        yield records
+
+
+async def _sum(pages: AsyncIterator[Sequence[Any]]) -> int:
+    # A sum of digests, because SQLite and MariaDB list in different orders.
+    total = 0
+    async for records in pages:
+        total += sum(int(digest_of(asdict(r, dict_factory=_in_utc)), 16) for r in records)
+    return total
+
+
+def _in_utc(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {name: v.astimezone(UTC) if isinstance(v, datetime) else v for name, v in fields}

@@ -1,0 +1,191 @@
+"""Starting a catalog afresh, with the present and none of its history."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from pydantic import BaseModel
+
+from h2hdb_ingest.catalog import copying, swapping
+from h2hdb_ingest.catalog.builds import Build, receipt_of
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.lease import Turn, downloader_is_in_a_turn, leased_turn
+from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.komga.journal import require_not_older
+from h2hdb_ingest.policy.scope import build_scope
+from h2hdb_ingest.resident.turn import open_store
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.store.artifacts import Store
+
+# How long to wait for a pass of the service, so that a nightly run seldom has to give up.
+_PATIENCE_SECONDS = 30
+# A downloader polls until it sees its turn completed, which a new catalog would never show.
+_DOWNLOADER_POLL_SECONDS = 10
+
+
+class Compaction(BaseModel):
+    """The sizes and the backup are those of a SQLite catalog that was replaced."""
+
+    catalog: str
+    galleries: int
+    publications: int
+    repeat_downloads_put_off: int
+    backup: str | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+
+
+async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> Compaction:
+    config = catalog.config
+    if into is None and config.sqlite_path is None:
+        raise RefusedError(
+            "A MariaDB catalog cannot be replaced in place",
+            "Create and migrate an empty database, and name it with --into.",
+        )
+    await catalog.check_schema()
+    await _require_no_downloader(catalog)
+    async with leased_turn(catalog, progress, patience=_PATIENCE_SECONDS) as turn:
+        try:
+            await _require_no_downloader(catalog)
+            async with open_store(catalog) as store, Index.open(config.index_path) as index:
+                present = await _Present.of(turn, index, store)
+                return await (present.fill(into) if into else present.replace())
+        finally:
+            with anyio.move_on_after(3, shield=True), suppress(IngestError):
+                await turn.give_back()
+
+
+async def _require_no_downloader(catalog: Catalog) -> None:
+    if await downloader_is_in_a_turn(catalog):
+        raise LeaseBusyError(
+            "A downloader holds or awaits a turn, so compacting is refused",
+            "Try again once a pass has published its downloads.",
+        )
+
+
+@dataclass(frozen=True)
+class _Present:
+    """The old catalog's active build, with the turn that keeps it so."""
+
+    turn: Turn
+    index: Index
+    store: Store | None
+    build: Build
+    plan: Plan
+
+    @classmethod
+    async def of(cls, turn: Turn, index: Index, store: Store | None) -> _Present:
+        catalog, build = turn.catalog, await Build.active(turn)
+        if build is None or build.scope != build_scope(catalog.config.paths):
+            raise RefusedError(
+                f"No pass has published {catalog.config.catalog_address} with these settings",
+                "Run `h2hdb-ingest --config FILE --once` first.",
+            )
+        if store:
+            await require_not_older(store, await current_revision(catalog))
+        await index.follow(catalog, turn.progress)
+        return cls(turn, index, store, build, await index.published_plan())
+
+    async def fill(self, into: Config) -> Compaction:
+        old, new = self.turn.catalog, self.turn.catalog.sibling(into)
+        if into.catalog_address == old.config.catalog_address:
+            raise RefusedError("--into names the catalog itself", "Name an empty one.")
+        await new.check_schema()
+        _, result = await self._copy_to(new)
+        await self._let_go()
+        await copying.carry_requests(old, new)  # Last, to leave behind as few as can be.
+        return result
+
+    async def replace(self) -> Compaction:
+        old = self.turn.catalog
+        path = await to_thread.run_sync(Path(old.config.catalog_address).resolve)
+        new = old.sibling(old.config.with_sqlite(swapping.draft_of(path)))
+        await to_thread.run_sync(swapping.begin_draft, path)
+        try:
+            await new.create_schema()
+            build_id, result = await self._copy_to(new)
+            result.backup, result.bytes_before = str(swapping.backup_of(path)), _size(path)
+            await self._switch(new, path)
+        finally:
+            swapping.discard_draft(path)
+        await self.plan.promote(build_id)
+        result.catalog, result.bytes_after = str(path), _size(path)
+        return result
+
+    async def _copy_to(self, new: Catalog) -> tuple[str, Compaction]:
+        old, progress = self.turn.catalog, self.turn.progress
+        async with leased_turn(new, progress, lock="compact.lock") as turn:
+            build = await self._publish(turn)
+            progress.begin("comparing the catalogs")
+            await copying.compare_records(old, new)
+            await copying.carry_requests(old, new)
+            put_off = await copying.carry_repeat_downloads(old, new)
+            await turn.complete()
+        counts = await self.plan.counts()
+        return build.id, Compaction(
+            catalog=new.config.catalog_address,
+            galleries=counts.galleries,
+            publications=counts.publications,
+            repeat_downloads_put_off=put_off,
+        )
+
+    async def _publish(self, turn: Turn) -> Build:
+        """Goes on from wherever an earlier `--into` of the same revision was stopped."""
+        new, digest = turn.catalog, self.build.snapshot_digest or ""
+        build = await Build.active(turn)
+        was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
+        if (build or await current_revision(new)) and not was_stopped:
+            await turn.give_back()
+            raise RefusedError(
+                f"The catalog at {new.config.catalog_address} is not empty",
+                "Name one that has only been migrated.",
+            )
+        if build is None:
+            if unfinished := await Build.unfinished(turn):
+                await unfinished.abandon()
+            build = await Build.begin(turn, self.build.scope)
+            await build.stage(self.plan.snapshot, digest)
+            await build.prepare_operations()
+            await build.publish()
+        # Komga's folder is the same for both catalogs, so there is nothing to project.
+        if (receipt := await receipt_of(new, build.id)) and not receipt.acknowledged:
+            await build.acknowledge(receipt.revision)
+        return build
+
+    async def _switch(self, new: Catalog, path: Path) -> None:
+        turn = self.turn
+        turn.progress.begin("switching to the new catalog")
+        if turn.follows_a_downloader:
+            await anyio.sleep_until(turn.claimed_at + _DOWNLOADER_POLL_SECONDS)
+        await self._let_go()
+        await turn.renew()
+        turn.stop_renewing()
+        async with swapping.writers_shut_out(path):
+            # If we were paused until the lease ran out, someone else may have had a turn.
+            await turn.require_still_ours()
+            await copying.carry_requests(turn.catalog, new)
+            await swapping.swap(path)
+            turn.ended = True
+
+    async def _let_go(self) -> None:
+        """Make the store fit either catalog, so that a kill from here on is harmless."""
+        if store := self.store:
+            builds = [
+                self.build,
+                await Build.unfinished(self.turn),
+                *await Build.obsolete(self.turn),
+            ]
+            async with store.lock():
+                for build in filter(None, builds):  # Their rows are the only trace of these holds.
+                    await store.release(build.id, published=build.was_published)
+                await store.copies.forget_revision()
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size

@@ -1,0 +1,229 @@
+"""A new catalog with the present alone, whatever goes on around it."""
+
+import json
+import os
+import signal
+import sqlite3
+import stat
+import threading
+from datetime import UTC, datetime, timedelta
+
+import h2hdb
+import pytest
+
+from support import wait_until
+from support.checker import signatures
+from support.galleries import page
+
+CORE = "h2hdb:H2HDB"
+SWAPPING = "h2hdb_ingest.catalog.swapping"
+
+
+@pytest.fixture
+def prompt(monkeypatch):
+    """With nobody else at the catalog, there is nobody to wait for."""
+    monkeypatch.setattr(f"{SWAPPING}.LINGER_SECONDS", 0)
+    monkeypatch.setattr("h2hdb_ingest.operations.compact._DOWNLOADER_POLL_SECONDS", 0)
+
+
+@pytest.fixture
+def aged(library):
+    """History, spam, a duplicate, a held-back gallery, both queues, and repeat downloads."""
+    month_ago = f"{datetime.now(UTC) - timedelta(30):%Y-%m-%d %H:%M}"
+    for gid in (1, 2, 3):
+        info = {"tags": f"artist:{gid}", "uploaded": month_ago, "downloaded": month_ago}
+        library.add(f"Book [{gid}]", [gid, "advert"], **info)
+    library.add("A duplicate [4]", [3], title="")
+    *_, broken = library.add_many(3, first=5)
+    library.sync()
+    library.remove("Book [5]", queues=5)
+    (broken / "galleryinfo.txt").write_text("")
+    (library.downloads / "Book [1]" / "1.jpg").write_bytes(page("newer"))
+    library.sync()
+    library.core.request_download(90, "https://example.invalid/g/90")
+    library.expected_downloads.add(90)
+    for gid in (6, 91):
+        library.core.request_gallery_deletion(gid)
+    library.core.record_accepted_submission(2)
+    assert library.core.get_pending_redownload_gids() == [1, 3]
+    return library
+
+
+def present(library):
+    return {
+        "publications": library.publications(),
+        "sources": library.sources(),
+        "files": {name: library.files(name) for name in library.sources()},
+        "downloads": {r.gid: r.url for r in library.core.get_download_requests()},
+        "deletions": sorted(library.core.get_gallery_deletion_requests()),
+        "due": sorted(library.core.get_pending_redownload_gids()),
+        "komga": signatures(library.komga),
+        "books": set(library.store.glob("*.cbz")),
+    }
+
+
+def into(library, other):
+    (file := library.home / "core.json").write_text(json.dumps(other.settings["core"]))
+    return "compact", "--into", file
+
+
+def switch_to(library, other):
+    library.settings["core"], library.core = other.settings["core"], other.core
+    library.configure("core")
+
+
+def leftovers(library):
+    return {path.name for path in library.config.sqlite_path.parent.iterdir()} - {"catalog.sqlite3"}
+
+
+def test_the_present_stays_and_the_old_file_is_kept(aged, prompt):
+    catalog, before = aged.config.sqlite_path, present(aged)
+    catalog.chmod(0o640)
+    inode = catalog.stat().st_ino
+    done = aged.call("compact")
+    assert (done.returncode, f"kept as {catalog}.old" in done.stdout) == (0, True), done.stderr
+    assert (present(aged), aged.revision, leftovers(aged)) == (before, 1, {"catalog.sqlite3.old"})
+    assert (os.stat(f"{catalog}.old").st_ino, stat.S_IMODE(catalog.stat().st_mode)) == (
+        inode,
+        0o640,
+    )
+    sizes = aged.answer("status")["catalog"]
+    assert (sizes["history_bytes"], sizes["backup_bytes"] > sizes["bytes"]) == (0, True)
+
+    assert aged.call("compact").returncode == 0
+    summary = aged.sync()
+    assert (summary.books_built, summary.komga_changes, aged.revision) == (0, 0, 1)
+    assert aged.core.claim_download_turn(lease_seconds=5)
+
+
+def test_into_is_the_way_to_mariadb_and_back(aged, new_library, mariadb):
+    before = present(aged)
+    for other in (new_library(mariadb), new_library()):
+        done = aged.call(*into(aged, other))
+        assert done.returncode == 0, done.stderr
+        assert present(aged) == before
+        assert "not empty" in aged.call(*into(aged, other)).stderr
+        switch_to(aged, other)
+        assert present(aged) == before
+        if aged.config.sqlite_path is None:
+            assert "--into" in aged.call("compact").stderr
+    assert (aged.sync().books_built, aged.revision) == (0, 1)
+
+
+def test_a_kept_book_and_a_lost_index_cost_no_build(library, prompt):
+    for downloaded in ("2024-01-01 00:00", "2025-01-01 00:00"):
+        library.add("Book [1]", downloaded=downloaded)
+        library.sync()
+    for _ in range(2):
+        library.config.index_path.unlink()
+        assert library.call("compact").returncode == 0
+    assert (library.sync().books_built, library.revision) == (0, 1)
+
+
+@pytest.mark.parametrize("handed_over", [False, True])
+def test_it_refuses_while_a_downloader_holds_or_awaits_a_turn(aged, handed_over):
+    turn = aged.core.claim_download_turn(lease_seconds=300)
+    if handed_over:
+        aged.core.finish_download_turn(turn, aged.core.request_download(8))
+    state, done = aged.core.get_gallery_ingest_state(), aged.call("compact")
+    assert (done.returncode, "downloader" in done.stderr, leftovers(aged)) == (4, True, set())
+    assert aged.core.get_gallery_ingest_state() == state
+
+
+def test_it_refuses_what_it_cannot_do_safely(library):
+    assert "No pass has published" in library.call("compact").stderr
+    library.add_many(1)
+    library.sync()
+    assert "itself" in library.call(*into(library, library)).stderr
+    library.query(library.config.sqlite_path, "PRAGMA journal_mode = WAL")
+    assert "WAL" in library.call("compact").stderr
+    assert library.core.claim_download_turn(lease_seconds=5)
+
+
+def test_catalogs_that_differ_are_not_switched(aged):
+    before = present(aged), aged.revision
+    aged.query(aged.config.index_path, "UPDATE published SET friendly_name = gid || '.cbz'")
+    done = aged.call("compact")
+    assert (done.returncode, "publications of the new catalog differ" in done.stderr) == (1, True)
+    assert ((present(aged), aged.revision), leftovers(aged)) == (before, set())
+
+
+def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
+    aged.configure("resident", poll_seconds=0.2, settle_seconds=0)
+    service = aged.start()
+    service.wait_for("Pass done")
+    compacting, accepted, errors = aged.start("compact"), set(), set()
+
+    def request_all_the_while():
+        for gid in range(1000, 1_000_000):
+            try:
+                accepted.add(aged.core.request_download(gid).gid)
+            except sqlite3.OperationalError as error:
+                errors.add(str(error))
+            if stop.wait(0.05):
+                return
+
+    stop, writer = threading.Event(), threading.Thread(target=request_all_the_while)
+    writer.start()
+    try:
+        assert compacting.wait(120) == 0, compacting.log.read_text()
+    finally:
+        stop.set()
+        writer.join()
+    assert errors <= {"database is locked"}
+    aged.expected_downloads |= accepted
+    aged.add("New [8]")
+    wait_until(lambda: "New [8].cbz" in aged.komga_names())
+    service.wait_for("Pass done", 2)
+    assert (service.stop(), service.logged("Pass failed")) == (0, [])
+    aged.sync()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        [f"{CORE}.seal_catalog_build", "after", 1],
+        ["h2hdb_ingest.store.copies:Copies.forget_revision", "after", 1],
+        ["h2hdb_ingest.runtime.durable.rename", "before", 1],
+        ["h2hdb_ingest.runtime.durable.rename", "after", 1],
+    ],
+    ids=["staged", "store let go", "linked", "renamed"],
+)
+def test_a_kill_leaves_one_whole_catalog(aged, prompt, fault):
+    before = present(aged)
+    assert aged.start("compact", fault=[*fault, "SIGKILL"]).wait(60) == -signal.SIGKILL
+    assert present(aged) == before
+    aged.add("New [8]")
+    assert aged.sync().books_built == 1
+    assert (aged.call("compact").returncode, leftovers(aged)) == (0, {"catalog.sqlite3.old"})
+
+
+@pytest.mark.parametrize("step", ["seal_catalog_build", "request_gallery_deletion"])
+def test_a_killed_into_can_be_run_again(aged, new_library, step):
+    before, command = present(aged), into(aged, other := new_library())
+    assert aged.start(*command, fault=[f"{CORE}.{step}", "after", 1, "SIGKILL"]).wait(60) < 0
+    assert aged.call(*command).returncode == 0
+    switch_to(aged, other)
+    assert present(aged) == before
+
+
+def test_an_unfinished_builds_books_are_not_held_for_ever(aged, prompt):
+    aged.add("New [8]")
+    aged.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)
+    assert aged.call("compact").returncode == 0
+    assert (aged.sync().books_built, aged.state("SELECT * FROM protections")) == (0, [])
+
+
+def test_a_full_disk_leaves_the_old_catalog(new_library, small_disk, empty_catalog):
+    library = new_library()
+    small_disk(library.config.sqlite_path.parent)
+    empty_catalog.copy(library.config.sqlite_path)
+    library.add_many(1)
+    library.sync()
+    free = os.statvfs(folder := library.config.sqlite_path.parent)
+    (folder / "ballast").write_bytes(bytes(free.f_bavail * free.f_frsize - 300_000))
+    done = library.call("compact")
+    assert (done.returncode, "full" in done.stderr, leftovers(library)) == (1, True, {"ballast"})
+    (folder / "ballast").unlink()
+    assert library.sync().publications == 1
+    assert library.core.get_gallery_ingest_state().phase is h2hdb.GalleryIngestPhase.ready

@@ -1,0 +1,110 @@
+"""The service rations the revisions that its own watching causes, and `status` shows the costs."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from support import wait_until
+from support.galleries import page
+
+
+@pytest.fixture
+def spent(library):
+    """A ration of about one revision in two days, which one change has just used up."""
+    library.configure("resident", catalog_mb_per_day=0.002)
+    library.add_many(1)
+    library.sync(rationed=True)
+    library.add("First [2]")
+    assert library.sync(rationed=True).publications == 2
+    return library
+
+
+def test_a_change_waits_with_its_book_built_and_goes_out_in_time(spent, monkeypatch):
+    revision, _ = spent.revision, spent.add("Second [3]")
+    summary = spent.sync(rationed=True)
+    assert (spent.revision, summary.books_built, summary.publications) == (revision, 1, 2)
+    status = spent.answer("status")
+    assert (status["waiting"]["added"], "Waiting:    1 added" in spent.call("status").stdout) == (
+        1,
+        True,
+    )
+    until = datetime.fromisoformat(status["waiting"]["until"])
+    assert (until - datetime.now(UTC)).days in (1, 2, 3)
+
+    (spent.komga / "First [2].cbz").unlink()
+    assert spent.answer("prune", "--older-than", 0)["books"] == 0
+    summary = spent.sync(rationed=True)
+    assert (summary.books_built, summary.komga_changes, spent.revision) == (0, 1, revision)
+
+    monkeypatch.setattr("h2hdb_ingest.steps.ration.time", Clock(until.timestamp() + 1))
+    summary = spent.sync(rationed=True)
+    assert (summary.added, summary.books_built, spent.answer("status")["waiting"]) == (1, 0, None)
+
+
+class Clock:
+    def __init__(self, now):
+        self.time = lambda: now
+
+
+@pytest.mark.parametrize(
+    ("section", "settings"),
+    [
+        ("resident", {"catalog_mb_per_day": None}),
+        ("resident", {"catalog_mb_per_day": 1000}),
+        ("paths", {"cbz_grouping": "date-yyyy"}),
+    ],
+)
+def test_a_new_setting_takes_effect_at_once(spent, section, settings):
+    spent.add("Second [3]")
+    spent.configure(section, **settings)
+    assert spent.sync(rationed=True).publications == 3
+
+
+def test_a_small_library_never_notices(library):
+    [folder] = library.add_many(1)
+    for edit in range(4):
+        (folder / "1.jpg").write_bytes(page(edit))
+        assert library.sync(rationed=True).waiting is None
+
+
+def test_the_service_waits_but_a_hand_over_and_once_publish(spent):
+    spent.configure("resident", poll_seconds=0.2, settle_seconds=0)
+    spent.add("Second [3]")
+    service = spent.start()
+    service.wait_for("Pass done")
+    assert set(spent.publications()) == {1, 2}
+    turn = wait_until(lambda: spent.core.claim_download_turn(lease_seconds=300))
+    spent.core.finish_download_turn(turn, spent.core.request_download(3))
+    wait_until(lambda: "Second [3].cbz" in spent.komga_names())
+    assert service.stop() == 0
+    spent.add("Third [4]")
+    assert (spent.call("--once").returncode, len(spent.publications())) == (0, 4)
+
+
+def test_the_service_publishes_what_waits_when_its_time_comes(spent):
+    debt = f'{{"bytes": 3606, "at": {time.time()}}}'
+    spent.query(spent.config.index_path, "UPDATE meta SET value = ? WHERE key = 'ration'", debt)
+    spent.configure("resident", catalog_mb_per_day=0.0864, settle_seconds=0)  # A byte a second.
+    spent.add("Second [3]")
+    spent.start()
+    wait_until(lambda: "Second [3].cbz" in spent.komga_names())
+
+
+def test_status_says_what_history_costs_and_what_frees_it(library):
+    tags = ", ".join(f"other:subject {number}" for number in range(20))
+    folders = [library.add(f"Book [{gid}]", 8, tags=tags) for gid in range(1, 101)]
+    library.run()
+    sizes = []
+    for edit in range(5):
+        (folders[0] / "1.jpg").write_bytes(page(edit))
+        library.run()
+        sizes.append(library.config.sqlite_path.stat().st_size)
+    catalog, words = library.answer("status")["catalog"], library.call("status").stdout
+    assert catalog["revision_bytes"] == pytest.approx((sizes[4] - sizes[1]) / 3, rel=0.25)
+    assert "`compact` would free" in words and "`prune --older-than 0` would free" in words
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("h2hdb_ingest.catalog.swapping.LINGER_SECONDS", 0)
+        result = library.answer("compact")
+    freed = result["bytes_before"] - result["bytes_after"]
+    assert catalog["history_bytes"] == pytest.approx(freed, rel=0.25)
