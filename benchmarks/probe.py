@@ -57,9 +57,10 @@ def run():
 
     Catalog._call_here, Turn.renew = timed_call, timed_renewal
     threading.Thread(target=watch_workers, daemon=True).start()
-    exit_code = main(sys.argv[2:])
+    report = Path(sys.argv.pop(1))
+    exit_code = main()
     note_peak("main_mb", peak_mb("self"))
-    Path(sys.argv[1]).write_text(json.dumps(findings))
+    report.write_text(json.dumps(findings))
     return exit_code
 
 

@@ -24,7 +24,7 @@ class Cost(NamedTuple):
     written_mb: float
 
     def __str__(self):
-        return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s CPU, {self.written_mb:,.0f} MB written)"
+        return "{:.2f} s ({:.2f} s CPU, {:,.0f} MB written)".format(*self)
 
 
 class Site:

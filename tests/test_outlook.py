@@ -85,3 +85,14 @@ def test_a_kill_in_a_bulk_scan_leaves_an_index_that_works(library, in_every_proc
     assert library.query(library.config.index_path, query) == [(0,)]
     assert library.call("report", "--output", library.home / "report.html").returncode == 0
     assert library.sync().files_hashed == 0
+
+
+def test_the_schema_is_checked_in_full_only_when_it_may_have_changed(library, strike):
+    library.add_many(1)
+    library.sync()
+    checks = []
+    strike("h2hdb:H2HDB.check_compatibility", "before", lambda: checks.append(1), None)
+    assert [library.call("--once").returncode for _ in range(2)] == [0, 0]
+    assert len(checks) == 1
+    library.query(library.config.sqlite_path, "DROP TABLE catalog_source_galleries")
+    assert library.call("--once").returncode == 2

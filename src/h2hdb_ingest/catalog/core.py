@@ -75,9 +75,6 @@ class Catalog:
                 raise
             raise self._explain(error) from error
 
-    async def check_schema(self) -> None:
-        await self.call(self.core.check_compatibility)
-
     async def check_ready(self) -> None:
         """A quick look at the schema's version that does not wait for maintenance."""
         await self.call_once(self.core.check_readiness, abandon_on_cancel=True)

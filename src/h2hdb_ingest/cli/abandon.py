@@ -5,6 +5,7 @@ from argparse import Namespace
 from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.cli.screen import say, showing
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.resident.process import pulsing
@@ -16,7 +17,7 @@ from h2hdb_ingest.steps.cleanup import retire_builds
 async def main(arguments: Namespace) -> int:
     catalog, progress = Catalog(load_config(arguments.config)), Progress()
     async with showing(catalog, progress, as_json=arguments.log_json, brief=True):
-        await catalog.check_schema()
+        await check_schema(catalog)
         async with (
             pulsing(catalog, progress, "once"),
             leased_turn(catalog, progress) as turn,

@@ -3,11 +3,13 @@
 CBZ workers import this module again as their `__main__`, so the heavy imports come late.
 """
 
+import gc
 import importlib
 import os
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from h2hdb_ingest.cli.arguments import check_usage, main_parser
 from h2hdb_ingest.errors import causes, expected
@@ -27,12 +29,14 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     name = arguments.command or ("dry_run" if arguments.dry_run else "ingest")
     try:
-        import anyio
+        with _loading_for_good() if argv is None else nullcontext():
+            import anyio
 
-        from h2hdb_ingest.runtime.sqlite_files import require_recent_sqlite
+            from h2hdb_ingest.runtime.sqlite_files import require_recent_sqlite
 
+            command = importlib.import_module(f"h2hdb_ingest.cli.{name}")
         require_recent_sqlite()
-        return int(anyio.run(importlib.import_module(f"h2hdb_ingest.cli.{name}").main, arguments))
+        return int(anyio.run(command.main, arguments))
     except (Exception, KeyboardInterrupt) as error:  # Unwraps task groups; a bug is raised again.
         if isinstance(causes(error)[0], KeyboardInterrupt | BrokenPipeError):
             return _INTERRUPTED
@@ -42,3 +46,14 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
 
         say_error(known, as_json=arguments.log_json)
         return known.exit_code
+
+
+@contextmanager
+def _loading_for_good() -> Iterator[None]:
+    """Modules are never garbage, and looking through them is a fifth of a short pass."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -13,6 +13,7 @@ from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn, downloader_is_in_a_turn, leased_turn
 from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
@@ -48,7 +49,7 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
             "A MariaDB catalog cannot be replaced in place",
             "Create and migrate an empty database, and name it with --into.",
         )
-    await catalog.check_schema()
+    await check_schema(catalog)
     await _require_no_downloader(catalog)
     async with leased_turn(catalog, progress, patience=_PATIENCE_SECONDS) as turn:
         try:
@@ -96,7 +97,7 @@ class _Present:
         old, new = self.turn.catalog, self.turn.catalog.sibling(into)
         if into.catalog_address == old.config.catalog_address:
             raise RefusedError("--into names the catalog itself", "Name an empty one.")
-        await new.check_schema()
+        await check_schema(new)
         _, result = await self._copy_to(new)
         await self._let_go()
         await copying.carry_requests(old, new)  # Last, to leave behind as few as can be.

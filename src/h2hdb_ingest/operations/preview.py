@@ -33,7 +33,7 @@ class Preview(BaseModel):
 
 
 async def preview(catalog: Catalog, options: Options, progress: Progress) -> Preview:
-    await check_startup(catalog, allow_empty=options.allow_removals)
+    await check_startup(catalog, allow_empty=options.allow_removals, remember=False)
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
         rehearse = partial(rehearse_store, scratch=Path(scratch))
         async with (

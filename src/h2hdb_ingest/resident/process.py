@@ -10,6 +10,7 @@ import anyio
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock, is_locked
@@ -22,11 +23,13 @@ from h2hdb_ingest.scan.walk import Tree
 _GRACE_SECONDS = 9
 
 
-async def check_startup(catalog: Catalog, *, allow_empty: bool = False) -> None:
+async def check_startup(
+    catalog: Catalog, *, allow_empty: bool = False, remember: bool = True
+) -> None:
     paths = catalog.config.paths
     tree = Tree(paths.download_path, paths.ignore)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=allow_empty))
-    await catalog.check_schema()
+    await check_schema(catalog, remember=remember)
 
 
 @asynccontextmanager

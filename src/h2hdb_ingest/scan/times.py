@@ -3,8 +3,6 @@
 import re
 from datetime import UTC, datetime
 
-from dateutil import parser
-
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # Two readings that share no default show which parts the text leaves out.
@@ -26,6 +24,8 @@ def parse_time(text: str) -> datetime:
 
 
 def _readings(text: str) -> set[datetime]:
+    from dateutil import parser  # Late, because nearly every file has the downloader's spelling.
+
     if len(text) > 64:
         raise ValueError(text)
     day_or_year_first = not _YEAR_FIRST.match(text)
