@@ -29,7 +29,9 @@ services:
     build: *ingest-image
     depends_on:
       migrate: {condition: service_completed_successfully}
-    environment: *database
+    environment:
+      <<: *database
+      KOMGA_API_KEY: ${KOMGA_API_KEY:-}
     volumes:
       - ./config:/config:ro
       - ${DOWNLOADS:?set it in .env}:/download:ro

@@ -83,6 +83,22 @@ def strike(monkeypatch):
 
 
 @pytest.fixture
+def bind():
+    """Mounts one folder on another, or with one argument, takes that mount away."""
+    mounts = set()
+
+    def mount(place, folder=None):
+        command = ["mount", "--bind", folder, place] if folder else ["umount", "--lazy", place]
+        if subprocess.run(command, capture_output=True).returncode:
+            pytest.skip("mounting needs privileges")
+        mounts.add(place)
+
+    yield mount
+    for place in mounts:
+        subprocess.run(["umount", "--lazy", place], capture_output=True)
+
+
+@pytest.fixture
 def small_disk():
     mounts = []
 

@@ -1,13 +1,13 @@
 """The configuration: defaults, caps, refusals and secrets, and the page that describes them."""
 
 import json
-import os
 import re
 
 import pytest
 
 from h2hdb_ingest.config import Komga, Paths, Resident, Retention, load_config
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.machine import usable_cpus
 from support import REPOSITORY
 
 DATABASE = {"sql_type": "sqlite", "database": "/data/catalog.sqlite3"}
@@ -26,7 +26,7 @@ def load(tmp_path):
 
 
 def test_defaults(load):
-    config, workers = load(), min(4, os.process_cpu_count())
+    config, workers = load(), min(4, usable_cpus())
     assert config.paths.model_dump(exclude=set(ROOTS)) == {
         "index_path": None,
         "max_image_short_side": 768,
@@ -34,6 +34,7 @@ def test_defaults(load):
         "cbz_sort": "no",
         "cbz_workers": workers,
         "hash_workers": workers,
+        "page_memory_mb": None,
         "stale_temp_age_seconds": 60,
         "scan_batch_galleries": 128,
         "scan_batch_files": 2048,

@@ -26,9 +26,9 @@ POINTS = {
     "half selected": (f"{CORE}.record_catalog_prepared_artifacts", "after", 1, 0),
     "sealed": (f"{CORE}.seal_catalog_build", "after", 1, 0),
     "committed": (f"{CORE}.publish_catalog_build_with_projection", "after", 1, 0),
-    "intent written": (f"{PROJECTION}._place_stale", "before", 1, 0),
+    "intent written": (f"{PROJECTION}:_Projection.move", "before", 1, 0),
     "between copies": (f"{PROJECTION}.place_copy", "after", 1, 0),
-    "copy removed": ("h2hdb_ingest.runtime.durable.remove_files", "after", 1, 0),
+    "copy removed": ("h2hdb_ingest.runtime.durable.remove_emptied_folders", "after", 1, 0),
     "projected": (f"{CORE}.acknowledge_catalog_projection_finalized", "before", 1, 0),
     "pruning": (f"{CORE}.prune_catalog_build_projection", "after", 1, 0),
     "in maintenance": (f"{CORE}.run_scheduled_database_maintenance", "before", 1, 0),
@@ -102,7 +102,9 @@ def test_a_kill_while_pruning_books_is_finished_later(library):
 
 def test_a_file_put_at_a_pending_path_after_a_kill_is_not_claimed(library):
     library.add_many(2)
-    library.start("--once", fault=[f"{PROJECTION}._place_stale", "before", 1, "SIGKILL"]).wait(60)
+    library.start("--once", fault=[f"{PROJECTION}:_Projection.move", "before", 1, "SIGKILL"]).wait(
+        60
+    )
     assert len(library.state("SELECT * FROM pending_projection")) == 2
     assert library.komga_names() == set()
     library.put_operator_file("Book [1].cbz")
@@ -137,13 +139,13 @@ def test_files_are_flushed_before_they_are_renamed_and_recorded(library, monkeyp
     for expected in [
         *("INSERT OR IGNORE INTO protections", "COMMIT", "rename into store", "flush store"),
         *("INSERT INTO pending_projection SELECT path_name,", "COMMIT"),
-        *("flush komga/.h2hdb-ingest", "rename into komga", "flush komga"),
-        *("INSERT OR REPLACE INTO current_projection", "COMMIT"),
         *(
             "remove komga/Book [1].cbz",
             "flush komga",
             "DELETE FROM current_projection WHERE path_name",
         ),
+        *("flush komga/.h2hdb-ingest", "rename into komga", "flush komga"),
+        *("INSERT OR REPLACE INTO current_projection", "COMMIT"),
         *("UPDATE projection_revision SET current_revision =", "COMMIT"),
     ]:
         assert expected in remaining, expected

@@ -41,12 +41,22 @@ galleries = st.builds(
 names = st.sampled_from("PQRSTU")
 
 
+def unrelated_artists(galleries, label):
+    """With so few pages, only equal galleries are uploads of one work."""
+    works = {}
+    for gallery in sorted(galleries, key=lambda gallery: (gallery.artist, gallery.pages)):
+        if label in gallery.pages and gallery.artist not in works.values():
+            works.setdefault(gallery.pages, gallery.artist)
+    return set(works.values())
+
+
 def decide(folders, incumbents):
     """The pages of each winner, by the rules as the documentation gives them."""
     counts = Counter(label for gallery in folders.values() for label in gallery.pages)
-    artists = {label: {g.artist for g in folders.values() if label in g.pages} for label in counts}
+    artists = {label: unrelated_artists(folders.values(), label) for label in counts}
     spam = {label for label in counts if counts[label] >= 3 and len(artists[label]) > 2}
     kept = {name: tuple(p for p in g.pages if p not in spam) for name, g in folders.items()}
+    kept = {name: pages or folders[name].pages for name, pages in kept.items()}
 
     def best(candidates, is_incumbent):
         return max(
@@ -55,9 +65,7 @@ def decide(folders, incumbents):
 
     owners = {
         best([n for n in kept if kept[n] == pages], lambda n: incumbents.get(n) == kept[n])
-        if pages
-        else name
-        for name, pages in kept.items()
+        for pages in kept.values()
     }
     winners = {
         best([n for n in owners if folders[n].gid == folders[name].gid], incumbents.__contains__)
@@ -138,6 +146,7 @@ class History(RuleBasedStateMachine):
     def _publish(self):
         gids = {gallery.gid for gallery in self.folders.values()}
         self.library.expected_downloads |= self.published_gids - gids - self.deletion_requests
+        self.library.expected_downloads -= gids
         self.published_gids, self.deletion_requests = gids, self.deletion_requests & gids
         self.winners = decide(self.folders, self.winners)
 

@@ -14,7 +14,7 @@ def test_a_lost_store_or_state_is_made_anew_on_request(library, lost, rebuilt):
     library.sync()
     for path in (*library.store.glob(lost), *library.komga.iterdir()):
         path.unlink()
-    with pytest.raises(RefusedError, match="--allow-removals"):
+    with pytest.raises(RefusedError, match="--rebuild-store"):
         library.run()
     assert library.sync(allow_removals=True).books_built == rebuilt
     assert library.komga_names() == {"Book [1].cbz", "Book [2].cbz"}

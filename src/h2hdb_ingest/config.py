@@ -25,6 +25,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.machine import usable_cpus
 from h2hdb_ingest.model import Profile
 
 type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
@@ -42,7 +43,7 @@ def _resolve(path: Path) -> Path:
 
 
 def _default_workers() -> int:
-    return min(4, os.process_cpu_count() or 1)
+    return min(4, usable_cpus())
 
 
 ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
@@ -62,6 +63,7 @@ class Paths(_Section):
     cbz_sort: str = "no"
     cbz_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
     hash_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
+    page_memory_mb: int | None = Field(default=None, ge=64)
     stale_temp_age_seconds: float = Field(default=60, ge=60)
     scan_batch_galleries: int = Field(default=128, ge=1, le=200)
     scan_batch_files: int = Field(default=2048, ge=1, le=2048)

@@ -79,6 +79,14 @@ class GalleryError(IngestError):
         )
 
 
+class NoRoomError(GalleryError):
+    def __init__(self, store: object) -> None:
+        super().__init__(
+            f"Its book does not fit in {store}",
+            "Make room, or run `h2hdb-ingest prune`; it is tried again once there is more.",
+        )
+
+
 def causes(error: BaseException) -> list[BaseException]:
     """The errors inside nested exception groups, in order."""
     if isinstance(error, BaseExceptionGroup):

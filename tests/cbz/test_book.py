@@ -10,6 +10,7 @@ from lxml import etree
 
 from h2hdb_ingest.cbz.book import build_book
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import build_books
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Profile
@@ -34,6 +35,7 @@ def new_job(tmp_path):
             Profile(768),
             "recipe",
             tmp_path / f"{name}.tmp",
+            PageBudget(tmp_path, 1 << 30, workers=2),
         )
 
     return make

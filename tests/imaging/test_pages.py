@@ -237,7 +237,8 @@ def test_public_samples_look_as_imagemagick_shows_them(folder, side):
         unavailable("ImageMagick is not installed")
     distances = {}
     for sample in (SAMPLES / folder).glob("*.*g"):
-        result = shown(sample.read_bytes(), side)
+        # ImageMagick leaves gamma alone, so the comparison is of the pixel formats.
+        result = shown(sample.read_bytes().replace(b"gAMA", b"gaMA"), side)
         flatten = [
             "-auto-orient",
             "-set",

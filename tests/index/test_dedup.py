@@ -96,3 +96,37 @@ def test_the_repeated_page_flag_reaches_the_catalog(library, monkeypatch):
     monkeypatch.setattr(core, "stage_catalog_content_digests", spy)
     library.sync()
     assert flags == {"Doubled [1]": True, "Nearly [2]": False}
+
+
+SPELLINGS = ["north pier", "pier north", "northpier"]
+WORK = [f"work {number}" for number in range(4)]
+
+
+def pages_of(library, gid):
+    return [data for name, data in library.members(gid).items() if name.endswith(".jpg")]
+
+
+@pytest.mark.parametrize("with_credits", [False, True])
+def test_uploads_of_one_work_are_no_evidence_but_their_advert_still_goes(library, with_credits):
+    for gid, artist in enumerate(SPELLINGS, start=1):
+        credit = [f"credit {gid}"] * with_credits
+        library.add(f"Upload [{gid}]", [*WORK, *credit, "advert"], tags=f"artist:{artist}")
+    library.sync()
+    assert len(pages_of(library, 3)) == 5 + with_credits
+    for gid in (4, 5):
+        library.add(f"Other [{gid}]", [gid, "advert"], tags=f"artist:{gid}")
+    assert library.sync().publications == (5 if with_credits else 3)
+    assert pages_of(library, 3) == [page(label) for label in [*WORK, *credit]]
+
+
+def test_spam_never_takes_most_of_a_book(library):
+    for gid in (1, 2, 3):
+        library.add(f"Long [{gid}]", [f"{gid} a", f"{gid} b", "ad 1", "ad 2"], tags=f"artist:{gid}")
+    library.add("Short [4]", ["own", "ad 1", "ad 2"])
+    library.add("Adverts alone [5]", {"1.jpg": page("ad 1"), "a.txt": b"a", "b.txt": b"b"})
+    library.sync()
+    assert [len(pages_of(library, gid)) for gid in range(1, 6)] == [2, 2, 2, 3, 1]
+    assert library.answer("explain", 4)["galleries"][0]["spam"]["total"] == 0
+    library.config.index_path.unlink()
+    library.add("Short [4]", ["own", "ad 1", "ad 2"], downloaded=LATER)
+    assert library.sync().books_built == 0

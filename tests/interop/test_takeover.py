@@ -79,8 +79,10 @@ def test_a_library_of_version_0_1_is_migrated(library):
 
 
 def random_gallery(rng):
-    pages = [*rng.sample(range(4), rng.choice([1, 1, 2])), *["advert"] * rng.choice([0, 1, 1, 2])]
-    artists = [f"artist:{name}" for name in rng.sample("abcdef", rng.choice([0, 1, 1, 2]))]
+    """All uploads of one work name the same artists, since our spam rule differs otherwise."""
+    work = random.Random(number := rng.randrange(12))
+    pages = [f"{number} {side}" for side in "abc"] + ["advert"] * rng.choice([0, 1, 1, 2])
+    artists = [f"artist:{name}" for name in work.sample("abcdef", work.choice([0, 1, 1, 2]))]
     extra = rng.choice([[], [], ["other:Already Uploaded"], ["bare"]])
     return {
         "pages": {f"{position}.jpg": page(label) for position, label in enumerate(pages)},
@@ -101,7 +103,9 @@ def outcome(library):
             for gid, p in library.publications().items()
         },
         "komga": library.komga_names(),
-        "downloads": {request.gid for request in library.core.get_download_requests()},
+        # Only this program withdraws the download of a gallery that is back.
+        "downloads": {request.gid for request in library.core.get_download_requests()}
+        - {source.gid for source in sources.values()},
         "deletions": library.core.get_gallery_deletion_requests(),
     }
 

@@ -2,12 +2,11 @@
 
 import errno
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from h2hdb_ingest.errors import IngestError, RefusedError
+from h2hdb_ingest.errors import IngestError
 from support.checker import signatures
 
 COPY = "Book [1].cbz"
@@ -109,8 +108,6 @@ def test_removing_a_gallery_makes_room_on_a_full_disk(library, strike):
     with pytest.raises(IngestError, match="is full"):
         library.run()
     library.remove("Book [1]", queues=1)
-    with suppress(IngestError):  # Copies come before removals, so one more pass may be needed.
-        library.run()
     library.sync()
     assert library.komga_names() == {"New [2].cbz"}
 
@@ -121,9 +118,11 @@ def test_a_linked_group_folder_leads_nothing_out_of_the_root(library):
     (outside := library.home / "outside").mkdir()
     (library.komga / "2020").symlink_to(outside)
     library.add_many(1)
-    with pytest.raises(RefusedError, match="symbolic link"):
-        library.run()
-    assert os.listdir(outside) == []
+    library.add("Other [2]", uploaded="2019-01-01 00:00")
+    for _ in range(2):
+        assert library.call("--once").returncode == 0
+    assert (os.listdir(outside), library.komga_names()) == ([], {"2019/Other [2].cbz"})
+    assert "2020 is a symbolic link" in library.call("status").stdout
 
 
 def test_komga_is_current_before_old_builds_are_pruned(library, strike):

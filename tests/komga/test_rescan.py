@@ -5,6 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from support import REPOSITORY
+
 KEY = "a-secret-key"
 
 
@@ -53,3 +55,20 @@ def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, 
     komga.status = 202
     assert not library.sync().worth_retrying
     assert len(komga.requests) == 2
+
+
+def test_the_service_asks_once_more_later(library, komga, in_every_process):
+    in_every_process("import h2hdb_ingest.steps.project as p; p.REPEAT_SECONDS = 1")
+    library.add_many(1)
+    library.configure("resident", settle_seconds=0)
+    service = library.start()
+    service.wait_for("Asked Komga to scan", 2)
+    assert service.stop() == 0
+    library.sync()
+    assert len(komga.requests) == 2
+
+
+def test_compose_passes_the_key_that_the_manual_names():
+    assert "${KOMGA_API_KEY}" in (REPOSITORY / "docs" / "configuration.md").read_text()
+    ingest = (REPOSITORY / "docker" / "compose.yaml").read_text().partition("  ingest:")[2]
+    assert "KOMGA_API_KEY: ${KOMGA_API_KEY" in ingest.partition("\n\n")[0]

@@ -7,7 +7,6 @@ sends itself the signal at that point.
 import inspect
 import itertools
 import json
-import os
 import pkgutil
 import signal
 import sys
@@ -42,5 +41,6 @@ if __name__ == "__main__":
     from h2hdb_ingest.cli.main import main
 
     target, when, call, name = json.loads(sys.argv[1])
-    wrap(target, when, lambda: os.kill(os.getpid(), signal.Signals[name]), call)
+    # At this thread: one sent to the process lets it run on for a moment, into the next lock.
+    wrap(target, when, lambda: signal.raise_signal(signal.Signals[name]), call)
     sys.exit(main(sys.argv[2:]))

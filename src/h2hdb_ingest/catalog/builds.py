@@ -89,8 +89,10 @@ class Build:
             # The commit may have gone through and only its reply been lost.
             if await receipt_of(self._turn.catalog, self.id) is None:
                 raise
+        self._turn.has_published = True
 
     async def acknowledge(self, revision: int) -> None:
+        self._turn.has_published = True
         await self._turn.write(
             self._core.acknowledge_catalog_projection_finalized,
             self._build,

@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import anyio
 import h2hdb
@@ -20,9 +21,11 @@ from h2hdb_ingest.errors import (
     StaleDeletionsError,
 )
 from h2hdb_ingest.runtime.logs import log, send_events_to
+from h2hdb_ingest.runtime.tasks import in_background
 
 # The core waits 5 s for SQLite's lock on each try.
 _BUSY_TRIES = 12
+_LEAST_PATIENCE_SECONDS = 20
 _MIGRATE = (
     "To create or upgrade it, save the content of the `core` section as core.json and run "
     "`python -m h2hdb migrate --config core.json`."
@@ -66,14 +69,30 @@ class Catalog:
         return await self.call_once(partial(method, *args, **kwargs))
 
     async def call_once[R](self, call: Callable[[], R], *, abandon_on_cancel: bool = False) -> R:
-        try:
-            return await to_thread.run_sync(
-                self._call_here, call, limiter=self._limiter, abandon_on_cancel=abandon_on_cancel
-            )
-        except Exception as error:  # Sorted below, as the core does not export all of its errors.
-            if not _is_database_trouble(error):
-                raise
-            raise self._explain(error) from error
+        if self.config.sqlite_path:
+            return await self._in_thread(call, self._limiter, abandon_on_cancel)
+        # The driver has no timeout, and a call that outlasts the lease is of no use anyway.
+        seconds = max(self.config.resident.lease_seconds, _LEAST_PATIENCE_SECONDS)
+        with anyio.move_on_after(seconds):
+            return await self._in_thread(call, self._limiter, abandon=True)
+        raise CatalogError(
+            f"The catalog at {self.config.catalog_address} has not answered for {seconds} s",
+            "Check that the database is running and reachable.",
+        )
+
+    async def maintain(self) -> Any:
+        """The core's maintenance, which may take hours. A server must stay reachable meanwhile."""
+
+        async def keep_asking() -> None:
+            while True:
+                await anyio.sleep(self.config.resident.heartbeat_seconds)
+                await self.check_ready()
+
+        maintenance = self.core.run_scheduled_database_maintenance
+        if self.config.sqlite_path:
+            return await self.call(maintenance)
+        async with in_background(keep_asking):
+            return await self._in_thread(maintenance, anyio.CapacityLimiter(1), abandon=True)
 
     async def check_ready(self) -> None:
         """A quick look at the schema's version that does not wait for maintenance."""
@@ -83,6 +102,18 @@ class Catalog:
         if path := self.config.sqlite_path:
             await anyio.Path(path).touch()
         await self.call(self.core.migrate)
+
+    async def _in_thread[R](
+        self, call: Callable[[], R], limiter: anyio.CapacityLimiter, abandon: bool
+    ) -> R:
+        try:
+            return await to_thread.run_sync(
+                self._call_here, call, limiter=limiter, abandon_on_cancel=abandon
+            )
+        except Exception as error:  # Sorted below, as the core does not export all of its errors.
+            if not _is_database_trouble(error):
+                raise
+            raise self._explain(error) from error
 
     def _call_here[R](self, call: Callable[[], R]) -> R:
         if path := self.config.sqlite_path:

@@ -1,5 +1,6 @@
 """The ingest lease: claiming a turn, keeping it alive, and ending it."""
 
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -16,12 +17,14 @@ from h2hdb_ingest.runtime.locks import lock_file, lock_within
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import in_background
+from h2hdb_ingest.runtime.words import duration
 
 # A claim is this short until its token is on disk, so a kill in between costs little.
 _FIRST_LEASE_SECONDS = 8
 # The core counts whole seconds, and one is the shortest lease that it grants.
 _SHORTEST_LEASE = 1
 PRUNE_ROWS = 10_000
+_HOLDERS = {"downloading": "A downloader", "ingesting": "Another ingest"}
 MAINTENANCE = "maintaining the database"
 
 
@@ -32,7 +35,7 @@ class Turn:
         self.catalog = catalog
         self.core = catalog.core
         self.progress = progress
-        self.ended = False
+        self.ended = self.has_published = False
         self.claimed_at = anyio.current_time()
         self.found_idle = turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ready
         self.follows_a_downloader = turn.generation > 0
@@ -62,7 +65,7 @@ class Turn:
         await self.renew()
         # Maintenance locks the whole database, perhaps for longer than the lease.
         self.stop_renewing()
-        result = await self.catalog.call(self.core.run_scheduled_database_maintenance)
+        result = await self.catalog.maintain()
         log.info("Maintenance done", evaluated=result.evaluated, optimized=result.optimized)
         await self._end()
 
@@ -119,9 +122,18 @@ class Turn:
             raise LeaseLostError("The ingest lease ran out before it could be renewed")
 
     async def _end(self) -> None:
-        complete = self.core.complete_gallery_ingest
-        if not await self.catalog.call(complete, self._turn, allow_expired_sqlite_lease=True):
-            raise LeaseLostError
+        catalog, complete = self.catalog, self.core.complete_gallery_ingest
+        if not await catalog.call(complete, self._turn, allow_expired_sqlite_lease=True):
+            # MariaDB forgives no expired lease. If nobody else has had a turn, a new one will do.
+            await self.require_still_ours()
+            claim = self.core.claim_gallery_ingest
+            again = await catalog.call(
+                claim, lease_seconds=_FIRST_LEASE_SECONDS, periodic_scan=False
+            )
+            if again is None:
+                raise LeaseLostError
+            if not await catalog.call(complete, again):
+                raise LeaseLostError
         self.ended = True
 
 
@@ -174,13 +186,23 @@ async def _claim(catalog: Catalog, token_file: Path, periodic: bool) -> h2hdb.Ga
         async with aiofiles.open(token_file, encoding="ascii", errors="replace") as file:
             last_token = await file.read()
         if state.owner_token != last_token:
-            holder = "A downloader" if state.phase.name == "downloading" else "Another ingest"
-            raise LeaseBusyError(f"{holder} holds the catalog's lease", "Try again later.")
+            raise LeaseBusyError(_why_busy(catalog, state, periodic), "Try again later.")
         # The token is written under the lock that we now hold, so its turn is over for good.
         orphan = h2hdb.GalleryIngestTurn(state.generation, last_token, 0, state.phase)
         await _shorten(catalog, orphan)
         await anyio.sleep(_SHORTEST_LEASE)
     return turn
+
+
+def _why_busy(catalog: Catalog, state: h2hdb.GalleryIngestState, periodic: bool) -> str:
+    if (state.lease_expires_at or 0) >= time.time() - 1 and state.phase.name in _HOLDERS:
+        held = duration(max(0, time.time() - state.last_transition_at))
+        return f"{_HOLDERS[state.phase.name]} holds the catalog's lease, and has for {held}"
+    if state.phase is h2hdb.GalleryIngestPhase.ready and not periodic:
+        return "Nobody has asked for a pass"
+    # The core gives the same answer when it could not commit its claim.
+    address = catalog.config.catalog_address
+    return f"The catalog at {address} is locked by another program, such as an open SQLite reader"
 
 
 async def _write_token(token_file: Path, token: str) -> None:

@@ -45,13 +45,32 @@ async def current_revision(catalog: Catalog) -> int:
     return (await catalog.call(catalog.core.get_catalog_revision)).revision
 
 
-async def first_book(catalog: Catalog) -> Path | None:
-    page = await catalog.call(catalog.core.list_publications, limit=1, require_artifact=True)
-    return page.publications[0].artifacts[0].location if page.publications else None
+async def some_books(catalog: Catalog) -> tuple[int, dict[str, Path]]:
+    """How many books are published, and the places in the store of the first, by name."""
+    page = await catalog.call(catalog.core.list_publications, limit=PAGE, require_artifact=True)
+    return page.total, {a.name: a.location for p in page.publications for a in p.artifacts}
 
 
 async def deletion_requests(catalog: Catalog) -> list[int]:
     return await catalog.call(catalog.core.get_gallery_deletion_requests)
+
+
+async def downloading_since(catalog: Catalog) -> datetime | None:
+    """When the downloader that holds the lease took it."""
+    state = await catalog.call(catalog.core.get_gallery_ingest_state)
+    is_downloading = state.phase is h2hdb.GalleryIngestPhase.downloading
+    return datetime.fromtimestamp(state.last_transition_at, UTC) if is_downloading else None
+
+
+async def download_tokens(catalog: Catalog) -> dict[int, str]:
+    return {r.gid: r.token for r in await catalog.call(catalog.core.get_download_requests)}
+
+
+async def withdraw_download(catalog: Catalog, gid: int, token: str) -> None:
+    """Leaves a request alone that has been made anew since."""
+    await catalog.call(
+        catalog.core.complete_download_request, h2hdb.DownloadRequest(gid, "", token)
+    )
 
 
 async def has_spent_deletion_request(catalog: Catalog) -> bool:

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
@@ -17,7 +18,7 @@ from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.policy.pages import SIGNATURE_BYTES, claimed_suffix, true_suffix
-from h2hdb_ingest.runtime.durable import private_file
+from h2hdb_ingest.runtime.durable import private_file, require_room
 
 # Far beyond what the pixel limit allows a sound page. The signal ends the worker.
 PAGE_CPU_SECONDS = 120
@@ -35,7 +36,7 @@ def build_book(job: BookJob) -> BuiltBook:
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
         earlier_pages(job) as earlier,
     ):
-        archive = ZipWriter(draft, directory)
+        archive = ZipWriter(draft, directory, before_write=partial(require_room, draft))
         archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count)))
         warnings = _add_pages(archive, job, page_count, earlier)
         _add_other_files(archive, job)
@@ -94,9 +95,9 @@ def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile,
 
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)
-        with job.source.open(file) as source:
-            size = file.signature.size
-            return file, render_page(source, file.disk_name, size, job.profile, earlier(file))
+        with job.budget.turn(job.threads) as claim, job.source.open(file) as source:
+            name, size = file.disk_name, file.signature.size
+            return file, render_page(source, name, size, job.profile, earlier(file), claim)
 
     files = _files(job, pages=True)
     try:

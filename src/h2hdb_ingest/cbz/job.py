@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.model import Header, Member, Profile
 from h2hdb_ingest.sources.source import Source
 
@@ -25,6 +26,7 @@ class BookJob:
     profile: Profile
     recipe: str
     draft: Path
+    budget: PageBudget
     threads: int = 1
     earlier: EarlierBook | None = None
     # In place of the source's, to make again a book that was kept through a repeat download.

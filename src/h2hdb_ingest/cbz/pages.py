@@ -4,7 +4,8 @@ import io
 import tempfile
 from typing import IO, NamedTuple
 
-from h2hdb_ingest.imaging.pages import convert_page
+from h2hdb_ingest.cbz.memory import TooLargeError
+from h2hdb_ingest.imaging.pages import Claim, convert_page
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
 
@@ -20,14 +21,23 @@ class Page(NamedTuple):
 
 
 def render_page(
-    source: IO[bytes], name: str, size: int, profile: Profile, earlier: bytes | None = None
+    source: IO[bytes],
+    name: str,
+    size: int,
+    profile: Profile,
+    earlier: bytes | None = None,
+    claim: Claim = lambda _: None,
 ) -> Page:
-    data = source.read(size if size <= policy.MAX_PAGE_BYTES else policy.SIGNATURE_BYTES)
-    suffix = policy.true_suffix(data) or policy.claimed_suffix(name) or ""
-    if size > policy.MAX_PAGE_BYTES:
-        limit = policy.MAX_PAGE_BYTES >> 20
-        return Page(suffix, warning=f"has more than {limit} MiB; stored unchanged")
-    converted, warning = convert_page(data, profile, earlier)
+    head = source.read(policy.SIGNATURE_BYTES)
+    suffix = policy.true_suffix(head) or policy.claimed_suffix(name) or ""
+    try:
+        if size > policy.MAX_PAGE_BYTES:
+            raise TooLargeError(f"has more than {policy.MAX_PAGE_BYTES >> 20} MiB")
+        claim(2 * size)
+        data = head + source.read(size - len(head))
+        converted, warning = convert_page(data, profile, earlier, claim)
+    except TooLargeError as error:
+        return Page(suffix, warning=f"{error}; stored unchanged")
     if converted:
         return Page(".jpg", _spooled(converted), warning)
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)

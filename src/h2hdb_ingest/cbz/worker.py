@@ -1,6 +1,7 @@
 """A worker process's entry points. Only workers pay for importing the imaging libraries."""
 
 import ctypes
+import io
 import multiprocessing
 import os
 import signal
@@ -9,9 +10,12 @@ import warnings
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.imaging import codecs
+from h2hdb_ingest.model import Profile
 
-# glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX.
-_MALLOC_OPTIONS = {-1: 256 << 20, -4: 0, -8: 1}
+# The numbers of glibc's options.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_KEPT_BYTES = 256 << 20
 
 
 def start_worker() -> None:
@@ -21,10 +25,11 @@ def start_worker() -> None:
     # What matters in Pillow's warnings comes back as the book's own, with the page's name.
     warnings.filterwarnings("ignore", module="PIL")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start an idle thread for each core.
-    _keep_freed_memory()
 
 
-def run_job(job: BookJob) -> BuiltBook:
+def run_job(job: BookJob, with_numpy: bool) -> BuiltBook:
+    codecs.usable = with_numpy
+    _keep_freed_memory(min(_KEPT_BYTES, job.budget.worker_share))
     try:
         from h2hdb_ingest.cbz.book import build_book
 
@@ -38,14 +43,25 @@ def run_job(job: BookJob) -> BuiltBook:
         ) from error
 
 
+def convert_sound_page(with_numpy: bool) -> None:
+    """A worker that dies of this would die of any page."""
+    from PIL import Image
+
+    from h2hdb_ingest.imaging.pages import convert_page
+
+    codecs.usable = with_numpy
+    Image.new("RGB", (64, 64)).save(page := io.BytesIO(), "JPEG")
+    convert_page(page.getvalue(), Profile(max_short_side=32))
+
+
 def _follow_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(size: int) -> None:
     # Otherwise each page's buffers come fresh from the kernel, which triples a large resize.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in _MALLOC_OPTIONS.items():
+        for option, value in {_TRIM_THRESHOLD: size, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
             mallopt(option, value)

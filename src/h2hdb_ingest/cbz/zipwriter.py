@@ -7,6 +7,7 @@ Members are stored, with CRC and sizes in the local header, as Komga needs them.
 import shutil
 import struct
 import zlib
+from collections.abc import Callable
 from typing import IO
 
 _LOCAL = struct.Struct("<4sHHHHHIIIHH")
@@ -25,7 +26,13 @@ _BLOCK_BYTES = 1 << 20
 
 
 class ZipWriter:
-    def __init__(self, archive: IO[bytes], directory_spool: IO[bytes]) -> None:
+    def __init__(
+        self,
+        archive: IO[bytes],
+        directory_spool: IO[bytes],
+        before_write: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_write = before_write
         self._archive = archive
         self._directory = directory_spool
         self._count = 0
@@ -41,10 +48,12 @@ class ZipWriter:
 
         first = content.read(_BLOCK_BYTES)
         crc, size = zlib.crc32(first), len(first)
+        self._before_write()
         archive.write(local_header(crc, size))
         archive.write(first)
         while block := content.read(_BLOCK_BYTES):
             crc, size = zlib.crc32(block, crc), size + len(block)
+            self._before_write()
             archive.write(block)
         if size > len(first):
             end = archive.tell()

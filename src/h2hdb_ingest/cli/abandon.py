@@ -9,19 +9,21 @@ from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.cli.screen import say, showing
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.resident.process import pulsing
-from h2hdb_ingest.resident.turn import open_store
+from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.cleanup import retire_builds
+from h2hdb_ingest.steps.context import Options
 
 
 async def main(arguments: Namespace) -> int:
     catalog, progress = Catalog(load_config(arguments.config)), Progress()
     async with showing(catalog, progress, as_json=arguments.log_json, brief=True):
         await check_schema(catalog)
+        await prepare_folders(catalog, Options())
         async with (
             pulsing(catalog, progress, "once"),
             leased_turn(catalog, progress) as turn,
-            open_store(catalog) as store,
+            open_store(catalog, Options()) as store,
         ):
             if build := await Build.unfinished(turn):
                 progress.begin("abandoning the build")

@@ -21,6 +21,7 @@ _COMMANDS = {
 }
 _CONSENTS = {
     "allow_removals": "go on even if most or all galleries have vanished",
+    "rebuild_store": "make a lost store anew, from Komga's copies and the galleries",
     "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
 }
 _WITH_JSON = ("status", "explain", "verify", "prune", "compact")

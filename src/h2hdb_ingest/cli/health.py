@@ -43,4 +43,4 @@ async def _examine(catalog: Catalog) -> str:
     # A database that is locked, most likely by the service itself, is there and working.
     with suppress(CatalogBusyError):
         await catalog.check_ready()
-    return f"{progress.phase} {progress.amount}".rstrip()
+    return progress.blocked_by or f"{progress.phase} {progress.amount}".rstrip()

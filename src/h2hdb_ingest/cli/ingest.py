@@ -12,7 +12,7 @@ from h2hdb_ingest.cli.screen import say, showing
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError
 from h2hdb_ingest.resident.process import check_startup, pulsing, stopping_on_signal
-from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.steps.context import Options
@@ -40,7 +40,7 @@ async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
 
 
 def options_of(arguments: Namespace) -> Options:
-    return Options(arguments.allow_removals, arguments.accept_catalog)
+    return Options(arguments.allow_removals, arguments.accept_catalog, arguments.rebuild_store)
 
 
 async def supervise[R](
@@ -53,6 +53,8 @@ async def supervise[R](
         stopping_on_signal(exit_code=int(once)),
     ):
         await check_startup(catalog, allow_empty=arguments.allow_removals)
+        if once:  # The service waits for its store instead.
+            await prepare_folders(catalog, options_of(arguments))
         async with pulsing(catalog, progress, role):
             return await work(progress)
     return None

@@ -53,6 +53,14 @@ def _in_words(status: Status) -> Iterator[str]:
             yield f"  {space.path}: {space}{verdict}"
         if progress.failures:
             yield f"Failing:    {counted(progress.failures, 'time')}: {progress.last_error}"
+        if progress.blocked_by:
+            yield f"Blocked:    {progress.blocked_by}"
+    if since := status.downloading_since:
+        yield f"Lease:      a downloader has held it since {since.astimezone():%Y-%m-%d %H:%M %Z}"
+    if status.komga.total:
+        yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
+        for obstacle in status.komga.items:
+            yield from (f"  {obstacle.path}", f"    {obstacle.cause}. {obstacle.remedy}")
     yield f"Held back:  {status.held_back.total:,}"
     for held in status.held_back.items:
         yield from (f"  {held.locator or '.'}", f"    {held.cause}. {held.remedy}")

@@ -2,8 +2,13 @@
 
 import functools
 import io
+import itertools
 
 from PIL import Image, ImageChops, ImageCms, ImageMath
+
+GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
+# Levels by which a profile may differ from sRGB, and still be taken at its name.
+_SRGB_TOLERANCE = 3
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
@@ -30,7 +35,12 @@ def as_viewed(image: Image.Image) -> Image.Image:
 
 def is_plain(image: Image.Image) -> bool:
     """Does a reader that knows nothing of colour management show this image correctly?"""
-    return image.mode in ("L", "RGB") and not _to_srgb(image.info.get("icc_profile"), image.mode)
+    return image.mode in ("L", "RGB") and not needs_profile(image)
+
+
+def needs_profile(image: Image.Image) -> bool:
+    mode = "L" if image.mode in GREY_MODES else "CMYK" if image.mode == "CMYK" else "RGB"
+    return _to_srgb(image.info.get("icc_profile"), mode) is not None
 
 
 def _from_16_bits(image: Image.Image) -> Image.Image:
@@ -49,12 +59,18 @@ def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | N
         return None
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "sRGB" in ImageCms.getProfileDescription(source):
-            return None
         # Its one-pixel cache is not safe to share between the threads of one book.
         flags = ImageCms.Flags.NOCACHE
-        return ImageCms.buildTransform(
-            source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=flags
-        )
+        srgb = ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=flags)
+        is_named_srgb = "sRGB" in ImageCms.getProfileDescription(source)
+        return None if is_named_srgb and _changes_nothing(transform, mode) else transform
     except OSError, ImageCms.PyCMSError:  # Viewers ignore a broken or mismatched profile too.
         return None
+
+
+def _changes_nothing(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
+    levels = bytes(itertools.chain(*itertools.product((0, 24, 64, 128, 200, 255), repeat=3)))
+    swatches = Image.frombytes("RGB", (len(levels) // 3, 1), levels).convert(mode)
+    difference = ImageChops.difference(transform.apply(swatches), swatches.convert("RGB"))
+    return max(difference.tobytes()) <= _SRGB_TOLERANCE

@@ -1,12 +1,14 @@
-"""Opening a page with Pillow, and telling a bad page from a broken library."""
+"""Opening a page as a browser would, and telling a bad page from a broken library."""
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms
 
-from h2hdb_ingest.imaging.colour import as_viewed
+from h2hdb_ingest.imaging import avif, bmp, jpeg, png
+from h2hdb_ingest.imaging.colour import GREY_MODES, as_viewed, needs_profile
+from h2hdb_ingest.imaging.spaces import Space, profile_for
 from h2hdb_ingest.policy.pages import true_suffix
 
 _FORMATS = {
@@ -18,44 +20,125 @@ _FORMATS = {
     ".tif": "TIFF",
     ".avif": "AVIF",
 }
-# How Pillow refuses to convert a pixel format, a palette or a profile.
-_COLOUR_ERRORS = (OSError, ValueError, TypeError, ImageCms.PyCMSError)
+_MENDERS = {".jpg": jpeg.mended, ".png": png.mended}
+# How Pillow and libpng refuse to convert a pixel format, a palette or a profile.
+_COLOUR_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImageCms.PyCMSError)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnfitError(Exception):
     """The page cannot be converted, through no fault of ours. Its text ends a sentence."""
 
 
-def open_page(data: bytes) -> tuple[Image.Image, int]:
-    """The undecoded image, and how many bytes its header has."""
-    stream = io.BytesIO(data)
-    with decoding(data):
-        return Image.open(stream, formats=[*_FORMATS.values()]), stream.tell()
+class Page:
+    """An image file whose header has been read. Each method may raise UnfitError."""
 
+    def __init__(self, data: bytes) -> None:
+        self.data, self.was_mended = data, False
+        try:
+            self._open()
+        except UnfitError:
+            self._mend_and_open()
 
-def viewed(image: Image.Image, data: bytes) -> Image.Image:
-    with decoding(data):
-        image.load()
-    try:
-        return as_viewed(image)
-    except _COLOUR_ERRORS as error:
-        raise _undecodable(data) from error
+    @property
+    def size(self) -> tuple[int, int]:
+        return self._part[2:] if self._part else self.image.size
 
+    @property
+    def is_ordinary(self) -> bool:
+        """Has every release shown such a page alike?"""
+        is_keyed = "transparency" in self.image.info
+        return not (is_keyed or self._part or self._frame or needs_profile(self.image))
 
-@contextmanager
-def decoding(data: bytes) -> Iterator[None]:
-    """For calls into Pillow's decoders alone, so that no fault of ours is laid on the page."""
-    try:
-        yield
-    except MemoryError, Image.DecompressionBombError:
-        raise
-    except Exception as error:  # Pillow does not say what its decoders raise on bad data.
-        raise _undecodable(data) from error
+    def has_frames(self) -> bool:
+        with self._decoding():
+            return getattr(self.image, "is_animated", False)
 
+    def turn(self) -> Image.Transpose | None:
+        """What brings it upright."""
+        if self.image.format == "TIFF":
+            self._load()  # This turns it upright, unlike any other format.
+        # Viewers show a page whose EXIF block is broken, and Pillow's parser names no errors.
+        with suppress(Exception):
+            # Not the PNG plugin's own method, which decodes the whole page to look behind it.
+            return _UPRIGHT.get(Image.Image.getexif(self.image).get(ExifTags.Base.Orientation, 1))
+        return None
 
-def _undecodable(data: bytes) -> UnfitError:
-    # A broken library fails on a sound page of that format too, and then its error is raised.
-    kind, sound = _FORMATS.get(true_suffix(data) or "", "JPEG"), io.BytesIO()
-    Image.new("RGB", (8, 8)).save(sound, kind)
-    as_viewed(Image.open(sound, formats=[kind]))
-    return UnfitError("cannot be decoded" if data else "is empty")
+    def viewed(self) -> Image.Image:
+        """Its pixels in mode L or RGB, as they are shown but not yet upright."""
+        self._load()
+        try:
+            is_png = self.image.format == "PNG"
+            image = as_viewed(png.with_true_key(self.image, self.data) if is_png else self.image)
+        except _COLOUR_ERRORS as error:
+            raise self._undecodable() from error
+        if self._frame:
+            paper = Image.new(image.mode, image.size, "white")
+            paper.paste(image.crop(self._frame), self._frame)
+            return paper
+        return image.crop(self._part) if self._part else image
+
+    def _open(self) -> None:
+        stream = io.BytesIO(self.data)
+        with self._decoding():
+            image = self.image = Image.open(stream, formats=[*_FORMATS.values()])
+        self.header_bytes = stream.tell()
+        self._part = avif.shown_part(self.data, *image.size) if image.format == "AVIF" else None
+        # A GIF's picture can be smaller than its screen, and the rest is transparent.
+        frame = image.tile[0].extents if image.format == "GIF" and image.tile else None
+        self._frame = frame if frame != (0, 0, *image.size) else None
+        if image.format == "BMP":
+            image.info["icc_profile"] = bmp.embedded_profile(self.data)
+        if space := self._stated_space():
+            image.info["icc_profile"] = profile_for(space, grey=image.mode in GREY_MODES)
+
+    def _stated_space(self) -> Space | None:
+        has_profile = bool(self.image.info.get("icc_profile"))
+        match self.image.format:
+            case "PNG":
+                return png.stated_space(self.data, has_profile=has_profile)
+            case "AVIF" if not has_profile:
+                return avif.stated_space(self.data)
+        return None
+
+    def _load(self) -> None:
+        try:
+            with self._decoding():
+                self.image.load()
+        except UnfitError:  # A PNG's chunks can follow its pixels.
+            if self.image.format != "PNG":
+                raise
+            self._mend_and_open()
+            self._load()
+
+    def _mend_and_open(self) -> None:
+        mend = _MENDERS.get(true_suffix(self.data) or "")
+        if mend is None or self.was_mended:
+            raise self._undecodable()
+        self.data, self.was_mended = mend(self.data), True
+        self._open()
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """For calls into Pillow's decoders alone, so that no fault of ours is laid on the page."""
+        try:
+            yield
+        except MemoryError, Image.DecompressionBombError:
+            raise
+        except Exception as error:  # Pillow does not say what its decoders raise on bad data.
+            raise self._undecodable() from error
+
+    def _undecodable(self) -> UnfitError:
+        # A broken library fails on a sound page of that format too, and then its error is raised.
+        kind, sound = _FORMATS.get(true_suffix(self.data) or "", "JPEG"), io.BytesIO()
+        Image.new("RGB", (8, 8)).save(sound, kind)
+        as_viewed(Image.open(sound, formats=[kind]))
+        return UnfitError("cannot be decoded" if self.data else "is empty")

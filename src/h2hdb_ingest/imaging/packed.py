@@ -4,17 +4,14 @@ Pillow pads each pixel to four bytes, which the resizer then packs again, and it
 takes twice as long as libpng. The pixels are the same either way.
 """
 
-import logging
 from dataclasses import dataclass
 
 from PIL import Image
 
+from h2hdb_ingest.imaging import codecs
 from h2hdb_ingest.imaging.colour import is_plain
 
 _DECODERS = {"JPEG": "jpeg_decode", "PNG": "png_decode", "WEBP": "webp_decode"}
-
-# libpng remarks on harmless flaws, and without the page's name.
-logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +30,11 @@ def decode_packed(image: Image.Image, data: bytes) -> PackedPixels | None:
     """None unless the opened `image` is sound, opaque, and 8-bit grey or sRGB."""
     if image.format not in _DECODERS or image.has_transparency_data or not is_plain(image):
         return None
-    import imagecodecs  # Late, because NumPy is slow to import and many books need no resize.
-
+    if not codecs.usable:
+        return None
+    decode = getattr(codecs.library(), _DECODERS[image.format])
     try:
-        array = getattr(imagecodecs, _DECODERS[image.format])(data)
+        array = decode(data)
     except RuntimeError, ValueError:  # Pillow forgives more, and has the last word.
         return None
     shape = (image.height, image.width, 3) if image.mode == "RGB" else (image.height, image.width)

@@ -1,32 +1,26 @@
 """Turning one source image into one page. No content makes this fail: at worst it is kept."""
 
 import io
-from contextlib import suppress
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pic_scale
-from PIL import ExifTags, Image
+from PIL import Image
 
+from h2hdb_ingest.imaging import jpeg
 from h2hdb_ingest.imaging.colour import is_plain
-from h2hdb_ingest.imaging.decoding import UnfitError, decoding, open_page, viewed
+from h2hdb_ingest.imaging.decoding import Page, UnfitError
 from h2hdb_ingest.imaging.packed import decode_packed
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
 
 _BULKY_METADATA_BYTES = 64 << 10
-_END_OF_JPEG = b"\xff\xd9"
 # Shrinking on load averages blocks of pixels, which turns halftone dots into moiré. It does
 # not show if a page is only halved, and is at least this many times too large.
 _HALVE_FROM = 6
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+
+# Waits until so many bytes of memory are free, or raises what the caller will catch.
+type Claim = Callable[[int], None]
 
 
 class Converted(NamedTuple):
@@ -36,13 +30,15 @@ class Converted(NamedTuple):
     warning: str | None = None
 
 
-def convert_page(data: bytes, profile: Profile, earlier: bytes | None = None) -> Converted:
+def convert_page(
+    data: bytes, profile: Profile, earlier: bytes | None = None, claim: Claim = lambda _: None
+) -> Converted:
     """`earlier` is what a book of this profile has made of the same bytes.
 
     Raises only for a fault that is not the page's, which must never shape a lasting book.
     """
     try:
-        return _convert(data, profile, None if earlier == data else earlier)
+        return _convert(Page(data), profile, None if earlier == data else earlier, claim)
     except UnfitError as error:
         cause = str(error)
     except Image.DecompressionBombError:
@@ -50,61 +46,61 @@ def convert_page(data: bytes, profile: Profile, earlier: bytes | None = None) ->
     return Converted(warning=f"{cause}; stored unchanged")
 
 
-def _convert(data: bytes, profile: Profile, earlier: bytes | None) -> Converted:
-    image, header_bytes = open_page(data)
-    size = policy.fitted_size(*image.size, profile.max_short_side)
+def _convert(page: Page, profile: Profile, earlier: bytes | None, claim: Claim) -> Converted:
+    size = policy.fitted_size(*page.size, profile.max_short_side)
     warning = None
-    if image.format in ("JPEG", "MPO"):  # A camera's preview frames are no animation.
+    if page.image.format in ("JPEG", "MPO"):  # A camera's preview frames are no animation.
         # From past the thumbnail, which has an end marker of its own.
-        if data.rfind(_END_OF_JPEG, header_bytes) < 0:
-            data += _END_OF_JPEG
-            image, _ = open_page(data)
-            warning = "is cut short; kept as far as it goes"
-        elif size == image.size and _needs_no_correction(image, header_bytes):
+        if page.data.rfind(jpeg.END, page.header_bytes) < 0:
+            page, warning = Page(page.data + jpeg.END), "is cut short; kept as far as it goes"
+        elif size == page.size and _needs_no_correction(page):
             return Converted()
-    elif _has_frames(image, data):
-        if image.format == "TIFF":
+    elif page.has_frames():
+        if page.image.format == "TIFF":
             raise UnfitError("holds several images")
         return Converted()
-    if image.width * image.height > policy.MAX_PIXELS:
+    if page.image.width * page.image.height > policy.MAX_PIXELS:
         raise Image.DecompressionBombError
     if max(size) > policy.MAX_JPEG_SIDE:
         raise UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
-    return Converted(earlier or _encode(_fit(image, data, profile)), warning)
+    if earlier and page.is_ordinary:
+        return Converted(earlier, warning)
+    claim(_memory_for(page, size))
+    return Converted(_encode(_fit(page, profile)), warning)
 
 
-def _fit(image: Image.Image, data: bytes, profile: Profile) -> Image.Image:
-    if image.format == "TIFF":
-        with decoding(data):
-            image.load()  # This turns it upright, unlike any other format.
-    full_size, turn = image.size, _turn(image)
-    size = policy.fitted_size(*full_size, profile.max_short_side)
-    if size == full_size:
-        image = viewed(image, data)
+def _memory_for(page: Page, size: tuple[int, int]) -> int:
+    """An upper bound, from the peaks measured for each way of decoding."""
+    image = page.image
+    if (
+        image.format in ("WEBP", "AVIF")
+        or image.mode.startswith("I")
+        or image.has_transparency_data
+    ):
+        per_pixel = 26
+    elif is_plain(image):
+        per_pixel = len(image.mode) * (6 if image.info.get("progressive") else 4)
     else:
-        if image.width >= size[0] * _HALVE_FROM:
-            image.draft(None, (image.width // 2, image.height // 2))
-        packed = decode_packed(image, data) if image.size == full_size else None
-        image = pic_scale.resize(packed or viewed(image, data), size, pic_scale.Resampling.LANCZOS)
+        per_pixel = 20
+    return per_pixel * image.width * image.height + 8 * size[0] * size[1] + 2 * len(page.data)
+
+
+def _fit(page: Page, profile: Profile) -> Image.Image:
+    turn = page.turn()
+    full_size, size = page.size, policy.fitted_size(*page.size, profile.max_short_side)
+    if size == full_size:
+        image = page.viewed()
+    else:
+        if full_size[0] >= size[0] * _HALVE_FROM:
+            page.image.draft(None, (full_size[0] // 2, full_size[1] // 2))
+        packed = decode_packed(page.image, page.data) if page.image.size == full_size else None
+        image = pic_scale.resize(packed or page.viewed(), size, pic_scale.Resampling.LANCZOS)
     return image if turn is None else image.transpose(turn)
 
 
-def _has_frames(image: Image.Image, data: bytes) -> bool:
-    with decoding(data):
-        return getattr(image, "is_animated", False)
-
-
-def _needs_no_correction(jpeg: Image.Image, metadata_bytes: int) -> bool:
-    lean = jpeg.format == "JPEG" and metadata_bytes <= _BULKY_METADATA_BYTES
-    return lean and is_plain(jpeg) and _turn(jpeg) is None
-
-
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    # Viewers show a page whose EXIF block is broken, and Pillow's parser names no errors.
-    with suppress(Exception):
-        # Not the PNG plugin's own method, which decodes the whole page to look behind it.
-        return _UPRIGHT.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
-    return None
+def _needs_no_correction(page: Page) -> bool:
+    lean = page.image.format == "JPEG" and page.header_bytes <= _BULKY_METADATA_BYTES
+    return lean and not page.was_mended and is_plain(page.image) and page.turn() is None
 
 
 def _encode(image: Image.Image) -> bytes:

@@ -9,6 +9,8 @@ from h2hdb_ingest.model import Gallery, SourceFile
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule
 from h2hdb_ingest.runtime.sqlite import Database, Row
 
+_DROPS_SPAM = "content IS NOT (SELECT raw_content FROM readings WHERE id = published.reading)"
+
 
 @dataclass(frozen=True, slots=True)
 class Listing[T]:
@@ -103,7 +105,8 @@ class Accounts:
         """One copy of each spam file, the most widespread first."""
         return await self._dropped(
             f"""FROM spam CROSS JOIN files USING (sha256)
-            CROSS JOIN published USING (reading) WHERE {IS_PAGE} GROUP BY spam.sha256""",
+            CROSS JOIN published USING (reading) WHERE {IS_PAGE} AND {_DROPS_SPAM}
+            GROUP BY spam.sha256""",
             "galleries DESC, locator, position",
             limit,
         )
@@ -111,7 +114,7 @@ class Accounts:
     async def spam_in(self, locator: str, limit: int) -> Listing[DroppedPage]:
         return await self._dropped(
             f"""FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
-            WHERE locator = ? AND {IS_PAGE}""",
+            WHERE locator = ? AND {IS_PAGE} AND {_DROPS_SPAM}""",
             "position",
             limit,
             locator,
@@ -120,7 +123,8 @@ class Accounts:
     async def first_page(self, locator: str) -> SourceFile | None:
         rows = await self._database.run(
             f"""SELECT {FILE_COLUMNS} FROM published CROSS JOIN files USING (reading)
-            WHERE locator = ? AND {IS_PAGE} AND sha256 NOT IN (SELECT sha256 FROM spam)
+            WHERE locator = ? AND {IS_PAGE}
+            AND NOT ({_DROPS_SPAM} AND sha256 IN (SELECT sha256 FROM spam))
             ORDER BY position LIMIT 1""",
             locator,
         )

@@ -101,7 +101,24 @@ CREATE INDEX published_by_gid ON published (gid);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+# Additions, each with a version of its own. Release 1.0.0 passes over them.
+_ADDITIONS = """
+BEGIN;
+CREATE TABLE IF NOT EXISTS setbacks_v1 (
+    locator TEXT PRIMARY KEY, stamp TEXT, failures INTEGER, retry_at REAL, retry_with_free INTEGER
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS restless_v1 (
+    locator TEXT PRIMARY KEY, stamp TEXT, changes INTEGER, forget_at REAL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS caused_downloads_v1 (gid INTEGER PRIMARY KEY, token TEXT);
+
+-- 1.0.0 let through titles that the catalog cannot store.
+UPDATE folders SET stamp = NULL
+WHERE reading IN (SELECT id FROM readings WHERE length(header) > 20000);
+COMMIT;
+"""
 _TABLES = set(re.findall(r"CREATE TABLE (\w+)", _SCHEMA))
+_ADDED_TABLES = set(re.findall(r"IF NOT EXISTS (\w+)", _ADDITIONS))
 
 
 def _damaged(cause: str) -> IndexDamagedError:
@@ -120,6 +137,10 @@ async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator
             raise _damaged(f"{path} is not an index of version {VERSION}")
         elif lost := _TABLES - {*await index.column("SELECT name FROM sqlite_master")}:
             raise _damaged(f"{path} is damaged: it lacks {min(lost)}")
+        if not read_only and _ADDED_TABLES - {
+            *await index.column("SELECT name FROM sqlite_master")
+        }:
+            await index.run_script(_ADDITIONS)
         # No WAL: it needs shared memory, which network and union filesystems may lack.
         await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
         await index.define("casefold", 1, str.casefold)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.index.absences import Absences
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.readings import (
@@ -114,15 +115,19 @@ class Findings:
         """Let these galleries keep what was published of them, until a later scan reads them."""
         await self.record([Sighting(locator, problem=why) for locator, why in problems.items()])
 
+    async def set_back(self, problems: Mapping[str, GalleryError]) -> None:
+        """As `hold_back`, but they are read again only if they change or their delay is lifted."""
+        await self._database.run_many(
+            "UPDATE folders SET reading = NULL, racy = 0, cause = ?, remedy = ? WHERE locator = ?",
+            [(why.cause, why.remedy, locator) for locator, why in problems.items()],
+        )
+
     async def mark_gone(self, locators: Iterable[str]) -> None:
         await self._database.run(f"DELETE FROM present WHERE locator IN {LISTED}", listed(locators))
 
-    async def unseen_published(self) -> AsyncIterator[list[str]]:
-        async for rows in self._database.pages(
-            """SELECT locator FROM published WHERE locator NOT IN present
-            AND locator > ? ORDER BY locator"""
-        ):
-            yield [row["locator"] for row in rows]
+    @property
+    def absences(self) -> Absences:
+        return Absences(self._database)
 
     async def draft_plan(self) -> Plan:
         """It takes the place of any earlier plan."""

@@ -11,6 +11,8 @@ from h2hdb_ingest.errors import IndexDamagedError, IngestError
 from h2hdb_ingest.index.accounts import Accounts
 from h2hdb_ingest.index.books import Books
 from h2hdb_ingest.index.database import open_database
+from h2hdb_ingest.index.delays import Delays
+from h2hdb_ingest.index.downloads import CausedDownloads
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.hashes import IndexedHashes
 from h2hdb_ingest.index.notes import Notes
@@ -27,6 +29,8 @@ class Index:
         self.published = IndexedSnapshot(database, "published")
         self.accounts = Accounts(database)
         self.books = Books(database)
+        self.caused_downloads = CausedDownloads(database)
+        self.delays = Delays(database)
         self.hashes = IndexedHashes(database)
         self.notes = Notes(database)
         self._database = database

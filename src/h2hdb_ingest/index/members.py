@@ -15,7 +15,7 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, explainin
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
 _PAGE = f"""
-SELECT position, sha256 IN (SELECT sha256 FROM spam), {FILE_COLUMNS} FROM files
+SELECT position, ? AND sha256 IN (SELECT sha256 FROM spam), {FILE_COLUMNS} FROM files
 WHERE reading = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS}
 """
 
@@ -28,6 +28,7 @@ def source_file(name: str, disk_name: bytes, sha256: bytes, signature: str) -> S
 class IndexedMembers:
     index_path: Path
     reading: int
+    drops_spam: bool = True
 
     def __iter__(self) -> Iterator[Member]:
         page = self._first_page
@@ -46,7 +47,7 @@ class IndexedMembers:
             explaining(self.index_path, IndexDamagedError),
             closing(sqlite3.connect(uri(self.index_path), uri=True, timeout=BUSY_SECONDS)) as index,
         ):
-            rows = index.execute(_PAGE, (self.reading, after)).fetchall()
+            rows = index.execute(_PAGE, (self.drops_spam, self.reading, after)).fetchall()
         return [
             (position, Member(source_file(*file), bool(spam))) for position, spam, *file in rows
         ]

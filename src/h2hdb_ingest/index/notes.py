@@ -6,7 +6,15 @@ from typing import Literal
 from h2hdb_ingest.runtime.sqlite import Database
 
 type Key = Literal[
-    "build", "scan scope", "last pass", "Komga is owed a scan", "plan stands", "ration"
+    "build",
+    "scan scope",
+    "last pass",
+    "Komga is owed a scan",
+    "Komga's mount v1",
+    "mounts v1",
+    "obstacles v1",
+    "plan stands",
+    "ration",
 ]
 
 
@@ -19,4 +27,5 @@ class Notes:
         return value
 
     async def remember(self, key: Key, value: str | None) -> None:
-        await self._database.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
+        if value != await self.recall(key):
+            await self._database.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)

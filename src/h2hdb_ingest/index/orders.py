@@ -13,6 +13,10 @@ from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.policy.recipes import accepted_recipes
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
+_IS_HELD_BACK = """NOT EXISTS (
+    SELECT 1 FROM folders WHERE folders.locator = plan.locator AND folders.reading = plan.reading
+)"""
+
 
 class Predecessor(NamedTuple):
     """The book that is published for a gid, and the reading that it stands for."""
@@ -47,6 +51,7 @@ class Orders:
     async def pages(self) -> AsyncIterator[list[Order]]:
         async for rows in self._database.pages(
             """SELECT orders.rowid, plan.locator, plan.reading, header, manifest, plan.content,
+                raw_content,
                 orders.bytes, folders.reading IS NOT plan.reading AS held_back, old.artifact,
                 old.reading AS old_reading,
                 (SELECT header FROM readings WHERE id = old.reading) AS old_header
@@ -90,10 +95,8 @@ class PlannedBooks:
     async def keep_for_held_back(self) -> None:
         """A gallery that is held back keeps its book even if the recipe has moved on."""
         await self._database.run(
-            """UPDATE plan SET artifact = (SELECT artifact FROM published WHERE key = plan.key)
-            WHERE selected AND artifact IS NULL AND NOT EXISTS (
-                SELECT 1 FROM folders WHERE locator = plan.locator AND reading = plan.reading
-            )"""
+            f"""UPDATE plan SET artifact = (SELECT artifact FROM published WHERE key = plan.key)
+            WHERE selected AND artifact IS NULL AND {_IS_HELD_BACK}"""
         )
 
     async def unpublished(self) -> AsyncIterator[list[str]]:
@@ -111,14 +114,15 @@ class PlannedBooks:
         query = f"UPDATE plan SET artifact = NULL WHERE artifact IN {LISTED}"
         await self._database.run(query, listed(artifacts))
 
-    async def missing(self) -> Orders:
+    async def missing(self, *, but_for_held_back: bool = False) -> Orders:
         """They take the place of those listed before."""
         await self._database.run_script(
-            """DROP TABLE IF EXISTS temp.orders;
+            f"""DROP TABLE IF EXISTS temp.orders;
             CREATE TEMP TABLE orders AS SELECT key, file_count, bytes,
                 gid NOT IN (SELECT gid FROM published) AS is_new
             FROM plan JOIN readings ON id = reading
-            WHERE selected AND artifact IS NULL ORDER BY bytes DESC, key"""
+            WHERE selected AND artifact IS NULL AND NOT ({but_for_held_back} AND {_IS_HELD_BACK})
+            ORDER BY bytes DESC, key"""
         )
         [totals] = await self._database.run(
             "SELECT count(*), total(file_count), total(bytes), total(bytes * is_new) FROM orders"
@@ -138,7 +142,8 @@ class PlannedBooks:
 
 async def order_behind(database: Database, artifact: str) -> Order | None:
     rows = await database.run(
-        """SELECT published.locator, reading, header, manifest, content, bytes, 0 AS held_back
+        """SELECT published.locator, reading, header, manifest, content, raw_content, bytes,
+            0 AS held_back
         FROM published JOIN readings ON id = reading WHERE gid = ? AND artifact = ?""",
         artifact_gid(artifact),
         artifact,
@@ -149,7 +154,7 @@ async def order_behind(database: Database, artifact: str) -> Order | None:
 def _order(database: Database, row: Row, predecessor: Predecessor | None = None) -> Order:
     return Order(
         locator=row["locator"],
-        members=IndexedMembers(database.path, row["reading"]),
+        members=IndexedMembers(database.path, row["reading"], row["content"] != row["raw_content"]),
         header=load_header(row["header"]),
         manifest=row["manifest"],
         content=row["content"],

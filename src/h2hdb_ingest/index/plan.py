@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from h2hdb_ingest.index.database import SNAPSHOT_COLUMNS
-from h2hdb_ingest.index.dedup import deduplicate, find_spam
+from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.effects import Effects
 from h2hdb_ingest.index.names import PlannedNames
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.orders import PlannedBooks
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
+from h2hdb_ingest.index.spam import find_spam
 from h2hdb_ingest.policy.digests import compact_json, gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed

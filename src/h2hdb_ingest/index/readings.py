@@ -67,7 +67,7 @@ async def seal_readings(index: Database, sealed: Mapping[int, tuple[Header, Seal
         for reading, name, sha256, size in rows:
             manifests[reading].add(name, sha256.hex(), size)
             sizes[reading] += size
-    contents = await content_digests(index, list(sealed), without_spam=False)
+    contents = await _content_digests(index, list(sealed))
     repeated = await _repeated_hashes(index, list(sealed))
     updates = []
     for reading, (header, seal) in sealed.items():
@@ -115,16 +115,13 @@ async def forget_readings(index: Database, root: Path) -> None:
             await index.run(f"DELETE FROM readings WHERE id IN {LISTED}", unused)
 
 
-async def content_digests(
-    index: Database, readings: Sequence[int], *, without_spam: bool
-) -> dict[int, str | None]:
+async def _content_digests(index: Database, readings: Sequence[int]) -> dict[int, str | None]:
     digests: dict[int, ContentDigest] = defaultdict(ContentDigest)
     async for rows in index.stream(
         f"""SELECT reading, sha256 FROM files WHERE reading IN {LISTED} AND name != ?
-        AND NOT (? AND sha256 IN (SELECT sha256 FROM spam)) ORDER BY reading, sha256""",
+        ORDER BY reading, sha256""",
         listed(readings),
         GALLERYINFO,
-        without_spam,
     ):
         for reading, sha256 in rows:
             digests[reading].add(sha256)

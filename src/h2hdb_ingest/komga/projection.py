@@ -1,22 +1,18 @@
 """Making Komga's folder hold one independent copy of each current book."""
 
 import errno
+import math
 import os
-from collections.abc import AsyncIterable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from anyio import to_thread
 
-from h2hdb_ingest.komga.journal import (
-    claim_interrupted_copies,
-    journal,
-    require_not_older,
-    signature_of,
-)
+from h2hdb_ingest.komga.journal import journal, require_not_older, signature_of
+from h2hdb_ingest.komga.obstacles import Shortfall
+from h2hdb_ingest.komga.survey import free_paths, intact_copies, is_free
 from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.store.artifacts import Store
@@ -26,131 +22,179 @@ from h2hdb_ingest.store.litter import PROJECTION_PREFIX
 
 # Copies wait on fsync, and a filesystem commits concurrent ones together.
 _COPY_THREADS = 4
-_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
-# These concern one book: its artifact is damaged, or this filesystem rejects its name.
-_BOOK_ERRORS = (errno.ENOENT, errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG, errno.EEXIST)
-
-
-@dataclass
-class Shortfall:
-    """The books that could not be placed. The next projection tries them again."""
-
-    books: int = 0
-    disk_is_full: bool = False
-
-
-async def free_paths(store: Store, paths: Sequence[str]) -> set[str]:
-    """Those of `paths` where a book may go: nothing is there, or a file of ours."""
-    ours = {copy.path for copy in await store.copies.at(paths)}
-    return await to_thread.run_sync(
-        lambda: {path for path in paths if _is_free(f"{store.library}/{path}", path in ours)}
-    )
-
-
-async def intact_among(store: Store, books: Iterable[Placement], *, inodes: bool) -> set[Placement]:
-    """The copies at these books' paths that are still as we made them."""
-    recorded = await store.copies.at(book.path for book in books)
-    return await to_thread.run_sync(
-        lambda: {
-            Placement(path, artifact)
-            for path, artifact, signature in recorded
-            if (status := regular_file(f"{store.library}/{path}"))
-            and Signature.of(status).narrowed().matches(signature, inodes=inodes)
-        }
-    )
-
-
-async def find_changes(
-    store: Store, books: AsyncIterable[Sequence[Placement]], *, inodes: bool
-) -> Intent:
-    await claim_interrupted_copies(store)
-    intent = await store.copies.new_intent()
-    async for page in books:
-        await intent.add(page, await intact_among(store, page, inodes=inodes))
-    return intent
+CANNOT_PLACE, _CANNOT_REMOVE = "Cannot put a book in Komga", "Cannot remove a book from Komga"
 
 
 async def apply_changes(
-    store: Store, intent: Intent, revision: int, progress: Progress
+    store: Store, intent: Intent, revision: int, progress: Progress, *, inodes: bool
 ) -> Shortfall:
     await require_not_older(store, revision)
     changes = await intent.count_changes()
     if not changes and await store.copies.are_settled_at(revision):
         return Shortfall()
     progress.begin("updating Komga", changes, "books")
+    work = _Projection(store, intent, progress, inodes)
     async with journal(intent, revision):
-        shortfall = await _place_stale(store, intent, progress)
-        await _remove_unwanted(store, intent, progress)
-    return shortfall
+        # Moves need no space, and Komga follows a book only if its old name is gone first.
+        await work.move()
+        await work.remove()
+        await work.place()
+        await work.remove()  # What could not be moved has now been copied.
+    return work.shortfall
 
 
 async def copy_again(store: Store, book: Placement) -> bool:
-    """Replace one copy of ours. False if the store has no sound book to make it from."""
-    if copy := await to_thread.run_sync(lambda: place_copy(store, *book, ours=True)):
-        await _record(store, [copy])
-    return copy is not None
+    """Replace one copy of ours. False if the store has no sound book, or the folder refuses."""
+    try:
+        copy = await to_thread.run_sync(lambda: place_copy(store, *book, ours=True))
+    except OSError:
+        return False
+    await _record(store, [copy])
+    return True
 
 
-def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy | None:
+def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
     """Atomically put a flushed copy of `artifact` at `path`. Blocks; flush the folder after."""
     target = store.library / path
-    try:
-        # The file about to be replaced may be the only good copy that is left.
-        if not holds_artifact(store.root / artifact, artifact):
-            raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
-        make_real_folder(target.parent)
-        draft = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
-        # Checked last, to leave an operator's new file the least time to slip in between.
-        if not _is_free(str(target), ours):
-            draft.unlink()
-            raise FileExistsError(errno.EEXIST, "a file that is not ours has this name")
-        durable.rename(draft, target)
-    except OSError as error:
-        if error.errno not in _BOOK_ERRORS:
-            raise
-        log.warning("Cannot put a book in Komga", path=target, book=artifact, cause=error.strerror)
-        return None
+    # The file about to be replaced may be the only good copy that is left.
+    if not holds_artifact(store.root / artifact, artifact):
+        raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
+    make_real_folder(target.parent)
+    draft = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
+    # Checked last, to leave an operator's new file the least time to slip in between.
+    if not is_free(str(target), ours):
+        draft.unlink()
+        raise FileExistsError(errno.EEXIST, "a file that is not ours has this name")
+    durable.rename(draft, target)
     return Copy(path, artifact, signature_of(target))
 
 
-async def _place_stale(store: Store, intent: Intent, progress: Progress) -> Shortfall:
-    def place(book: Placement) -> Copy | None:
-        try:
-            if not shortfall.disk_is_full:
-                return place_copy(store, *book, ours=book.path in ours)
-        except OSError as error:
-            # Not raised, because the removals of this revision and of later ones make room.
-            if error.errno not in _FULL_ERRORS:
-                raise
-            shortfall.disk_is_full = True
-        finally:
-            progress.advance()
-        return None
+@dataclass
+class _Projection:
+    store: Store
+    intent: Intent
+    progress: Progress
+    inodes: bool
+    shortfall: Shortfall = field(default_factory=Shortfall)
+    _stuck: set[str] = field(default_factory=set)
+    # Of the smallest book that found no room even alone.
+    _too_many_bytes: float = math.inf
 
-    shortfall = Shortfall()
-    async for books in intent.to_place():
-        ours = {copy.path for copy in await store.copies.at(book.path for book in books)}
-        copies = [c for c in await map_in_threads(place, books, workers=_COPY_THREADS) if c]
-        await _record(store, copies)
-        shortfall.books += len(books) - len(copies)
-    return shortfall
+    async def move(self) -> None:
+        store = self.store
+        async for moves in self.intent.to_move():
+            old = {copy.path: copy for copy in await store.copies.at(p for p, _ in moves)}
+            intact = await intact_copies(store, old, inodes=self.inodes)
+            moved = await to_thread.run_sync(self._move_files, moves)
+            # A copy that was meddled with keeps its old signature, which it does not match.
+            await _record(
+                store,
+                [
+                    Copy(
+                        new.path,
+                        old[path].artifact,
+                        stat if old[path][:2] in intact else old[path].signature,
+                    )
+                    for path, new, stat in moved
+                ],
+            )
+            await to_thread.run_sync(
+                durable.remove_emptied_folders, store.library, [m[0] for m in moved]
+            )
+            await store.copies.forget(path for path, *_ in moved)
+            done = [new.path for path, new, _ in moved if (path, new.artifact) in intact]
+            await self.intent.mark_placed(done)
+            self.progress.advance(len(moved) + len(done))
+
+    async def remove(self) -> None:
+        store = self.store
+        async for page in self.intent.to_remove():
+            books = [book for book in page if book.path not in self._stuck]
+            await intact_copies(store, (book.path for book in books), inodes=self.inodes)
+            books = [book for book in books if await self._may_go(book, _CANNOT_REMOVE)]
+            files = await free_paths(store, [book.path for book in books])
+            await to_thread.run_sync(self._remove_files, files)
+            await store.copies.forget({book.path for book in books} - self._stuck)
+            self.progress.advance(len(books))
+
+    async def place(self) -> None:
+        async for page in self.intent.to_place():
+            ours = {c.path: c.artifact for c in await self.store.copies.at(b.path for b in page)}
+            books = [
+                book
+                for book in page
+                if ours.get(book.path, book.artifact) == book.artifact
+                or await self._may_go(Placement(book.path, ours[book.path]), CANNOT_PLACE)
+            ]
+            copies = await self._copy(books, set(ours))
+            await _record(self.store, copies)
+            await self.intent.mark_placed(copy.path for copy in copies)
+
+    async def _may_go(self, copy: Placement, event: str) -> bool:
+        try:
+            await self.store.rescue(copy)
+        except OSError as error:
+            error.strerror = f"it is the last good copy, and the store says: {error.strerror}"
+            self._give_up(event, copy.path, error)
+        return copy.path not in self._stuck
+
+    async def _copy(self, books: list[Placement], ours: set[str]) -> list[Copy]:
+        def attempt(book: Placement) -> Copy | OSError:
+            try:
+                if self._size(book) >= self._too_many_bytes:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                return place_copy(self.store, *book, ours=book.path in ours)
+            except OSError as error:
+                return error
+            finally:
+                self.progress.advance(0)
+
+        outcomes = await map_in_threads(attempt, books, workers=_COPY_THREADS)
+        failures = {b: o for b, o in zip(books, outcomes, strict=True) if isinstance(o, OSError)}
+        # Copies that run together crowd each other out, so each gets a try alone.
+        for book in await to_thread.run_sync(lambda: sorted(failures, key=self._size)):
+            outcome: Copy | OSError = failures[book]
+            if failures[book].errno in durable.FULL_ERRORS:
+                outcomes.append(outcome := await to_thread.run_sync(attempt, book))
+            if isinstance(outcome, OSError):
+                self._give_up(CANNOT_PLACE, book.path, outcome)
+                if outcome.errno in durable.FULL_ERRORS:
+                    self._too_many_bytes = min(self._too_many_bytes, self._size(book))
+        self.progress.advance(len(books))
+        return [outcome for outcome in outcomes if isinstance(outcome, Copy)]
+
+    def _move_files(
+        self, moves: list[tuple[str, Placement]]
+    ) -> list[tuple[str, Placement, Signature]]:
+        library, moved = self.store.library, []
+        for path, new in moves:
+            with suppress(OSError):  # Then it is copied instead, and that says what is wrong.
+                if regular_file(library / path) and not os.path.lexists(
+                    target := library / new.path
+                ):
+                    make_real_folder(target.parent)
+                    os.rename(library / path, target)
+                    moved.append((path, new, signature_of(target)))
+        return moved
+
+    def _remove_files(self, paths: set[str]) -> None:
+        for path in paths:
+            try:
+                (self.store.library / path).unlink(missing_ok=True)
+            except OSError as error:
+                self._give_up(_CANNOT_REMOVE, path, error)
+        durable.remove_emptied_folders(self.store.library, paths - self._stuck)
+
+    def _give_up(self, event: str, path: str, error: OSError) -> None:
+        self._stuck.add(path)
+        self.shortfall.add(event, self.store.library / path, error)
+
+    def _size(self, book: Placement) -> int:
+        status = regular_file(self.store.root / book.artifact)
+        return status.st_size if status else 0
 
 
 async def _record(store: Store, copies: list[Copy]) -> None:
     folders = {(store.library / copy.path).parent for copy in copies}
     await to_thread.run_sync(durable.sync_folders, folders)
     await store.copies.record(copies)
-
-
-async def _remove_unwanted(store: Store, intent: Intent, progress: Progress) -> None:
-    async for books in intent.to_remove():
-        paths = [book.path for book in books]
-        files = await free_paths(store, paths)
-        await to_thread.run_sync(partial(durable.remove_files, store.library, files))
-        await store.copies.forget(paths)
-        progress.advance(len(paths))
-
-
-def _is_free(path: str, ours: bool) -> bool:
-    # A folder is never ours, even where our file used to be.
-    return (os.path.islink(path) or not os.path.isdir(path)) if ours else not os.path.lexists(path)

@@ -20,8 +20,10 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.scope import build_scope
-from h2hdb_ingest.resident.turn import open_store
+from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.steps.context import Options
+from h2hdb_ingest.steps.downloads import withdraw_needless_downloads
 from h2hdb_ingest.store.artifacts import Store
 
 # How long to wait for a pass of the service, so that a nightly run seldom has to give up.
@@ -50,11 +52,15 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
             "Create and migrate an empty database, and name it with --into.",
         )
     await check_schema(catalog)
+    await prepare_folders(catalog, Options())
     await _require_no_downloader(catalog)
     async with leased_turn(catalog, progress, patience=_PATIENCE_SECONDS) as turn:
         try:
             await _require_no_downloader(catalog)
-            async with open_store(catalog) as store, Index.open(config.index_path) as index:
+            async with (
+                open_store(catalog, Options()) as store,
+                Index.open(config.index_path) as index,
+            ):
                 present = await _Present.of(turn, index, store)
                 return await (present.fill(into) if into else present.replace())
         finally:
@@ -175,7 +181,9 @@ class _Present:
             turn.ended = True
 
     async def _let_go(self) -> None:
-        """Make the store fit either catalog, so that a kill from here on is harmless."""
+        """Make the store and the index fit either catalog, so that a kill is harmless."""
+        ours = await withdraw_needless_downloads(self.turn.catalog, self.index)
+        await self.index.caused_downloads.replace(dict.fromkeys(ours))  # They get new tokens.
         if store := self.store:
             builds = [
                 self.build,

@@ -15,7 +15,7 @@ from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Orders
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.komga.projection import intact_among
+from h2hdb_ingest.komga.survey import intact_copies
 from h2hdb_ingest.resident.process import check_startup
 from h2hdb_ingest.resident.turn import open_store
 from h2hdb_ingest.runtime.progress import Progress
@@ -37,7 +37,7 @@ async def preview(catalog: Catalog, options: Options, progress: Progress) -> Pre
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
         rehearse = partial(rehearse_store, scratch=Path(scratch))
         async with (
-            open_store(catalog, allow_lost=options.allow_removals, opener=rehearse) as store,
+            open_store(catalog, options, rehearse) as store,
             Index.rehearse(catalog.config.index_path, Path(scratch)) as index,
         ):
             run = Pass(catalog, index, store, progress, options)
@@ -67,7 +67,9 @@ class _ListingPublisher:
             self.changes.extend(changes)
         if store:
             async for kept in plan.effects.kept_books(paths.cbz_grouping):
-                intact = await intact_among(store, kept, inodes=paths.trust_inodes)
+                intact = await intact_copies(
+                    store, (book.path for book in kept), inodes=paths.trust_inodes
+                )
                 self.changes.extend(
                     Change("move", locator, f"to {store.library / book.path}")
                     for book, locator in kept.items()

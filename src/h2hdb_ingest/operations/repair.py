@@ -8,6 +8,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import build_one
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.index import Index
@@ -30,10 +31,11 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
         order = await index.order_behind(name)
     if order is None:
         return False
-    job = job_for(order, config.paths, store)
-    copies = [store.library / path for path in await store.copies.paths_of(name)]
-    job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *copies])
-    book = await build_one(job, progress)
+    remains = [store.library / path for path in await store.copies.paths_of(name)]
+    with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
+        job = job_for(order, config.paths, store, budget)
+        job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *remains])
+        book = await build_one(job, progress)
     if not isinstance(book, BuiltBook) or book.sha256 != artifact_sha256(name):
         job.draft.unlink(missing_ok=True)
         return False

@@ -1,19 +1,22 @@
 """The state of the library at a glance."""
 
+from datetime import datetime
 from typing import get_args
 
 from anyio import to_thread
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision, unfinished_scope
+from h2hdb_ingest.catalog.published import current_revision, downloading_since, unfinished_scope
 from h2hdb_ingest.catalog.swapping import backup_of
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.komga.obstacles import Obstacle
 from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.process import live_pulse
 from h2hdb_ingest.runtime.progress import Progress, Role
+from h2hdb_ingest.steps.project import last_shortfall
 from h2hdb_ingest.steps.results import Summary, Waiting
 from h2hdb_ingest.store.artifacts import Shelf, Store
 from h2hdb_ingest.store.files import regular_file
@@ -48,6 +51,8 @@ class Status(BaseModel):
     store: StoreSize | None = None
     catalog: CatalogSize | None = None
     waiting: Waiting | None = None
+    downloading_since: datetime | None = None
+    komga: Listing[Obstacle] = Listing(0, [])
 
 
 async def status(catalog: Catalog, limit: int) -> Status:
@@ -58,6 +63,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
         revision=await current_revision(catalog),
         has_index=config.index_path.exists(),
         has_unfinished_build=await unfinished_scope(catalog) is not None,
+        downloading_since=await downloading_since(catalog),
     )
     for role in get_args(Role.__value__):
         if pulse := await live_pulse(config, role):
@@ -79,6 +85,8 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
     if last_pass := await index.notes.recall("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
         status.waiting = status.last_pass.waiting
+    shortfall = await last_shortfall(index)
+    status.komga = Listing(shortfall.count, shortfall.obstacles)
     status.held_back = await index.accounts.held_back(limit)
     status.warnings = await index.accounts.warnings(limit)
 

@@ -22,6 +22,10 @@ def is_spam(distinct_artists: int, most_artists_in_one_gallery: int) -> bool:
     return 0 < 2 * most_artists_in_one_gallery < distinct_artists
 
 
+def is_most(part: int, whole: int) -> bool:
+    return 2 * part > whole
+
+
 def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
     rest = file_count - repeated_hashes
     return rest > 0 and 10 * repeated_hashes > 9 * rest

@@ -12,7 +12,8 @@ MAX_NAME = 255
 
 _GID = re.compile(r"\[\s*([0-9]+)(?:-[0-9]+x)?\s*\][^\[]*\Z|\A([0-9]+)(?:-[0-9]+x)?\Z")
 _UNSTORABLE = re.compile(r"[\\\udc80-\udcff]")
-_UNSHOWABLE = re.compile(r"[\\\x00-\x1f\x7f]")
+# Controls, line separators, and the marks that make a name read as another.
+_UNSHOWABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
 _DIGITS = re.compile(r"\d+")
 _GROUPS = {"flat": "", "date-yyyy": "%Y/", "date-yyyy-mm": "%Y/%m/", "date-yyyy-mm-dd": "%Y/%m/%d/"}

@@ -7,7 +7,7 @@ import re
 PAGE_POLICY = "jpeg-q90-lanczos-srgb-v1"
 JPEG_QUALITY = 90
 
-# Pillow's own limit. Such a page takes about 1 GB to decode and resize.
+# Pillow's own limit.
 MAX_PIXELS = 89_478_485
 MAX_PAGE_BYTES = 256 << 20
 MAX_JPEG_SIDE = 65_500
@@ -35,6 +35,11 @@ def true_suffix(head: bytes) -> str | None:
 def claimed_suffix(name: str) -> str | None:
     suffix = os.path.splitext(name.rstrip())[1].lower()
     return suffix if suffix in _SUFFIXES else None
+
+
+def may_be_page(name: str) -> bool:
+    """By its name alone: an image's extension, or none."""
+    return "." not in name or claimed_suffix(name) is not None
 
 
 def fitted_size(width: int, height: int, max_short_side: int) -> tuple[int, int]:

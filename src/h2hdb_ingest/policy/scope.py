@@ -9,7 +9,7 @@ PARSER_VERSION = 1
 SCANNER_VERSION = 1
 DEDUPLICATION_VERSION = 1
 # Raise this one instead to have every library planned anew, but no unfinished build refused.
-PLANNING_VERSION = 1
+PLANNING_VERSION = 2
 
 
 def scan_scope(paths: Paths) -> str:

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import anyio
 from anyio import to_thread
@@ -12,10 +12,9 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.locks import flock, is_locked
+from h2hdb_ingest.runtime.locks import Presence, is_locked
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.runtime.progress import Progress, Pulse, Role, keep_pulse
+from h2hdb_ingest.runtime.progress import Progress, Pulse, Role, keep_pulse, write_pulse
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.scan.walk import Tree
 
@@ -35,13 +34,11 @@ async def check_startup(
 @asynccontextmanager
 async def pulsing(catalog: Catalog, progress: Progress, role: Role) -> AsyncIterator[None]:
     """Let `status` and `health` see that this process lives, and what it is doing."""
-    config = catalog.config
-    await to_thread.run_sync(durable.make_folder, config.index_path.parent)
-    async with (
-        flock(config.beside_index(f"{role}.lock"), shared=True),
-        in_background(lambda: keep_pulse(progress, config.beside_index(f"{role}.json"))),
-    ):
-        yield
+    lock, file = (catalog.config.beside_index(f"{role}.{kind}") for kind in ("lock", "json"))
+    with closing(Presence(lock)) as presence:
+        await write_pulse(progress, file, presence)  # Before any work that could be asked about.
+        async with in_background(lambda: keep_pulse(progress, file, presence)):
+            yield
 
 
 async def live_pulse(config: Config, role: Role) -> Pulse | None:

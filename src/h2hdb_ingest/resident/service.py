@@ -10,7 +10,7 @@ import anyio
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.errors import LeaseBusyError, causes, expected
-from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
@@ -21,6 +21,8 @@ from h2hdb_ingest.steps.results import Summary
 _MAX_BACKOFF_SECONDS = 300
 _FIRST_RETRY_SECONDS = 15
 _TICK_SECONDS = 0.5
+# A downloader's turn of some minutes is no news.
+_BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
 
 
 async def serve(catalog: Catalog, progress: Progress) -> None:
@@ -41,6 +43,7 @@ class _Service:
         self._progress = progress
         self._watcher = watcher
         self._scan_at = self._rested_at = -math.inf
+        self._warn_at: float | None = None
         self._retry_seconds: float = _FIRST_RETRY_SECONDS
 
     async def run(self) -> None:
@@ -48,12 +51,23 @@ class _Service:
             try:
                 await self._take_turn()
             except Exception as error:  # Even a bug is logged and outlived.
-                if not isinstance(causes(error)[0], LeaseBusyError):
+                if not isinstance(busy := causes(error)[0], LeaseBusyError):
                     await self._back_off(error)
                     continue
+                self._note_blocked(busy.cause if self._scan_is_due() else None)
             finally:
                 self._progress.begin("idle")
             await self._wait()
+
+    def _note_blocked(self, cause: str | None) -> None:
+        self._progress.blocked_by, now = cause, anyio.current_time()
+        if cause is None:
+            self._warn_at = None
+        elif self._warn_at is None:
+            self._warn_at = now + _BLOCKED_SECONDS
+        elif now >= self._warn_at:
+            log.warning("Changes are waiting for the lease", cause=cause)
+            self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()
@@ -67,7 +81,9 @@ class _Service:
                 await anyio.sleep(_TICK_SECONDS)
 
     async def _take_turn(self) -> None:
+        await prepare_folders(self._catalog, Options())
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
+            self._note_blocked(None)
             self._watcher.has_news, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
@@ -83,11 +99,9 @@ class _Service:
     def _schedule_after(self, summary: Summary) -> None:
         # Every build restages the whole library, so it rests for as long as that took.
         rest = summary.seconds - summary.building_seconds
-        wait = self._settings.periodic_scan_seconds
-        if summary.more_to_do:
-            wait = min(wait, max(rest, self._settings.settle_seconds))
-        if summary.waiting:
-            wait = min(wait, summary.waiting.until.timestamp() - time.time())
+        wait = min(
+            self._settings.periodic_scan_seconds, max(rest, summary.next_work_at - time.time())
+        )
         if summary.worth_retrying:
             wait = min(wait, max(rest, self._retry_seconds))
             self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)

@@ -10,9 +10,10 @@ from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.errors import IndexDamagedError, causes
+from h2hdb_ingest.errors import IndexDamagedError, IngestError, RefusedError, causes
 from h2hdb_ingest.index.database import discard_index
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.steps.publisher import CatalogPublisher
@@ -28,13 +29,12 @@ type _Opener = Callable[[Path, Path], AbstractAsyncContextManager[Store]]
 async def run_pass(turn: Turn, options: Options) -> Summary:
     """Synchronize, then complete the turn. If anything fails, it stays unacknowledged."""
     try:
-        summary = await _synchronize(turn, options)
-    except (IndexDamagedError, ExceptionGroup) as error:
-        if not isinstance(damage := causes(error)[0], IndexDamagedError):
-            raise
-        log.warning("Making the index anew", cause=damage.cause)
-        await to_thread.run_sync(discard_index, turn.catalog.config.index_path)
-        summary = await _synchronize(turn, options)
+        summary = await _with_a_sound_index(turn, options)
+    except (RefusedError, ExceptionGroup) as error:
+        # A refusal promises that nothing was changed.
+        if turn.has_published and isinstance(refusal := causes(error)[0], RefusedError):
+            raise IngestError(refusal.cause, refusal.remedy) from error
+        raise
     await turn.complete()
     await turn.prune_spent_builds()
     log.info(
@@ -43,12 +43,23 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
     return summary
 
 
+async def _with_a_sound_index(turn: Turn, options: Options) -> Summary:
+    try:
+        return await _synchronize(turn, options)
+    except (IndexDamagedError, ExceptionGroup) as error:
+        if not isinstance(damage := causes(error)[0], IndexDamagedError):
+            raise
+    log.warning("Making the index anew", cause=damage.cause)
+    await to_thread.run_sync(discard_index, turn.catalog.config.index_path)
+    return await _synchronize(turn, options)
+
+
 async def _synchronize(turn: Turn, options: Options) -> Summary:
     started = time.monotonic()
     catalog = turn.catalog
     turn.progress.begin("opening the store")
     async with (
-        open_store(catalog, allow_lost=options.allow_removals) as store,
+        open_store(catalog, options) as store,
         Index.open(catalog.config.index_path) as index,
     ):
         run = Pass(catalog, index, store, turn.progress, options)
@@ -59,15 +70,26 @@ async def _synchronize(turn: Turn, options: Options) -> Summary:
         return summary
 
 
+async def prepare_folders(catalog: Catalog, options: Options) -> None:
+    """Make the index's folder, which is mostly the store, unless that would be refused."""
+    await require_store(catalog, options)
+    await to_thread.run_sync(durable.make_folder, catalog.config.index_path.parent)
+
+
 @asynccontextmanager
 async def open_store(
-    catalog: Catalog, *, allow_lost: bool = False, opener: _Opener = Store.open
+    catalog: Catalog, options: Options, opener: _Opener = Store.open
 ) -> AsyncIterator[Store | None]:
     root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
     if root is None or library is None:
         yield None
         return
-    if not allow_lost:
-        await require_store(catalog, root)
+    if lost := await require_store(catalog, options):
+        log.warning(
+            "Making the lost store anew",
+            path=root,
+            books_to_restore_or_rebuild=lost,
+            effect="historical books are gone; if the store is only unmounted, stop this now",
+        )
     async with opener(root, library) as store:
         yield store

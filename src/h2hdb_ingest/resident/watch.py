@@ -85,7 +85,12 @@ class Watcher:
 
     async def _mark_on_events(self, paths: list[str]) -> None:
         async for changes in watchfiles.awatch(
-            *paths, watch_filter=None, recursive=False, step=250, force_polling=False
+            *paths,
+            watch_filter=None,
+            recursive=False,
+            step=250,
+            rust_timeout=500,  # Its thread cannot be cancelled, so a stop waits this long.
+            force_polling=False,
         ):
             for _, path in changes:
                 locator = path.removeprefix(str(self._tree.root)).strip("/")

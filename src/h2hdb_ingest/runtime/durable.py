@@ -6,13 +6,15 @@ import functools
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from io import BufferedRandom
 from pathlib import Path
 from typing import IO
 
 from h2hdb_ingest.errors import causes
+
+FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 
 def temporary_path(folder: Path, prefix: str) -> Path:
@@ -33,6 +35,14 @@ def private_file(path: Path) -> Iterator[BufferedRandom]:
         if isinstance(cause := causes(error)[0], OSError) and cause.filename is None:
             cause.filename = str(path.parent)
         raise
+
+
+def require_room(file: IO[bytes]) -> None:
+    """Stop short of a full disk, on which the databases beside the file could not be written."""
+    disk = os.fstatvfs(file.fileno())
+    reserve = min(max(disk.f_blocks * disk.f_frsize // 100, 3 << 19), 256 << 20)
+    if disk.f_blocks and disk.f_bavail * disk.f_frsize < reserve:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
@@ -84,13 +94,16 @@ def make_folder(folder: Path) -> None:
         sync_folders([folder.parent])
 
 
-def remove_files(root: Path, names: Iterable[str]) -> None:
-    """Remove files below `root`, and the folders that this leaves empty."""
-    touched = set()
+def remove_files(root: Path, names: Collection[str]) -> None:
     for name in names:
         (root / name).unlink(missing_ok=True)
-        touched.add((root / name).parent)
-    sync_folders({_remove_if_empty(folder, root) for folder in touched})
+    remove_emptied_folders(root, names)
+
+
+def remove_emptied_folders(root: Path, gone: Iterable[str]) -> None:
+    """Flush the removal of these files below `root`, and remove the folders left empty."""
+    folders = {(root / name).parent for name in gone}
+    sync_folders({_remove_if_empty(folder, root) for folder in folders})
 
 
 def _remove_if_empty(folder: Path, root: Path) -> Path:

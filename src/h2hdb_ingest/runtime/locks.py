@@ -4,7 +4,7 @@ import fcntl
 import math
 import os
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -49,3 +49,27 @@ def is_locked(path: Path) -> bool:
         return False
     with lock_file(path) as descriptor:
         return not try_lock(descriptor)
+
+
+class Presence:
+    """A shared lock on whichever file has this path, even if a disk is mounted over it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stack = ExitStack()
+        self._held: os.stat_result | None = None
+
+    async def renew(self) -> bool:
+        """Did it have to be taken anew? Raises OSError if its folder is missing."""
+        with suppress(FileNotFoundError):
+            if self._held and os.path.samestat(self._held, await anyio.Path(self._path).stat()):
+                return False
+        self.close()
+        descriptor = self._stack.enter_context(lock_file(self._path))
+        await lock_within(descriptor, math.inf, shared=True)
+        self._held = os.fstat(descriptor)
+        return True
+
+    def close(self) -> None:
+        self._held = None
+        self._stack.close()

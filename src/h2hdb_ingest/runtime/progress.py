@@ -10,6 +10,7 @@ import aiofiles.os
 import anyio
 from pydantic import BaseModel, ValidationError
 
+from h2hdb_ingest.runtime.locks import Presence
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.words import byte_size, duration
 
@@ -42,6 +43,8 @@ class Progress:
     advanced_at: float = field(default_factory=time.time)
     failures: int = 0
     last_error: str | None = None
+    # Why the service cannot take the turn that it wants.
+    blocked_by: str | None = None
     # For this phase, and for what later instalments will spend on the same.
     seconds_left: float | None = None
     later_galleries: int = 0
@@ -102,19 +105,29 @@ class Pulse(BaseModel):
         await aiofiles.os.replace(draft, path)
 
 
-async def keep_pulse(progress: Progress, path: Path) -> None:
+async def write_pulse(
+    progress: Progress, path: Path, presence: Presence | None, *, is_due: bool = True
+) -> bool:
+    """Also when it is not due, if its folder has become another."""
+    try:
+        if (presence and await presence.renew()) or is_due:
+            await Pulse(written_at=time.time(), progress=progress).write(path)
+            return True
+    except OSError as error:  # The pass reports a full or missing disk; the pulse just goes stale.
+        log.debug("Cannot write the status file", path=path, cause=error.strerror)
+    return False
+
+
+async def keep_pulse(progress: Progress, path: Path, presence: Presence | None = None) -> None:
     """Write the progress down, and log it during long work, until cancelled."""
     written_at, written_state = 0.0, None
     logged_at = time.monotonic()
     while True:
         busy = progress.phase != "idle"
-        state = (busy, progress.failures)
-        if busy or state != written_state or time.monotonic() - written_at >= IDLE_SECONDS:
+        state = (busy, progress.failures, progress.blocked_by)
+        is_due = busy or state != written_state or time.monotonic() - written_at >= IDLE_SECONDS
+        if await write_pulse(progress, path, presence, is_due=is_due):
             written_at, written_state = time.monotonic(), state
-            try:
-                await Pulse(written_at=time.time(), progress=progress).write(path)
-            except OSError as error:  # The pass reports a full disk; the pulse just goes stale.
-                log.debug("Cannot write the status file", path=path, cause=error.strerror)
         if not busy:
             logged_at = time.monotonic()
         elif time.monotonic() - logged_at >= LOG_SECONDS:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, Signature, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
-from h2hdb_ingest.policy.names import gid_of, leaf, storable_name
+from h2hdb_ingest.policy.names import as_text, gid_of, leaf, storable_name
 from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.galleryinfo import modified_time, parse_galleryinfo
 from h2hdb_ingest.scan.hashing import ListedFile
@@ -73,6 +73,11 @@ class GalleryReader:
         for name, status in self._tree.files(self.folder.locator):
             signature = Signature.of(status)
             limits.require_size(name, signature.size, limits.MAX_FILE_BYTES)
+            if (alias := storable_name(name)) != name and os.path.lexists(f"{path}/{alias}"):
+                cause = (
+                    f"{as_text(name)} would be recorded as {alias}, which is another file's name"
+                )
+                raise GalleryError(cause, "Rename one of them.")
             self._relisted.add(name, status)
             if name != GALLERYINFO:
                 yield ListedFile(f"{path}/{name}", signature)

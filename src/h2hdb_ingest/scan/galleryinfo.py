@@ -1,10 +1,14 @@
 """Reading a galleryinfo.txt, as the downloader writes it and as people save it again."""
 
+import itertools
+import operator
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, Header, Tag
+from h2hdb_ingest.scan.limits import MAX_TAGS
 from h2hdb_ingest.scan.times import parse_time
 
 _REQUIRED = ("Title", "Upload Time", "Uploaded By", "Downloaded", "Tags")
@@ -13,6 +17,9 @@ _OTHER_FOOTER = re.compile(r"downloaded (from|by|with|using) .*(downloader|<3|e.
 _COMMENT_HEADING = re.compile(r"\s*uploader\W?s?\s*comments?\s*(?::|$)(.*)", re.I)
 _LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # Tries a run of CRs once, not from each.
 _KEY_SPACING = re.compile(r"[\s_\ufeff-]")
+# Both are more than the catalog stores, or than a key or a footer has.
+_MAX_COMMENT_LINES, _MAX_FOOTER = 100_000, 1000
+_TAG = re.compile(r"[^,]+")
 _REMEDY = "Correct the file, or download the gallery again."
 
 
@@ -24,14 +31,14 @@ _KEYS = {_plain(key): key for key in _REQUIRED}
 
 
 def parse_galleryinfo(data: bytes, gid: int, modified: datetime) -> Header:
-    lines = _lines(data)
-    fields, comment = _split(lines)
+    text = _text(data)
+    fields, comment, last_number = _split(text)
+    is_cut = not text.endswith(("\r", "\n"))
     if missing := [key for key in _REQUIRED if key not in fields]:
-        last_line = len(lines) - (lines[-1] == "")
-        raise _fault(last_line, f"the file ends without a '{missing[0]}:' line")
-    if max(number for number, _ in fields.values()) == len(lines):
+        raise _fault(last_number - (not is_cut), f"the file ends without a '{missing[0]}:' line")
+    if max(number for number, _ in fields.values()) == last_number:
         remedy = "If the line is whole, add a line break after it; if not, download it again."
-        raise _fault(len(lines), "the file ends in mid-line, so it may be cut short", remedy)
+        raise _fault(last_number, "the file ends in mid-line, so it may be cut short", remedy)
     return Header(
         gid=gid,
         title=fields["Title"][1],
@@ -54,7 +61,7 @@ def _fault(line: int, cause: str, remedy: str = _REMEDY) -> GalleryError:
     return GalleryError(f"{GALLERYINFO}, line {line}: {cause}", remedy)
 
 
-def _lines(data: bytes) -> list[str]:
+def _text(data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -65,27 +72,40 @@ def _lines(data: bytes) -> list[str]:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise _fault(line, "it holds NUL bytes, so it is half written or not UTF-8")
-    return _LINE_BREAK.split(text)
+    return text
 
 
-def _split(lines: list[str]) -> tuple[dict[str, tuple[int, str]], list[str]]:
-    """The known fields with their line numbers, and the lines of the comment."""
+def _lines(text: str) -> Iterator[str]:
+    # One at a time, since a list of millions of short lines would take hundreds of megabytes.
+    start = 0
+    for line_break in _LINE_BREAK.finditer(text):
+        yield text[start : line_break.start()]
+        start = line_break.end()
+    yield text[start:]
+
+
+def _split(text: str) -> tuple[dict[str, tuple[int, str]], list[str], int]:
+    """The known fields with their line numbers, the comment's lines, and the last line's number."""
     fields: dict[str, tuple[int, str]] = {}
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(lines := _lines(text), start=1):
         if heading := _COMMENT_HEADING.match(line):
-            return fields, [text.strip() for text in (heading[1], *lines[number:])]
+            written = itertools.dropwhile(
+                operator.not_, map(str.strip, itertools.chain([heading[1]], lines))
+            )
+            comment = list(itertools.islice(written, _MAX_COMMENT_LINES))
+            return fields, comment, sum(1 for _ in _LINE_BREAK.finditer(text)) + 1
         spelling, colon, value = line.partition(":")
-        if colon and (key := _KEYS.get(_plain(spelling))):
+        if colon and (key := _KEYS.get(_plain(spelling[-_MAX_FOOTER:]))):
             first, first_value = fields.setdefault(key, (number, value.strip()))
             if first_value != value.strip():
                 raise _fault(number, f"'{key}:' contradicts line {first}", "Remove one of them.")
-    return fields, []
+    return fields, [], number
 
 
 def _without_footer(comment: list[str]) -> list[str]:
     while comment and not comment[-1]:
         comment.pop()
-    plain = [" ".join(line.split()) for line in comment]
+    plain = [" ".join(line[:_MAX_FOOTER].split()) for line in comment]
     last = plain[-1] if plain else ""
     cut_footer = last.startswith("Downloaded f") and _FOOTER.startswith(last)
     if cut_footer or _OTHER_FOOTER.match(last):
@@ -103,8 +123,11 @@ def _time(line: int, text: str) -> datetime:
 
 
 def _tags(text: str) -> tuple[Tag, ...]:
-    tags = []
-    for entry in filter(None, map(str.strip, text.split(","))):
-        name, value = entry.split(":", 1) if ":" in entry else ("", entry)
-        tags.append(Tag(name.strip() or "untagged", value.strip()))
-    return tuple(dict.fromkeys(tags))
+    tags: dict[Tag, None] = {}
+    for match in _TAG.finditer(text):
+        if entry := match[0].strip():
+            name, value = entry.split(":", 1) if ":" in entry else ("", entry)
+            tags[Tag(name.strip() or "untagged", value.strip())] = None
+        if len(tags) > MAX_TAGS:  # One more than is kept, so that the cut is noticed.
+            break
+    return tuple(tags)

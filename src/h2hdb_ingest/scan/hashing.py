@@ -57,13 +57,19 @@ class ListedFile:
 
 async def hash_files(files: Sequence[ListedFile], cache: HashCache, options: ScanOptions) -> None:
     """Give each file its hash or its problem. A file that the cache knows is not opened."""
-    unknown = {as_text(file.path): file for file in files if not file.sha256}
-    for path, (signature, sha256) in (await cache.lookup(list(unknown))).items():
+    unknown = {file.path: file for file in files if not file.sha256}
+    # A path that is not UTF-8 has no spelling that could not also be another file's.
+    cacheable = [path for path in unknown if path.isascii() or as_text(path) == path]
+    for path, (signature, sha256) in (await cache.lookup(cacheable)).items():
         if signature.matches(unknown[path].signature, inodes=options.trust_inodes):
             unknown.pop(path).sha256 = sha256
     await map_in_threads(_read_all, list(_hops(unknown)), workers=options.hash_workers)
     await cache.record(
-        {path: (f.signature, f.sha256) for path, f in unknown.items() if f.was_read and not f.racy}
+        {
+            path: (file.signature, file.sha256)
+            for path in cacheable
+            if (file := unknown.get(path)) and file.was_read and not file.racy
+        }
     )
 
 

@@ -1,5 +1,6 @@
 """The core's limits, MariaDB's included, applied before any work is spent on a gallery."""
 
+import itertools
 from dataclasses import replace
 
 from h2hdb_ingest.errors import GalleryError
@@ -43,7 +44,7 @@ def fit_header(header: Header) -> tuple[Header, tuple[str, ...]]:
     """The header shortened to what the catalog stores, and a warning for each cut."""
     fitted = replace(
         header,
-        title=_fit_text(header.title),
+        title=_fit_title(header.title),
         comment=_fit_text(header.comment),
         uploader=_fit_text(header.uploader),
         tags=tuple(dict.fromkeys(map(_fit_tag, header.tags[:MAX_TAGS]))),
@@ -53,6 +54,15 @@ def fit_header(header: Header) -> tuple[Header, tuple[str, ...]]:
         for field in ("title", "comment", "uploader", "tags")
         if getattr(fitted, field) != getattr(header, field)
     )
+
+
+def _fit_title(title: str) -> str:
+    # The core also stores its casefold, which can be three times as long.
+    title = _fit_text(title)
+    if len(title.casefold().encode()) <= _MAX_TEXT_BYTES:
+        return title
+    sizes = itertools.accumulate(len(character.casefold().encode()) for character in title)
+    return title[: sum(size <= _MAX_TEXT_BYTES for size in sizes)]
 
 
 def _fit_text(text: str) -> str:

@@ -6,12 +6,14 @@ from h2hdb_ingest.index.findings import Backlog, Findings
 from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.downloads import withdraw_needless_downloads
 from h2hdb_ingest.steps.results import Publication
 from h2hdb_ingest.store.artifacts import Store
 
 
 async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publication) -> Backlog:
     run.progress.begin("cleaning up")
+    await withdraw_needless_downloads(run.catalog, run.index)
     await retire_builds(turn, run.store)
     await findings.announce_problems(run.tree.root)
     if findings.postponed.galleries:  # The rest is for the last instalment, which sees all.
@@ -19,7 +21,8 @@ async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publi
         return await findings.backlog()
     # The index forgets a book before the store may prune it.
     await findings.forget_the_rest(run.tree.root)
-    is_final = not (publication.waiting or publication.projection.shortfall.books)
+    await run.index.delays.forget_the_past()
+    is_final = not (publication.waiting or publication.projection.shortfall.count)
     await findings.let_plan_stand(planning_rules(run.paths) if is_final else None)
     if run.store:
         async with run.store.lock():

@@ -18,6 +18,7 @@ class Options:
 
     allow_removals: bool = False
     accept_catalog: bool = False
+    rebuild_store: bool = False
     instalments: bool = False
     settle: float = 0
     # Only the revisions that the service's own watching causes are.

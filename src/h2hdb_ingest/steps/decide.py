@@ -5,10 +5,8 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.scope import planning_rules
+from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
-
-# Fewer than this can be a small library being tidied by hand.
-SUSPICIOUS_REMOVALS = 10
 
 
 async def decide_winners(run: Pass, findings: Findings) -> Plan:

@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.index.names import Unnamed
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.komga.projection import free_paths
+from h2hdb_ingest.komga.survey import free_paths
 from h2hdb_ingest.policy.names import MAX_NAME, friendly_names, group_folder
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.steps.context import Pass

@@ -12,8 +12,8 @@ from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
 from h2hdb_ingest.scan.walk import Tree
+from h2hdb_ingest.steps.absences import what_remains
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.scan import what_remains
 
 type _Problems = dict[str, GalleryError]
 

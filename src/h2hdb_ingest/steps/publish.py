@@ -4,17 +4,15 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import active_build_id
-from h2hdb_ingest.errors import IngestError, LeaseLostError, StaleDeletionsError
+from h2hdb_ingest.catalog.published import active_build_id, download_tokens
+from h2hdb_ingest.errors import LeaseLostError, StaleDeletionsError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.komga.projection import apply_changes, find_changes
-from h2hdb_ingest.komga.rescan import request_scan
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.observe import harms_no_latecomer, plan_still_holds
+from h2hdb_ingest.steps.project import project
 from h2hdb_ingest.steps.results import Projection
-from h2hdb_ingest.store.artifacts import Store
 
 
 async def publish(
@@ -34,6 +32,8 @@ async def publish(
             if not await plan_still_holds(run, findings, plan, removals_only=insist):
                 return None
             run.progress.begin("publishing")
+            if queued:
+                await run.index.caused_downloads.expect(await download_tokens(run.catalog))
             try:
                 await build.publish()
             except StaleDeletionsError:
@@ -59,23 +59,6 @@ async def level_komga(run: Pass, active: Build) -> Projection:
         return await _project_and_acknowledge(run, active)
 
 
-async def tell_komga(run: Pass) -> bool:
-    """False if Komga is still owed a scan."""
-    if run.config.komga and await run.index.notes.recall("Komga is owed a scan"):
-        if not await request_scan(run.config.komga):
-            return False
-        await run.index.notes.remember("Komga is owed a scan", None)
-    return True
-
-
-def require_room(run: Pass, projection: Projection) -> None:
-    if (shortfall := projection.shortfall).disk_is_full:
-        raise IngestError(
-            f"The disk of {run.paths.cbz_path} is full; books left to copy: {shortfall.books}",
-            "Make room, or remove galleries; the next pass copies them.",
-        )
-
-
 def _publication_lock(run: Pass) -> AbstractAsyncContextManager[None]:
     return run.store.lock() if run.store else nullcontext()
 
@@ -86,20 +69,9 @@ async def _project_and_acknowledge(run: Pass, build: Build) -> Projection:
     if receipt is None or await active_build_id(run.catalog) != build.id:
         raise LeaseLostError("Another publisher has published a newer build")
     revision = receipt.revision
-    projection = await _project(run, run.store, revision) if run.store else Projection(revision)
+    projection = await project(run, run.store, revision) if run.store else Projection(revision)
     if not receipt.acknowledged:
         await build.acknowledge(revision)
     if run.store:
         await run.store.release(build.id, published=True)
     return projection
-
-
-async def _project(run: Pass, store: Store, revision: int) -> Projection:
-    run.progress.begin("checking Komga")
-    books = run.index.published.placements(run.paths.cbz_grouping)
-    intent = await find_changes(store, books, inodes=run.paths.trust_inodes)
-    if changes := await intent.count_changes():
-        await run.index.notes.remember("Komga is owed a scan", "yes")
-    shortfall = await apply_changes(store, intent, revision, run.progress)
-    await store.history.update(run.index.published.artifacts())
-    return Projection(revision, changes - shortfall.books, shortfall)

@@ -1,5 +1,6 @@
 """Where a pass's plan goes: to the catalog and Komga, or in a dry run, into a list."""
 
+import math
 from datetime import datetime
 from typing import Protocol
 
@@ -12,12 +13,11 @@ from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.cleanup import clean_up
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.project import require_room, tell_komga
 from h2hdb_ingest.steps.publish import (
     finish_interrupted,
     level_komga,
     publish,
-    require_room,
-    tell_komga,
 )
 from h2hdb_ingest.steps.ration import next_revision_at, spend
 from h2hdb_ingest.steps.results import Leftovers, Projection, Publication, Waiting
@@ -63,11 +63,11 @@ class CatalogPublisher:
         return Publication(counts, projection)
 
     async def clean_up(self, findings: Findings, publication: Publication) -> Leftovers:
-        told = await tell_komga(self._run)
+        again_at = await tell_komga(self._run)
         backlog = await clean_up(self._run, self._turn, findings, publication)
         if not findings.postponed.galleries:
             require_room(self._run, publication.projection)
-        return Leftovers(backlog, komga_is_owed_a_scan=not told)
+        return Leftovers(backlog, again_at is None, again_at or math.inf)
 
     async def _wait(self, active: Build, counts: Counts, until: datetime) -> Publication:
         waiting = Waiting(

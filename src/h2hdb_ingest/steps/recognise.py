@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from h2hdb_ingest.cbz.manifest import read_recipe
 from h2hdb_ingest.config import Paths
@@ -49,7 +50,8 @@ def _reads_as(order: Order, before: Predecessor) -> bool:
     """Would a new book differ only in its galleryinfo.txt, as after a repeat download?"""
     from h2hdb_ingest.cbz.comicinfo import comicinfo  # Late, because Babel is slow to import.
 
-    pairs = itertools.zip_longest(_contents(order.members), _contents(before.members))
+    earlier = replace(before.members, drops_spam=order.members.drops_spam)
+    pairs = itertools.zip_longest(_contents(order.members), _contents(earlier))
     same_files = all(new == old for new, old in pairs)
     return same_files and comicinfo(order.header, 0) == comicinfo(before.header, 0)
 

@@ -5,12 +5,14 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision, first_book, unfinished_scope
+from h2hdb_ingest.catalog.published import current_revision, some_books, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.komga.journal import claim_interrupted_copies, require_not_older
+from h2hdb_ingest.komga.journal import claim_our_copies, require_not_older
+from h2hdb_ingest.komga.survey import find_changes
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.runtime.words import counted
+from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state import has_state
@@ -25,17 +27,36 @@ async def recover(run: Pass) -> None:
             if run.options.accept_catalog:
                 await run.store.copies.forget_revision()
             await require_not_older(run.store, await current_revision(run.catalog))
+            if run.options.rebuild_store:
+                await _look_for_copies(run, run.store)
             await _tidy_store(run, run.store)
 
 
-async def require_store(catalog: Catalog, root: Path) -> None:
-    """A new store beside published books would copy each of them into Komga a second time."""
-    if not has_state(root) and (book := await first_book(catalog)):
-        raise RefusedError(
-            f"The catalog has books in {book.parent}, but the store's state is not in {root}",
-            "Check the mount and paths.artifact_store_path. To rebuild a lost store with "
-            "--once --allow-removals, first read docs/recovery.md.",
-        )
+async def require_store(catalog: Catalog, options: Options) -> int:
+    """Returns how many published books are in a lost store that may be made anew.
+
+    An unmounted store looks the same, and a new one would take its books for strangers.
+    """
+    root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
+    if root is None or library is None or has_state(root):
+        return 0
+    count, books = await some_books(catalog)
+    if not count or options.rebuild_store:
+        return count
+    # The way that 1.0.0 documents, which begins with emptying Komga's folder.
+    if options.allow_removals and not await to_thread.run_sync(_holds_any, library, set(books)):
+        return count
+    raise RefusedError(
+        f"The catalog has books in {next(iter(books.values())).parent}, but the store's state is "
+        f"not in {root}",
+        "Check the mount and paths.artifact_store_path. If the store is lost, --once "
+        f"--rebuild-store restores or rebuilds its {counted(count, 'current book')}; add "
+        "--dry-run to see which. See docs/recovery.md.",
+    )
+
+
+def _holds_any(library: Path, names: set[str]) -> bool:
+    return any(not names.isdisjoint(files) for _, _, files in library.walk())
 
 
 async def _require_same_scope(catalog: Catalog) -> None:
@@ -47,17 +68,32 @@ async def _require_same_scope(catalog: Catalog) -> None:
         )
 
 
+async def _look_for_copies(run: Pass, store: Store) -> None:
+    """Mark the published books' places in Komga as pending, so that exact copies are claimed."""
+    books = run.index.published.placements(run.paths.cbz_grouping)
+    intent = await find_changes(store, books, inodes=run.paths.trust_inodes)
+    await intent.write(await current_revision(run.catalog))
+
+
 async def _tidy_store(run: Pass, store: Store) -> None:
     if removed := await store.remove_litter(run.paths.stale_temp_age_seconds):
         log.info("Removed stale temporary files", count=removed)
-    await claim_interrupted_copies(store)
+    await claim_our_copies(store)
     async for sizes in run.index.books.sizes():
         for name in await to_thread.run_sync(_damaged, store, sizes):
-            if await store.restore_from_library(name):
+            run.progress.advance(0)
+            if await _restored(store, name):
                 log.warning("Restored a book from its Komga copy", path=store.root / name)
             else:
                 log.warning("A book is missing or damaged", path=store.root / name)
                 await run.index.books.distrust([name])
+
+
+async def _restored(store: Store, name: str) -> bool:
+    try:
+        return await store.restore_from_library(name)
+    except OSError:  # No room, say. Its gallery is then built again, or held back.
+        return False
 
 
 def _damaged(store: Store, sizes: dict[str, int]) -> list[str]:

@@ -1,5 +1,6 @@
 """What the steps return, and the summary that is put together from it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from h2hdb_ingest.index.findings import Backlog, Findings
 from h2hdb_ingest.index.plan import Counts
-from h2hdb_ingest.komga.projection import Shortfall
+from h2hdb_ingest.komga.obstacles import Shortfall
 from h2hdb_ingest.steps.survey import Survey
 
 
@@ -17,6 +18,8 @@ class Scan:
     findings: Findings
     survey: Survey
     files_hashed: int
+    # When the first of the folders that had to wait will have been still for long enough.
+    settled_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,7 @@ class Leftovers:
 
     backlog: Backlog
     komga_is_owed_a_scan: bool = False
+    ask_komga_at: float = math.inf
 
 
 type Result = Scan | Built | Projection | Publication | Leftovers
@@ -83,6 +87,7 @@ class Summary(BaseModel):
     waiting: Waiting | None = None
 
     # For the resident loop alone.
+    next_work_at: float = Field(default=math.inf, exclude=True)
     more_to_do: bool = Field(default=False, exclude=True)
     worth_retrying: bool = Field(default=False, exclude=True)
     building_seconds: float = Field(default=0, exclude=True)
@@ -102,6 +107,7 @@ class Summary(BaseModel):
                 self.files_hashed += result.files_hashed
                 self.incomplete = result.survey.incomplete
                 self.incomplete_examples = result.survey.incomplete_examples
+                self.next_work_at = result.settled_at
                 self.folders_to_watch = result.survey.folders_to_watch
             case Built():
                 self.books_built += result.books
@@ -109,14 +115,17 @@ class Summary(BaseModel):
             case Projection():
                 self.revision = result.revision
                 self.komga_changes += result.changes
-                self.worth_retrying = result.shortfall.books > 0
+                self.worth_retrying = result.shortfall.count > 0
             case Publication(counts, projection):
                 self.galleries, self.publications = counts.galleries, counts.publications
                 self.added += counts.added
                 self.changed += counts.changed
                 self.removed += counts.removed
                 self.waiting = result.waiting
+                if result.waiting:
+                    self.next_work_at = min(self.next_work_at, result.waiting.until.timestamp())
                 self._take(projection)
             case Leftovers(backlog):
                 self.held_back, self.more_to_do = backlog.held_back, backlog.settling > 0
                 self.worth_retrying |= backlog.to_retry > 0 or result.komga_is_owed_a_scan
+                self.next_work_at = min(self.next_work_at, result.ask_komga_at)

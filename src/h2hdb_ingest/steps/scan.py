@@ -1,17 +1,18 @@
 """Step 2: walk the download folder, and read into the index only what changed."""
 
+import math
 import time
 
 from anyio import to_thread
 
-from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.findings import Findings, Sighting
-from h2hdb_ingest.model import GALLERYINFO, Load
+from h2hdb_ingest.model import Load
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.batches import read_folders
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.scan.walk import Folder, Tree
+from h2hdb_ingest.scan.walk import Folder
+from h2hdb_ingest.steps.absences import account_for_absences
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import USUAL_SHARE, foresee_space
 from h2hdb_ingest.steps.instalments import Instalment
@@ -23,6 +24,9 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
     started, allow_empty = time.monotonic(), run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
     findings = await run.index.begin_scan(scan_scope(run.paths))
+    await run.index.delays.lift_due(
+        await to_thread.run_sync(run.store.free_bytes) if run.store else 0
+    )
     survey = await survey_library(run, findings, instalment)
     if not survey.galleries and not allow_empty:
         await findings.announce_problems(run.tree.root)
@@ -30,45 +34,42 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
     if survey.new.galleries:
         books = survey.new.bytes * (await run.index.published.book_share() or USUAL_SHARE)
         await foresee_space(run, to_store=books, to_komga=books, to_stage=survey.new)
-    hashed = await _read_queued(run, findings, survey.queued)
-    async for locators in findings.unseen_published():
-        await findings.hold_back(await to_thread.run_sync(what_remains, run.tree, locators))
+    hashed, settled_at = await _read_queued(run, findings, survey.queued)
+    await account_for_absences(run, findings)
     await findings.announce_problems(run.tree.root)
     seconds = round(time.monotonic() - started, 1)
     log.info("Scan done", galleries=survey.galleries, read=survey.queued.galleries, seconds=seconds)
-    return Scan(findings, survey, hashed)
+    return Scan(findings, survey, hashed, settled_at)
 
 
-def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
-    """Why each of these unseen galleries cannot be taken as deleted. The rest are gone."""
-    remains = {}
-    for locator in locators:
-        if not (folder := tree.look(locator)):
-            continue
-        if problem := folder.problem or folder.bad_entry:
-            remains[locator] = problem
-        elif folder.has_info:
-            remains[locator] = GalleryError.changed("The folder")
-        elif folder.file_count:
-            remedy = "Restore it, or remove the whole folder."
-            remains[locator] = GalleryError(f"{GALLERYINFO} is missing", remedy)
-    return remains
-
-
-async def _read_queued(run: Pass, findings: Findings, queued: Load) -> int:
-    """Returns the number of files that had to be hashed."""
+async def _read_queued(run: Pass, findings: Findings, queued: Load) -> tuple[int, float]:
+    """How many files had to be hashed, and when the first folder that must wait will be ready."""
     run.progress.begin("reading", queued.files, "files", work=queued.work)
-    hashed = 0
+    hashed, settled_at = 0, math.inf
     async for locators in findings.take_queued(queued.files):
         # Looked at again, since a long read leaves the walk hours behind.
         looks = await to_thread.run_sync(list, map(run.tree.look, locators))
         found = [folder for folder in looks if folder and folder.needs_account]
         await findings.mark_gone(set(locators) - {folder.locator for folder in found})
-        now, settle = time.time_ns(), run.options.settle * 10**9
-        restless = {folder.locator for folder in found if abs(now - folder.newest_ns) < settle}
+        restless = await _restless(run, found) if run.options.settle else {}
         await findings.record([Sighting(locator) for locator in restless])
+        settled_at = min([settled_at, *restless.values()])
         hashed += await _read(run, findings, [f for f in found if f.locator not in restless])
-    return hashed
+    return hashed, settled_at
+
+
+async def _restless(run: Pass, found: list[Folder]) -> dict[str, float]:
+    """The folders that have not been still for long enough, and when they will have been."""
+    stamps, now = {folder.locator: folder.stamp for folder in found}, time.time()
+    waits = await run.index.delays.settling_seconds(stamps, run.options.settle)
+    restless = {
+        folder.locator: changed_at + waits[folder.locator]
+        for folder in found
+        if abs(now - (changed_at := folder.newest_ns / 1e9)) < waits[folder.locator]
+    }
+    taken = {locator: stamp for locator, stamp in stamps.items() if locator not in restless}
+    await run.index.delays.note_changes(taken, restless)
+    return restless
 
 
 async def _read(run: Pass, findings: Findings, folders: list[Folder]) -> int:

@@ -1,7 +1,9 @@
 """Step 2, first half: walk the download folder, and queue what has to be read."""
 
 import heapq
+import os
 from dataclasses import dataclass, field
+from functools import partial
 
 from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.model import Load
@@ -9,7 +11,7 @@ from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
 from h2hdb_ingest.scan.limits import locator_problem
-from h2hdb_ingest.scan.walk import Folder
+from h2hdb_ingest.scan.walk import Folder, Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.instalments import Instalment
 
@@ -49,7 +51,9 @@ class Survey:
 async def survey_library(run: Pass, findings: Findings, instalment: Instalment) -> Survey:
     run.progress.begin("scanning", unit="folders")
     survey, findings.sought = Survey(), instalment.sought
-    async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_HOP):
+    async for page in pages_from_thread(
+        map(partial(_told_apart, run.tree), run.tree.walk()), FOLDERS_PER_HOP
+    ):
         survey.count(page)
         found = [folder for folder in page if folder.needs_account]
         newcomers = await findings.newcomers(f.locator for f in found if f.has_info)
@@ -68,6 +72,14 @@ async def survey_library(run: Pass, findings: Findings, instalment: Instalment) 
             return survey
     run.progress.later_galleries = findings.postponed.galleries
     return survey
+
+
+def _told_apart(tree: Tree, folder: Folder) -> Folder:
+    """A path that is not UTF-8 is recorded with escapes, which may spell another folder's."""
+    text = as_text(folder.locator)
+    if text != folder.locator and os.path.lexists(tree.path(text)):
+        folder.locator += " (not UTF-8)"
+    return folder
 
 
 async def _queue_changed(run: Pass, findings: Findings, found: list[Folder]) -> list[Folder]:

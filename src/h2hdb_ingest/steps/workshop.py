@@ -1,15 +1,20 @@
 """The builder of a real pass: it hands jobs to workers, and takes each book into the store."""
 
+import errno
 import math
+import os
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from anyio import to_thread
+
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
+from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import Outcome, build_books
 from h2hdb_ingest.config import Paths
-from h2hdb_ingest.errors import GalleryError, IngestError
+from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.orders import Order, Orders
@@ -24,7 +29,11 @@ from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import foresee_space
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import IS_LINKED, LINK_REMEDY, is_linked
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
+
+# With less, not even the store's state can be written, so no one gallery is to blame.
+_FULL_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -35,14 +44,24 @@ class Workshop:
         run, started = self.run, time.monotonic()
         work = orders.load.plus(findings.postponed).work
         run.progress.begin("building books", orders.load.galleries, "books", work=work)
-        shift = _Shift(run, store, orders, findings, plan)
         workers = min(run.paths.cbz_workers, orders.load.galleries)
-        await build_books(shift.jobs(), shift.record, run.progress, workers=workers)
+        books = failures = 0
+        # A book that found no room may only have been crowded out, so it is tried again alone.
+        for at_once in dict.fromkeys((workers, 1)):
+            with PageBudget.open(run.paths.page_memory_mb, at_once) as budget:
+                shift = _Shift(run, store, orders, findings, plan, budget)
+                await build_books(shift.jobs(), shift.record, run.progress, workers=at_once)
+            books, failures = books + shift.books, failures + shift.failures
+            if not shift.crowded_out:
+                break
+            orders = await plan.books.missing(but_for_held_back=True)
         await findings.announce_problems(run.tree.root)
-        return Built(shift.books, shift.failures, time.monotonic() - started)
+        return Built(books, failures, time.monotonic() - started)
 
 
-def job_for(order: Order, paths: Paths, store: Store, threads: int = 1) -> BookJob:
+def job_for(
+    order: Order, paths: Paths, store: Store, budget: PageBudget, threads: int = 1
+) -> BookJob:
     """A gallery that is held back cannot be read, so its book is a placeholder with no pages."""
     before = order.predecessor
     digests = (None, None) if order.held_back else (order.manifest, order.content)
@@ -54,6 +73,7 @@ def job_for(order: Order, paths: Paths, store: Store, threads: int = 1) -> BookJ
         profile=paths.profile,
         recipe=recipe(paths.profile, *digests),
         draft=temporary_path(store.root, ARTIFACT_PREFIX),
+        budget=budget,
         threads=threads,
         earlier=before and EarlierBook(store.file_of(before.artifact), before.members),
     )
@@ -66,7 +86,9 @@ class _Shift:
     orders: Orders
     findings: Findings
     plan: Plan
+    budget: PageBudget
     books: int = 0
+    crowded_out: int = 0
     failures: int = 0
     _source_bytes: int = 0
     _book_bytes: int = 0
@@ -79,7 +101,7 @@ class _Shift:
                 # A book that would outlast the rest gets threads, so that no core idles.
                 threads = math.ceil(paths.cbz_workers * order.bytes / max(bytes_left, 1)) or 1
                 bytes_left -= order.bytes
-                job = job_for(order, paths, self.store, threads)
+                job = job_for(order, paths, self.store, self.budget, threads)
                 self._running[job.draft] = order
                 yield job
 
@@ -90,13 +112,18 @@ class _Shift:
         problems = {}
         for job, outcome in outcomes:
             order = self._running[job.draft]
+            folder = group_folder(self.run.paths.cbz_grouping, order.header.uploaded)
+            if isinstance(outcome, BuiltBook) and is_linked(self.store.root / folder):
+                job.draft.unlink(missing_ok=True)
+                outcome = GalleryError(f"{self.store.root / folder} {IS_LINKED}", LINK_REMEDY)
             if isinstance(outcome, BuiltBook):
-                folder = group_folder(self.run.paths.cbz_grouping, order.header.uploaded)
                 built[f"{folder}{order.header.gid}-{outcome.sha256}.cbz"] = order, job, outcome
             elif order.held_back:  # A placeholder reads no source, so the gallery is not at fault.
                 raise IngestError(f"Cannot build any book: {outcome.cause}")
+            elif isinstance(outcome, NoRoomError) and self.budget.workers > 1:
+                self.crowded_out += 1
             else:
-                problems[order.locator] = GalleryError(outcome.cause, outcome.remedy, True)
+                problems[order.locator] = outcome
         async with self.store.lock():
             drafts = {name: job.draft for name, (_, job, _) in built.items()}
             artifacts = await self.store.add(drafts, self.run.protection)
@@ -106,7 +133,7 @@ class _Shift:
                 for artifact, (order, job, book) in zip(artifacts, built.values(), strict=True)
             }
         )
-        await self.findings.hold_back(problems)
+        await self._set_back(problems)
         size = sum(self._running.pop(job.draft).bytes for job, _ in outcomes)
         self._source_bytes += size
         self._book_bytes += sum(artifact.size for artifact in artifacts)
@@ -118,6 +145,20 @@ class _Shift:
             log.info("Book built", gallery=order.locator, pages=book.pages, seconds=seconds)
             for warning in book.warnings:
                 log.warning("Page warning", path=job.source.path, warning=warning)
+
+    async def _set_back(self, problems: dict[str, GalleryError]) -> None:
+        if not problems:
+            return
+        free = await to_thread.run_sync(self.store.free_bytes)
+        if free < _FULL_BYTES and any(isinstance(p, NoRoomError) for p in problems.values()):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.store.root))
+        await self.findings.hold_back({place: p for place, p in problems.items() if p.transient})
+        lasting = {place: problem for place, problem in problems.items() if not problem.transient}
+        await self.findings.set_back(lasting)
+        more = free + max(free // 10, 1 << 20)
+        await self.run.index.delays.note_failures(
+            {place: more if isinstance(p, NoRoomError) else None for place, p in lasting.items()}
+        )
 
     async def _foresee_space(self) -> None:
         if self._source_bytes:

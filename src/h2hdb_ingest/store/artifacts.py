@@ -1,28 +1,33 @@
 """The artifact store: immutable books, and the references that keep them."""
 
 import os
+import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from anyio import to_thread
 from pydantic import BaseModel
 
-from h2hdb_ingest.model import Artifact
+from h2hdb_ingest.model import Artifact, Placement
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
+from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 from h2hdb_ingest.store.copies import Copies
 from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_folder, regular_file
-from h2hdb_ingest.store.history import UNHELD, History
+from h2hdb_ingest.store.history import HISTORY_TABLE, UNHELD, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
 from h2hdb_ingest.store.state import DATABASE, MARKER, ensure_state, unsafe_state
+from h2hdb_ingest.store.strays import STRAYS_TABLE, Strays
 
 LOCK = ".h2hdb-cbz-state.lock"
 
+# Our own additions to the shared state, whose other users pass over tables that they do not know.
+ADDED_TABLES = f"{HISTORY_TABLE}; {STRAYS_TABLE}"
 _PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNHELD} AND name > ? ORDER BY 1"
 
 
@@ -45,12 +50,14 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open(cls, root: Path, library: Path) -> AsyncIterator[Store]:
-        for folder in (root, library):
-            await to_thread.run_sync(durable.make_folder, folder)
+        await to_thread.run_sync(durable.make_folder, root)
+        with suppress(OSError):  # The first copy reports it, and the catalog goes on.
+            await to_thread.run_sync(durable.make_folder, library)
         async with flock(root / LOCK):
             await to_thread.run_sync(ensure_state, root, library)
         async with Database.open(root / DATABASE, unsafe_state) as state:
             await state.run_script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+            await state.run_script(ADDED_TABLES)
             yield cls(root, library, state)
 
     @classmethod
@@ -67,6 +74,10 @@ class Store:
     @property
     def history(self) -> History:
         return History(self.state)
+
+    @property
+    def strays(self) -> Strays:
+        return Strays(self.state)
 
     def lock(self) -> AbstractAsyncContextManager[None]:
         """The publication lock, which all publishers of one catalog share."""
@@ -135,6 +146,9 @@ class Store:
         """Are Komga's copies reflinks, which take no space? Blocks."""
         return durable.can_reflink(self.root / MARKER, self.library)
 
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(durable.nearest_folder(self.root)).free
+
     def present(self, names: Iterable[str]) -> list[str]:
         """Those that have a regular file. Blocks."""
         return [name for name in names if regular_file(self.file_of(name))]
@@ -172,6 +186,17 @@ class Store:
                 await self._copy_back(self.library / path, name)
                 return True
         return False
+
+    async def rescue(self, copy: Placement) -> None:
+        """Before a Komga copy goes: if it is the last good one of its book, put it in the store."""
+        if (
+            await self.is_published(copy.artifact)
+            and not await to_thread.run_sync(
+                holds_artifact, self.root / copy.artifact, copy.artifact
+            )
+            and await self.restore_from_library(copy.artifact)
+        ):
+            log.warning("Restored a book from its Komga copy", path=self.root / copy.artifact)
 
     async def restore(self, name: str, draft: Path) -> None:
         """Replace a damaged artifact with a flushed file that has its exact bytes."""

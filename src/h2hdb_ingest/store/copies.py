@@ -36,11 +36,25 @@ class Copies:
         query = "SELECT path_name FROM current_projection WHERE artifact_name = ?"
         return await self._state.column(query, artifact)
 
-    async def record(self, copies: Sequence[Copy]) -> None:
-        await self._state.run_many(
-            "INSERT OR REPLACE INTO current_projection VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [(path, artifact, *signature) for path, artifact, signature in copies],
+    async def artifacts_of(self, gid: int | None) -> list[str]:
+        return await self._state.column(
+            """SELECT name FROM artifacts WHERE gid = ?
+            AND EXISTS (SELECT 1 FROM current_projection WHERE artifact_name = name)""",
+            gid,
         )
+
+    async def record(self, copies: Sequence[Copy]) -> None:
+        if not copies:
+            return
+        async with self._state.transaction():
+            await self._state.run_many(
+                "INSERT OR IGNORE INTO artifacts (name, gid) VALUES (?, ?)",
+                [(copy.artifact, artifact_gid(copy.artifact)) for copy in copies],
+            )
+            await self._state.run_many(
+                "INSERT OR REPLACE INTO current_projection VALUES (?, ?, ?, ?, ?, ?, ?)",
+                [(path, artifact, *signature) for path, artifact, signature in copies],
+            )
 
     async def forget(self, paths: Iterable[str]) -> None:
         query = f"DELETE FROM current_projection WHERE path_name IN {LISTED}"
@@ -111,11 +125,35 @@ class Intent:
         query = f"SELECT (SELECT count(*) FROM wanted WHERE stale) + (SELECT count(*) {_UNWANTED})"
         return int(await self._state.value(query))
 
+    async def to_move(self) -> AsyncIterator[list[tuple[str, Placement]]]:
+        """For each book that is wanted at a new path, the path of its gid's unwanted copy."""
+        async for rows in self._state.pages(
+            """SELECT wanted.path_name, wanted.artifact_name, min(old.path_name)
+            FROM wanted CROSS JOIN artifacts USING (gid)
+            CROSS JOIN current_projection AS old ON old.artifact_name = name
+            WHERE stale AND old.path_name NOT IN (SELECT path_name FROM wanted)
+            AND wanted.path_name NOT IN (SELECT path_name FROM current_projection)
+            AND wanted.path_name > ? GROUP BY wanted.path_name ORDER BY wanted.path_name"""
+        ):
+            yield [(old, Placement(path, artifact)) for path, artifact, old in rows]
+
+    async def mark_placed(self, paths: Iterable[str]) -> None:
+        await self._state.run(
+            f"UPDATE wanted SET stale = 0 WHERE path_name IN {LISTED}", listed(paths)
+        )
+
     def to_place(self) -> AsyncIterator[list[Placement]]:
         return _placements(self._state, "FROM wanted WHERE stale")
 
     def to_remove(self) -> AsyncIterator[list[Placement]]:
-        return _placements(self._state, _UNWANTED)
+        """Except a copy whose book is still to be placed under a new name."""
+        return _placements(
+            self._state,
+            f"""{_UNWANTED} AND artifact_name NOT IN (
+                SELECT name FROM wanted CROSS JOIN artifacts USING (gid) WHERE stale
+                AND path_name NOT IN (SELECT path_name FROM current_projection)
+            )""",
+        )
 
     async def write(self, revision: int) -> None:
         state = self._state

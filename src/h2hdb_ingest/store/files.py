@@ -1,5 +1,6 @@
 """Looking at a book's file, in the store or in Komga's folder. All of this blocks."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -10,19 +11,25 @@ from pathlib import Path
 from h2hdb_ingest.model import Artifact
 from h2hdb_ingest.policy.names import artifact_sha256
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.store.state import unsafe_state
+
+IS_LINKED = "is a symbolic link, which could lead out of its root"
+LINK_REMEDY = "Put a real folder in its place, or mount the other one there."
+
+
+def is_linked(folder: Path) -> bool:
+    return os.path.realpath(folder) != str(folder)
 
 
 def make_real_folder(folder: Path) -> None:
-    if os.path.realpath(folder) != str(folder):
-        raise unsafe_state(f"{folder} is a symbolic link, which could lead out of its root")
+    if is_linked(folder):
+        raise OSError(errno.ELOOP, f"{folder} {IS_LINKED}", str(folder))
     durable.make_folder(folder)
 
 
 def regular_file(path: str | Path) -> os.stat_result | None:
     try:
         status = os.lstat(path)
-    except FileNotFoundError, NotADirectoryError:
+    except OSError:  # What is out of reach is one book's trouble, like what is missing.
         return None
     return status if stat.S_ISREG(status.st_mode) else None
 

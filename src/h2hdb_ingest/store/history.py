@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
-# Our own addition to the shared state, whose other users pass over tables that they do not know.
 RETIRED = "h2hdb_ingest_retired_v1"
+HISTORY_TABLE = f"CREATE TABLE IF NOT EXISTS {RETIRED} (name TEXT PRIMARY KEY, since REAL NOT NULL)"
 UNHELD = """NOT EXISTS (SELECT 1 FROM protections WHERE artifact_name = name)
 AND NOT EXISTS (SELECT 1 FROM current_projection WHERE artifact_name = name)
 AND NOT EXISTS (SELECT 1 FROM pending_projection WHERE artifact_name = name)"""
@@ -25,8 +25,7 @@ class History:
         """Start the clock for every published book but these, if it is not running yet."""
         state = self._state
         await state.run_script(
-            f"""CREATE TABLE IF NOT EXISTS {RETIRED} (name TEXT PRIMARY KEY, since REAL NOT NULL);
-            DROP TABLE IF EXISTS temp.current;
+            """DROP TABLE IF EXISTS temp.current;
             CREATE TEMP TABLE current (name TEXT PRIMARY KEY) WITHOUT ROWID"""
         )
         async for names in current:

@@ -35,6 +35,7 @@ def _sweep(folder: Path, cutoff: float, any_depth: str, *top_only: str) -> int:
                 and match[1] in (any_depth, *top_only)
                 and entry.stat().st_mtime <= cutoff
             ):
-                os.unlink(entry.path)
-                removed += 1
+                with suppress(OSError):  # On a read-only disk, it must not stop the pass.
+                    os.unlink(entry.path)
+                    removed += 1
     return removed

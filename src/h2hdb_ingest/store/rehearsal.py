@@ -9,7 +9,7 @@ from typing import override
 from anyio import to_thread
 
 from h2hdb_ingest.runtime.sqlite import Database
-from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.artifacts import ADDED_TABLES, Store
 from h2hdb_ingest.store.state import DATABASE, create_state, unsafe_state, vet_state
 
 
@@ -46,4 +46,5 @@ async def rehearse_store(root: Path, library: Path, scratch: Path) -> AsyncItera
     else:
         await to_thread.run_sync(create_state, root, library, scratch)
     async with Database.open(scratch / DATABASE, unsafe_state) as state:
+        await state.run_script(ADDED_TABLES)
         yield _Rehearsal(root, library, state)

@@ -1,0 +1,23 @@
+"""Withdrawing a download that a removal queued, once the gallery is back."""
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import download_tokens, withdraw_download
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.runtime.logs import log
+
+
+async def withdraw_needless_downloads(catalog: Catalog, index: Index) -> dict[int, str]:
+    """Returns the tokens of our requests that remain. One with another token is the user's."""
+    if not (noted := await index.caused_downloads.tokens()):
+        return {}
+    ours = {
+        gid: token
+        for gid, token in (await download_tokens(catalog)).items()
+        if gid in noted and noted[gid] in (None, token)
+    }
+    for gid in await index.caused_downloads.returned() & ours.keys():
+        await withdraw_download(catalog, gid, ours.pop(gid))
+        log.info("Withdrew a download, since its gallery is back", gid=gid)
+    if ours != noted:
+        await index.caused_downloads.replace(ours)
+    return ours
