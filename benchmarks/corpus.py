@@ -1,6 +1,7 @@
 """Seeded download folders: `pages` has full-size scans, and `wide` has many tiny files."""
 
 import random
+import zipfile
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -35,6 +36,18 @@ def wide(galleries):
 
 def giant(files):
     return _cached(f"giant-{files}", [1], lambda root, gid: write_tiny(root, gid, files))
+
+
+def packed(folders):
+    """Each gallery as a stored ZIP."""
+
+    def pack(root, folder):
+        root.mkdir(exist_ok=True)
+        with zipfile.ZipFile(root / f"{folder.name}.zip", "w") as archive:
+            for file in sorted(folder.iterdir()):
+                archive.write(file, file.name)
+
+    return _cached(f"{folders.name}-packed", folders.iterdir(), pack)
 
 
 def write_tiny(root, gid, count=PAGES_PER_GALLERY):

@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 
 class Site:
-    def __init__(self, downloads, version=None, *, books=True, server=None, instalments=False):
+    def __init__(self, downloads, version=None, *, books=True, server=None, paths=None, **sections):
         """Without a `version`, the program is this checkout's."""
         self._folder = tempfile.TemporaryDirectory(dir=corpus.HOME, prefix="site-")
         self._downloads = downloads
@@ -43,7 +43,7 @@ class Site:
         self.config_file = home / "ingest.json"
         sqlite = {"sql_type": "sqlite", "database": str(self.catalog)}
         core = {"database": server.new_database() if server else sqlite}
-        paths = {"download_path": downloads}
+        paths = {"download_path": downloads, **(paths or {})}
         if version == NEWEST:
             paths["library_path"] = library = home / "library"
             for folder in ("current/acquisitions", "current/artwork", ".h2hdb-coordination"):
@@ -54,8 +54,9 @@ class Site:
             paths |= {"cbz_path": None, "artifact_store_path": None}
         if version in (None, *RELEASES):
             paths["index_path"] = home / "index.sqlite3"
-        more = {"resident": {"instalments": True}} if instalments else {}
-        self.config_file.write_text(json.dumps({"core": core, "paths": paths, **more}, default=str))
+        self.config_file.write_text(
+            json.dumps({"core": core, "paths": paths, **sections}, default=str)
+        )
         (home / "core.json").write_text(json.dumps(core))
         self._run("-m", "h2hdb", "migrate", "--config", home / "core.json")
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 from statistics import median_low
 
-from benchmarks import corpus, floors, quality, years
+from benchmarks import corpus, floors, formats, quality, years
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
@@ -179,6 +179,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
-        *(years.year, years.retag, years.instalments),
+        *(years.year, years.retag, years.instalments, formats.archives),
     )
 }

@@ -58,7 +58,7 @@ def instalments():
         let_files_age()
         costs = []
         for enabled in (False, True):
-            with Site(root, instalments=enabled) as site:
+            with Site(root, resident={"instalments": enabled}) as site:
                 cost, findings = site.probed_pass()
                 costs.append(cost.seconds)
                 first = findings["first_book_seconds"]

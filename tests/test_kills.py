@@ -28,7 +28,7 @@ POINTS = {
     "committed": (f"{CORE}.publish_catalog_build_with_projection", "after", 1, 0),
     "intent written": (f"{PROJECTION}:_Projection.move", "before", 1, 0),
     "between copies": (f"{PROJECTION}.place_copy", "after", 1, 0),
-    "copy removed": ("h2hdb_ingest.runtime.durable.remove_emptied_folders", "after", 1, 0),
+    "copy removed": ("h2hdb_ingest.runtime.durable.remove_files", "after", 1, 0),
     "projected": (f"{CORE}.acknowledge_catalog_projection_finalized", "before", 1, 0),
     "pruning": (f"{CORE}.prune_catalog_build_projection", "after", 1, 0),
     "in maintenance": (f"{CORE}.run_scheduled_database_maintenance", "before", 1, 0),
@@ -121,7 +121,9 @@ def test_files_are_flushed_before_they_are_renamed_and_recorded(library, monkeyp
 
     def note(owner, name, describe):
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a: steps.append(describe(*a)) or real(*a))
+        monkeypatch.setattr(
+            owner, name, lambda *a, **k: steps.append(describe(*a)) or real(*a, **k)
+        )
 
     def place(path):
         return os.path.relpath(path, library.home).partition("-projection-")[0]

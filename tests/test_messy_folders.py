@@ -10,7 +10,7 @@ import pytest
 
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.scan.walk import Folder
+from h2hdb_ingest.scan.folder import Folder
 from support import let_files_age, on_both_databases
 from support.galleries import galleryinfo, page
 

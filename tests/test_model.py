@@ -45,7 +45,7 @@ def unrelated_artists(galleries, label):
     """With so few pages, only equal galleries are uploads of one work."""
     works = {}
     for gallery in sorted(galleries, key=lambda gallery: (gallery.artist, gallery.pages)):
-        if label in gallery.pages and gallery.artist not in works.values():
+        if label in gallery.pages:
             works.setdefault(gallery.pages, gallery.artist)
     return set(works.values())
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import tracemalloc
 from datetime import UTC, datetime
 
@@ -9,7 +10,7 @@ import pytest
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.names import alias
-from h2hdb_ingest.scan.galleryinfo import parse_galleryinfo
+from h2hdb_ingest.scan.metadata.galleryinfo import parse_galleryinfo
 from support import on_both_databases
 from support.checker import sha256
 from support.galleries import galleryinfo, page
@@ -149,3 +150,17 @@ def test_a_draft_that_cannot_be_written_names_the_store(library, in_every_proces
     done = library.call("--once")
     assert (done.returncode, f"Cannot use {library.store}: Input" in done.stderr) == (1, True)
     assert library.held_back() == {}
+
+
+def test_removals_go_out_when_no_book_fits_any_more(library, small_disk):
+    small_disk(library.store)
+    library.add("Winner [1]", ["same"], title="The longer title")
+    library.add("Loser [2]", ["same"], title="Short")
+    library.add("Other [3]")
+    library.sync()
+    (library.store / "ballast").write_bytes(
+        bytes(shutil.disk_usage(library.store).free - (1 << 20))
+    )
+    library.remove("Winner [1]", queues=1)
+    library.sync()
+    assert (set(library.publications()), list(library.held_back())) == ({2, 3}, ["Loser [2]"])

@@ -31,7 +31,7 @@ def test_status_shows_counts_and_space_and_the_log_warns_before_a_file_is_read(
     )
     running = library.start("--once")
     assert running.wait_for("This pass may not fit on the disk")["path"] == str(library.store)
-    wait_until(lambda: "reading 0 of 6 files" in library.call("status").stdout)
+    wait_until(lambda: "reading 0 of 3 galleries" in library.call("status").stdout)
     assert f"{library.store}: needs about 6.3 MB of the" in library.call("status").stdout
     store, _ = library.answer("status")["running"]["once"]["space"]
     assert store["needed"] > store["free"]

@@ -70,6 +70,7 @@ class Paths(_Section):
     ignore: tuple[str, ...] = ()
     trust_inodes: bool = True
     rebuild_legacy_cbz: bool = False
+    other_formats: bool = False
 
     @field_validator("cbz_sort")
     @classmethod

@@ -79,6 +79,14 @@ class GalleryError(IngestError):
         )
 
 
+class NotImportedError(GalleryError):
+    """Not a gallery, or not yet. It is listed, and holds back only what was published of it."""
+
+    def copy(self) -> NotImportedError:
+        """To be raised, since a shared one would keep every traceback."""
+        return NotImportedError(self.cause, self.remedy)
+
+
 class NoRoomError(GalleryError):
     def __init__(self, store: object) -> None:
         super().__init__(

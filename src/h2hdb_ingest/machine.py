@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_OCTAL = re.compile(rb"\\([0-7]{3})")
 _CGROUPS, _PROC = Path("/sys/fs/cgroup"), Path("/proc/self")
 
 
@@ -22,16 +23,18 @@ def usable_memory() -> int:
     return min([physical, *(limit for (limit,) in limits)])
 
 
-def mount_points() -> set[str]:
-    """Bind mounts too, which `os.path.ismount` cannot see."""
+def mount_points() -> dict[str, str]:
+    """Each with its filesystem's type and the folder of it that is shown. Bind mounts count too."""
+    mounts = {}
     with suppress(OSError):
-        lines = (_PROC / "mountinfo").read_bytes().splitlines()
-        unescaped = (
-            re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
-            for line in lines
-        )
-        return set(map(os.fsdecode, unescaped))
-    return set()
+        for line in (_PROC / "mountinfo").read_bytes().splitlines():
+            fields = [os.fsdecode(_OCTAL.sub(_unescaped, field)) for field in line.split(b" ")]
+            mounts[fields[4]] = f"{fields[fields.index('-') + 1]} {fields[3]}"
+    return mounts
+
+
+def _unescaped(code: re.Match[bytes]) -> bytes:
+    return bytes([int(code[1], 8)])
 
 
 def _numbers(controller: str, *names: str) -> Iterator[list[int]]:

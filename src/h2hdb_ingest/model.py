@@ -4,10 +4,14 @@ import operator
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
+# Also the name under which any other downloader's metadata file is recorded, since the core
+# tells a gallery's metadata from its content by this name alone.
 GALLERYINFO = "galleryinfo.txt"
+# So long ago that no repeat download falls due. No galleryinfo.txt has seconds.
+UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 
 
 class Signature(NamedTuple):
@@ -40,7 +44,7 @@ class Signature(NamedTuple):
 
 
 class SourceFile(NamedTuple):
-    """One file of a gallery. `name` differs from `disk_name` if the catalog cannot store that."""
+    """One file of a gallery. `disk_name` is its path there, and `name` what the catalog stores."""
 
     name: str
     disk_name: str
@@ -62,7 +66,7 @@ class Tag(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """What a gallery's folder name and galleryinfo.txt say of it. Times are in UTC."""
+    """What a gallery's name and metadata say of it. Times are in UTC."""
 
     gid: int
     title: str
@@ -72,6 +76,9 @@ class Header:
     downloaded: datetime
     modified: datetime
     tags: tuple[Tag, ...]
+    # The catalog has no place for these two.
+    category: str = ""
+    url: str = ""
 
     def tag_values(self, *names: str) -> list[str]:
         return [tag.value for tag in self.tags if tag.name in names]

@@ -136,16 +136,21 @@ def test_nothing_is_left_behind_when_the_folder_comes_back(library, refilled_fir
     assert len(list(library.store.glob("*.cbz"))) == len(library.komga_names()) == 3
 
 
-def test_nothing_is_copied_below_a_known_mount_point(library, bind):
+@pytest.mark.parametrize("in_container", [False, True])
+def test_nothing_is_copied_below_a_known_mount_point(library, bind, in_container):
     for folder in (library.komga, disk := library.home / "disk"):
         folder.mkdir()
     bind(library.komga, disk)
     library.add_many(2)
     library.sync()
     bind(library.komga)
+    if in_container:  # It is given the host's bare mount point.
+        bind(library.komga, library.komga)
     library.remove("Book [1]", queues=1)
     assert (library.run().publications, os.listdir(library.komga)) == (1, [])
     assert "not mounted" in library.call("status").stdout
+    if in_container:
+        bind(library.komga)
     bind(library.komga, disk)
     library.sync()
     (library.komga / "Book [2].cbz").unlink()

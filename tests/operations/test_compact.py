@@ -130,11 +130,13 @@ def test_it_refuses_while_a_downloader_holds_or_awaits_a_turn(aged, handed_over)
     assert aged.core.get_gallery_ingest_state() == state
 
 
-def test_it_refuses_what_it_cannot_do_safely(library):
+def test_it_refuses_what_it_cannot_do_safely(library, new_library):
     assert "No pass has published" in library.call("compact").stderr
     library.add_many(1)
     library.sync()
     assert "itself" in library.call(*into(library, library)).stderr
+    (other := new_library()).core.request_download(7)
+    assert "not empty" in library.call(*into(library, other)).stderr
     library.query(library.config.sqlite_path, "PRAGMA journal_mode = WAL")
     assert "WAL" in library.call("compact").stderr
     assert library.core.claim_download_turn(lease_seconds=5)

@@ -1,6 +1,7 @@
 """Letting go of history, and of nothing else."""
 
 import errno
+import os
 import signal
 
 import pytest
@@ -135,3 +136,20 @@ def test_the_service_prunes_only_on_request(library, old):
     let_days_pass(library, 1)
     library.sync()
     assert (old.exists(), library.logged("Pruned history")[0]["books"]) == (False, 1)
+
+
+def test_a_book_that_cannot_be_deleted_stops_nothing(library, old, monkeypatch):
+    second, unlink = edit(library, "third"), os.unlink
+
+    def refuse(path, **options):  # Permission bits would not stop root.
+        if path == old:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        unlink(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "unlink", refuse)
+        assert (library.answer(*ALL)["books"], second.exists()) == (1, False)
+        library.sync()
+        assert library.logged("Cannot delete a book")[0]["path"] == old
+    library.sync()
+    assert not old.exists()

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.scan.galleryinfo import parse_galleryinfo
+from h2hdb_ingest.scan.metadata.galleryinfo import parse_galleryinfo
 from support.galleries import FOOTER, galleryinfo, write_gallery
 
 CLEAN = galleryinfo(title="Title: a [b] | c?", comment="First\n\nSecond")
@@ -50,7 +50,7 @@ def test_clean_files_read_as_the_reference_parser_reads_them(tmp_path, info):
         "\n\n" + CLEAN + "\n\n",
         CLEAN.rstrip(),
         CLEAN.replace("Upload Time:", "UPLOAD  TIME :").replace("Tags:", "\ttags:"),
-        "Category: Manga\n" + CLEAN,
+        "Rating: 4.5\n" + CLEAN,
         CLEAN.replace("03:04", "03:04:59"),
         CLEAN.replace("2020-01-02 03:04", "2020/1/2 3:04"),
         CLEAN.replace("2020-01-02 03:04", "2 Jan 2020 3:04 AM"),

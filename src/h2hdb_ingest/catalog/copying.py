@@ -12,6 +12,10 @@ from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.policy.digests import digest_of
 
 
+async def has_requests(catalog: Catalog) -> bool:
+    return bool(await deletion_requests(catalog) or await _downloads(catalog))
+
+
 async def carry_requests(old: Catalog, new: Catalog) -> None:
     """Give `new` the same downloads and deletions. Done again, it carries only what is new."""
     deletions, downloads = set(await deletion_requests(old)), await _downloads(old)

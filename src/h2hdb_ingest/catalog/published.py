@@ -102,14 +102,14 @@ async def source_records(catalog: Catalog, build_id: str) -> AsyncIterator[list[
 
 
 async def source_files(
-    catalog: Catalog, build_id: str, name: str
+    catalog: Catalog, build_id: str, record: SourceRecord
 ) -> AsyncIterator[list[SourceFile]]:
     after = None
     while True:
         page = await catalog.call(
-            catalog.core.list_catalog_build_files, build_id, name, after=after, limit=PAGE
+            catalog.core.list_catalog_build_files, build_id, record.name, after=after, limit=PAGE
         )
-        yield [_source_file(file) for file in page.files]
+        yield [_source_file(file, record.locator) for file in page.files]
         if not page.has_more:
             return
         after = page.next_cursor
@@ -157,7 +157,7 @@ def _source_record(gallery: h2hdb.CatalogSourceGalleryRecord) -> SourceRecord:
     )
 
 
-def _source_file(file: h2hdb.GallerySourceFile) -> SourceFile:
+def _source_file(file: h2hdb.GallerySourceFile, folder: str) -> SourceFile:
     signature = Signature(
         file.device or 0,
         file.inode or 0,
@@ -165,5 +165,5 @@ def _source_file(file: h2hdb.GallerySourceFile) -> SourceFile:
         file.modified_ns or 0,
         file.changed_ns or 0,
     )
-    disk_name = (file.relative_locator or file.name).rpartition("/")[2]
+    disk_name = (file.relative_locator or file.name).removeprefix(f"{folder}/")
     return SourceFile(file.name, disk_name, file.sha256, signature)

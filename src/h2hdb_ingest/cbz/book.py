@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
@@ -16,7 +17,8 @@ from h2hdb_ingest.cbz.pages import Page, render_page
 from h2hdb_ingest.cbz.reuse import EarlierPages, earlier_pages
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
-from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.policy.formats import is_archive
+from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import SIGNATURE_BYTES, claimed_suffix, true_suffix
 from h2hdb_ingest.runtime.durable import private_file, require_room
 
@@ -24,11 +26,20 @@ from h2hdb_ingest.runtime.durable import private_file, require_room
 PAGE_CPU_SECONDS = 120
 MAX_WARNINGS = 20
 _SPOOL_BYTES = 1 << 20
+_UNREAD_ARCHIVE = (
+    "is kept as it is; its pages are read only with paths.other_formats, and only if it is a ZIP "
+    "that is alone with the metadata"
+)
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9._-]+")
 
 
 def build_book(job: BookJob) -> BuiltBook:
     """Raises GalleryError for trouble with the sources, and OSError for trouble writing."""
+    with closing(job.source):
+        return _build(job)
+
+
+def _build(job: BookJob) -> BuiltBook:
     started = time.monotonic()
     page_count = sum(1 for _ in _files(job, pages=True))
     with (
@@ -36,10 +47,14 @@ def build_book(job: BookJob) -> BuiltBook:
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
         earlier_pages(job) as earlier,
     ):
-        archive = ZipWriter(draft, directory, before_write=partial(require_room, draft))
+        # A book with no pages is tiny, and as a placeholder it lets other changes go out.
+        check = (
+            partial(require_room, draft) if any(True for _ in job.source.members) else lambda: None
+        )
+        archive = ZipWriter(draft, directory, before_write=check)
         archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count)))
         warnings = _add_pages(archive, job, page_count, earlier)
-        _add_other_files(archive, job)
+        warnings += _add_other_files(archive, job)
         archive.finish(job.recipe.encode())
         draft.seek(0)
         sha256 = hashlib.file_digest(draft, "sha256").hexdigest()
@@ -65,7 +80,7 @@ def _add_pages(
     archive: ZipWriter, job: BookJob, count: int, earlier: EarlierPages
 ) -> tuple[str, ...]:
     width = max(4, len(str(count)))
-    warnings = [] if count else ["the book has no pages; files in subfolders do not count"]
+    warnings = [] if count else ["the book has no pages"]
     warned = len(warnings)
     for number, (file, page) in enumerate(_rendered(job, earlier), start=1):
         with page.encoded or job.source.open(file) as content:
@@ -77,17 +92,23 @@ def _add_pages(
     return tuple(warnings)
 
 
-def _add_other_files(archive: ZipWriter, job: BookJob) -> None:
+def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
     for file, _ in job.source.members:
-        if file.name == GALLERYINFO:
+        if file.name == GALLERYINFO == leaf(file.disk_name).lower():
             with (
                 io.BytesIO(job.galleryinfo) if job.galleryinfo else job.source.open(file) as source
             ):
                 archive.add(GALLERYINFO, source)
     others = (file for file in _files(job, pages=False) if file.name != GALLERYINFO)
+    unread: list[str] = []
     for number, file in enumerate(others, start=1):
         with job.source.open(file) as source:
-            archive.add(f"extra-{number:04}-{_NOT_PLAIN.sub('_', file.disk_name)[-100:]}", source)
+            archive.add(
+                f"extra-{number:04}-{_NOT_PLAIN.sub('_', leaf(file.disk_name))[-100:]}", source
+            )
+        if is_archive(file.disk_name) and len(unread) < MAX_WARNINGS:
+            unread.append(f"{as_text(file.disk_name)}: {_UNREAD_ARCHIVE}")
+    return tuple(unread)
 
 
 def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile, Page]]:

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from babel import Locale
 
-from h2hdb_ingest.model import Header
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header
 
 # Control characters, and whatever else XML 1.0 forbids.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -16,14 +16,17 @@ def comicinfo(header: Header, page_count: int) -> bytes:
     """Nothing here comes from the folder's name, so a renamed gallery keeps its book."""
     artists = header.tag_values("artist", "illustrator")
     tags = [t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in header.tags]
+    date = {
+        "Year": header.uploaded.year,
+        "Month": header.uploaded.month,
+        "Day": header.uploaded.day,
+    }
     # The schema fixes the order. The gid is in Notes, since Number would mean an issue number.
     elements = {
         "Title": header.title,
         "Summary": header.comment,
         "Notes": f"gid:{header.gid}",
-        "Year": header.uploaded.year,
-        "Month": header.uploaded.month,
-        "Day": header.uploaded.day,
+        **({} if header.uploaded == UNKNOWN_UPLOAD else date),
         "Writer": _listing(header.tag_values("group", "author")),
         "Penciller": _listing(artists),
         "Tags": _listing(tags),

@@ -16,6 +16,8 @@ from h2hdb_ingest.policy.recipes import digests_in, recipe
 # The list of members is held in memory, so a giant book is encoded afresh.
 _MAX_FILES = 10_000
 _MAX_GUESSES = 4096
+# A page is read outside the memory budget, so a large one is encoded afresh too.
+_MAX_BYTES = 16 << 20
 
 type EarlierPages = Callable[[SourceFile], bytes | None]
 
@@ -26,8 +28,8 @@ def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
 
     def look_up(file: SourceFile) -> bytes | None:
         with suppress(OSError, zipfile.BadZipFile):
-            if file.sha256 in names:
-                return book.read(names[file.sha256])
+            if (name := names.get(file.sha256)) and book.getinfo(name).file_size <= _MAX_BYTES:
+                return book.read(name)
         return None
 
     names: dict[str, str] = {}
@@ -54,7 +56,7 @@ def _page_names(book: zipfile.ZipFile, members: list[Member], profile: Profile) 
     if content is None or stored != recipe(profile, source, content):
         return {}
     names = book.namelist()
-    extras = {hashlib.sha256(book.read(n)).hexdigest() for n in names if n.startswith("extra-")}
+    extras = {_hash_of(book, name) for name in names if name.startswith("extra-")}
     hashes = [
         file.sha256
         for file in _files_in_book(members, content)
@@ -62,6 +64,14 @@ def _page_names(book: zipfile.ZipFile, members: list[Member], profile: Profile) 
     ]
     pages = [name for name in names if name[0].isdigit()]
     return dict(zip(hashes, pages, strict=True)) if len(hashes) == len(pages) else {}
+
+
+def _hash_of(book: zipfile.ZipFile, name: str) -> str:
+    digest = hashlib.sha256()
+    with book.open(name) as member:
+        while block := member.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _files_in_book(members: list[Member], content: str) -> list[SourceFile]:

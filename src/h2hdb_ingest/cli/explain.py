@@ -31,6 +31,8 @@ def _in_words(account: Account) -> Iterator[str]:
     elif defeat := account.lost_to:
         yield f"Not in the library: it has the same {defeat.shared} as {defeat.winner}."
         yield f"That one wins because {defeat.rule}."
+    elif other := account.not_imported:
+        yield from (f"Not imported: {other.cause}.", other.remedy)
     else:
         yield "Not in the library." if held else "Seen, and waiting to be published."
     for page in account.spam.items:

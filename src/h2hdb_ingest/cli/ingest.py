@@ -70,6 +70,8 @@ def conclude(summary: Summary | None) -> int:
             f"{summary.changed:,} changed, {summary.removed:,} removed.",
             f"Built {counted(summary.books_built, 'book')} in {summary.seconds:,.1f} s.",
         )
+        if summary.not_imported:
+            say(f"{summary.not_imported:,} not imported; the status command says why.")
         if summary.held_back:
             say(f"{counted(summary.held_back, 'gallery')} held back; the status command says why.")
     return SOME_HELD_BACK if summary.held_back else 0

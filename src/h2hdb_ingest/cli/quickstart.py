@@ -69,10 +69,10 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
         )
     # Before the configuration is written, so that a mistyped path is not kept.
     Tree(downloads).require_mounted(allow_empty=True)
-    if not any(folder.is_gallery for folder in Tree(downloads).walk()):
+    if not any(folder.may_be_gallery for folder in Tree(downloads, other_formats=True).walk()):
         raise RefusedError(
             f"There is no gallery in {downloads}",
-            "Name a folder that has subfolders like 'Title [123]', each with a galleryinfo.txt.",
+            "Name a folder with galleries or archives that have metadata; see docs/input.md.",
         )
     home.mkdir(parents=True, exist_ok=True)
     return downloads
@@ -87,6 +87,7 @@ def _settings(home: Path, downloads: Path, short_side: int | None) -> dict[str, 
             "artifact_store_path": str(home / "store"),
             "max_image_short_side": short_side
             or Paths.model_fields["max_image_short_side"].default,
+            "other_formats": True,
         },
         "resident": {"instalments": True},
     }

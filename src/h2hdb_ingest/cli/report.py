@@ -29,9 +29,10 @@ async def main(arguments: Namespace) -> int:
     page = await to_thread.run_sync(_render, result, root)
     async with aiofiles.open(output, "w", encoding="utf-8") as file:
         await file.write(page)
+    others = f", {result.not_imported.total:,} not imported" if result.not_imported.total else ""
     say(
         f"Wrote {output}: {counted(result.spam.total, 'spam page')}, "
-        f"{counted(result.duplicates, 'duplicate')}, {result.held_back.total:,} held back."
+        f"{counted(result.duplicates, 'duplicate')}, {result.held_back.total:,} held back{others}."
     )
     return 0
 

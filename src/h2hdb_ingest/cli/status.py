@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import say, say_json
+from h2hdb_ingest.index.accounts import HeldBack, Listing
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted
 from h2hdb_ingest.store.artifacts import Shelf
@@ -61,10 +62,9 @@ def _in_words(status: Status) -> Iterator[str]:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
         for obstacle in status.komga.items:
             yield from (f"  {obstacle.path}", f"    {obstacle.cause}. {obstacle.remedy}")
-    yield f"Held back:  {status.held_back.total:,}"
-    for held in status.held_back.items:
-        yield from (f"  {held.locator or '.'}", f"    {held.cause}. {held.remedy}")
-    yield from _more(status.held_back.omitted)
+    yield from _causes("Held back: ", status.held_back)
+    if status.not_imported.total:
+        yield from _causes("Not imported:", status.not_imported)
     if last and last.incomplete:
         yield f"Incomplete: {last.incomplete:,} with a gid but no galleryinfo.txt"
         yield from (f"  {locator}" for locator in last.incomplete_examples)
@@ -93,6 +93,13 @@ def _costs(status: Status) -> Iterator[str]:
 
 def _shelf(shelf: Shelf) -> str:
     return f"{byte_size(shelf.bytes)} in {counted(shelf.books, 'book')}"
+
+
+def _causes(label: str, listing: Listing[HeldBack]) -> Iterator[str]:
+    yield f"{label} {listing.total:,}"
+    for item in listing.items:
+        yield from (f"  {item.locator or '.'}", f"    {item.cause}. {item.remedy}")
+    yield from _more(listing.omitted)
 
 
 def _more(count: int) -> list[str]:

@@ -79,7 +79,7 @@ def _memory_for(page: Page, size: tuple[int, int]) -> int:
     ):
         per_pixel = 26
     elif is_plain(image):
-        per_pixel = len(image.mode) * (6 if image.info.get("progressive") else 4)
+        per_pixel = len(image.mode) * (4 if image.format == "JPEG" else 5)
     else:
         per_pixel = 20
     return per_pixel * image.width * image.height + 8 * size[0] * size[1] + 2 * len(page.data)

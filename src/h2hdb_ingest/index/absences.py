@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
+from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.model import SourceFile
+from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # Not seen, and its gid has not turned up in a new place.
-_VANISHED = """published.locator NOT IN present AND gid NOT IN (
+_VANISHED = """published.locator NOT IN present AND published.gid NOT IN (
     SELECT gid FROM folders WHERE gid NOT NULL AND locator IN present
     AND locator NOT IN (SELECT locator FROM published)
 )"""
@@ -18,6 +20,10 @@ _VANISHED = """published.locator NOT IN present AND gid NOT IN (
 @dataclass(frozen=True)
 class Absences:
     _database: Database
+
+    async def are_any(self) -> bool:
+        query = "SELECT 1 FROM published WHERE locator NOT IN present LIMIT 1"
+        return bool(await self._database.value(query))
 
     async def unseen(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
@@ -36,6 +42,24 @@ class Absences:
         ):
             yield [row["locator"] for row in rows]
 
+    async def repacked(self) -> dict[str, tuple[str, str]]:
+        """For a vanished gallery whose gid seems to be in something not imported: where and why."""
+        rows = await self._database.run(
+            f"""SELECT published.locator, other.locator, cause
+            FROM {NOT_IMPORTED} AS other CROSS JOIN published USING (gid)
+            WHERE other.locator IN passed_over AND {_VANISHED}"""
+        )
+        return {locator: (other, cause) for locator, other, cause in rows}
+
+    async def has_unread_strangers(self) -> bool:
+        """Is anything waiting to settle whose gid is not known yet?"""
+        return bool(
+            await self._database.value(
+                """SELECT 1 FROM folders WHERE gid IS NULL AND reading IS NULL AND cause IS NULL
+                AND locator IN present"""
+            )
+        )
+
     async def has_any_below(self, folder: str, *, published: bool = False) -> bool:
         """Of the folders that were seen, or of the published ones."""
         table = "published" if published else "present"
@@ -46,10 +70,10 @@ class Absences:
     async def without_gid(self) -> AsyncIterator[list[str]]:
         """The folders that were seen and held back, and whose names have no gid."""
         async for rows in self._database.pages(
-            """SELECT locator FROM folders WHERE gid IS NULL AND cause NOT NULL
+            """SELECT locator FROM folders WHERE cause NOT NULL
             AND +locator IN present AND locator > ? ORDER BY locator"""
         ):
-            yield [row["locator"] for row in rows]
+            yield [row["locator"] for row in rows if gid_of(row["locator"]) is None]
 
     async def with_metadata(
         self, hashes: Iterable[str]

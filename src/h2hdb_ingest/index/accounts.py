@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
+from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.model import Gallery, SourceFile
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule
@@ -62,6 +63,7 @@ class Match:
     locator: str
     trouble: HeldBack | None
     gallery: Gallery | None
+    not_imported: HeldBack | None = None
 
 
 class Accounts:
@@ -75,16 +77,32 @@ class Accounts:
         WHERE CAST(coalesce(published.gid, folders.gid) AS TEXT) = ?1
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, locator LIMIT {limit}"""
-        run, matches = self._database.run, []
-        for locator, cause, remedy in await run(query, text, False) or await run(query, text, True):
+        by_gid, matches = await self._database.run(query, text, False), []
+        for locator, cause, remedy in by_gid or await self._database.run(query, text, True):
             published = await self._published.find("snapshot.locator = ?", locator, limit=1)
             trouble = HeldBack(locator, cause, remedy) if cause else None
             matches.append(Match(locator, trouble, published[0] if published else None))
-        return matches
+        others = [] if by_gid else (await self.not_imported(limit, text)).items
+        return matches + [Match(other.locator, None, None, other) for other in others]
 
     async def held_back(self, limit: int) -> Listing[HeldBack]:
         query = "SELECT locator, cause, remedy FROM folders WHERE cause NOT NULL"
         total, rows = await self._first(query, limit)
+        return Listing(total, [HeldBack(*row) for row in rows])
+
+    async def not_imported(self, limit: int, text: str = "") -> Listing[HeldBack]:
+        """With `text`, only those that have it in their paths."""
+        if not await self._database.value(
+            "SELECT 1 FROM sqlite_master WHERE name = ?", NOT_IMPORTED
+        ):
+            return Listing(0, [])  # No pass of this release has opened the index yet.
+        total, rows = await self._first(
+            f"""SELECT locator, cause, remedy FROM {NOT_IMPORTED}
+            WHERE (instr(casefold(locator), casefold(?1)) OR CAST(gid AS TEXT) = ?1)
+            AND locator NOT IN (SELECT locator FROM published)""",
+            limit,
+            text,
+        )
         return Listing(total, [HeldBack(*row) for row in rows])
 
     async def warnings(self, limit: int, locator: str | None = None) -> Listing[Notice]:

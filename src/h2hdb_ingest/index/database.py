@@ -110,6 +110,9 @@ CREATE TABLE IF NOT EXISTS setbacks_v1 (
 CREATE TABLE IF NOT EXISTS restless_v1 (
     locator TEXT PRIMARY KEY, stamp TEXT, changes INTEGER, forget_at REAL
 ) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS not_imported_v1 (
+    locator TEXT PRIMARY KEY, gid INTEGER, stamp TEXT, cause TEXT, remedy TEXT
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS caused_downloads_v1 (gid INTEGER PRIMARY KEY, token TEXT);
 
 -- 1.0.0 let through titles that the catalog cannot store.

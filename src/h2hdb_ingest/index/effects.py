@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.index.snapshot import UPLOADED
 from h2hdb_ingest.model import Placement
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.sqlite import Database
 
-type Kind = Literal["add", "rebuild", "update", "remove", "skip", "hold back", "move"]
+type Kind = Literal["add", "rebuild", "update", "remove", "skip", "hold back", "move", "not import"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,7 @@ class Effects:
     async def on_galleries(self, *, with_books: bool) -> AsyncIterator[list[Change]]:
         """A winner that still has no book is one that a real pass would build."""
         async for rows in self._database.stream(
-            """SELECT CASE WHEN old.key IS NULL THEN 'add'
+            f"""SELECT CASE WHEN old.key IS NULL THEN 'add'
                 WHEN ? AND plan.artifact IS NULL THEN 'rebuild' ELSE 'update' END,
                 plan.locator, NULL
             FROM plan LEFT JOIN published AS old ON old.key = plan.key AND old.selected
@@ -44,7 +45,10 @@ class Effects:
             WHERE NOT selected AND key NOT IN (SELECT key FROM published)
             UNION ALL
             SELECT 'hold back', locator, cause FROM folders
-            WHERE cause NOT NULL AND locator IN present""",
+            WHERE cause NOT NULL AND locator IN present
+            UNION ALL
+            SELECT 'not import', locator, cause FROM {NOT_IMPORTED}
+            WHERE locator NOT IN (SELECT locator FROM published)""",
             with_books,
         ):
             yield [Change(*row) for row in rows]

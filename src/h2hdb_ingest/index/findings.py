@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.absences import Absences
+from h2hdb_ingest.index.not_imported import NOT_IMPORTED, NotImported
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.readings import (
@@ -17,7 +18,7 @@ from h2hdb_ingest.index.readings import (
     seal_readings,
 )
 from h2hdb_ingest.model import GalleryChunk, Load
-from h2hdb_ingest.policy.names import as_text, gid_of
+from h2hdb_ingest.policy.names import as_text, gid_hint
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
@@ -25,6 +26,7 @@ _BULK_FILES = 10_000
 _UPSERT = """
 INSERT INTO folders (locator, gid, stamp, racy, reading, cause, remedy) VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT DO UPDATE SET stamp = excluded.stamp, racy = excluded.racy, reading = excluded.reading,
+    gid = iif(excluded.reading IS NULL, coalesce(gid, excluded.gid), excluded.gid),
     cause = excluded.cause, remedy = excluded.remedy
 """
 
@@ -36,6 +38,8 @@ class Sighting(NamedTuple):
     stamp: str | None = None
     racy: bool = False
     problem: GalleryError | None = None
+    # From its metadata, if that could be read.
+    gid: int | None = None
 
 
 class Backlog(NamedTuple):
@@ -50,6 +54,7 @@ class Findings:
         self.postponed = Load()
         # The gids that were looked for whatever the instalment's size.
         self.sought: set[int] = set()
+        self.not_imported = NotImported(database)
         self._database = database
         self._begun_readings: dict[str, int] = {}
 
@@ -58,12 +63,15 @@ class Findings:
         await database.run_script(
             """DROP TABLE IF EXISTS temp.present;
             CREATE TEMP TABLE present (locator TEXT PRIMARY KEY) WITHOUT ROWID;
+            DROP TABLE IF EXISTS temp.passed_over;
+            CREATE TEMP TABLE passed_over (locator TEXT PRIMARY KEY) WITHOUT ROWID;
             DROP TABLE IF EXISTS temp.unread;
             CREATE TEMP TABLE unread (locator TEXT)"""
         )
         if await Notes(database).recall("scan scope") != scope:
             async with database.transaction():
                 await database.run("UPDATE folders SET stamp = NULL")
+                await database.run(f"UPDATE {NOT_IMPORTED} SET stamp = NULL")
                 await Notes(database).remember("scan scope", scope)
         return cls(database)
 
@@ -75,13 +83,13 @@ class Findings:
         query = f"SELECT locator, stamp FROM folders WHERE locator IN {LISTED} AND NOT racy"
         return await self._database.mapping(query, listed(map(as_text, locators)))
 
-    async def newcomers(self, locators: Iterable[str]) -> set[str]:
-        """Those whose gid is not published, unless they are known to be held back."""
-        gids = {as_text(locator): _storable_gid(locator) for locator in locators}
+    async def newcomers(self, gids: Mapping[str, int | None]) -> set[str]:
+        """Of these locators, those that are not published nor their gid, nor known as held back."""
         return set(
             await self._database.column(
                 """SELECT candidate.key FROM json_each(?) AS candidate
-                WHERE value NOT NULL AND NOT EXISTS (SELECT 1 FROM published WHERE gid = value)
+                WHERE NOT EXISTS (SELECT 1 FROM published WHERE gid = value)
+                AND NOT EXISTS (SELECT 1 FROM published WHERE locator = candidate.key)
                 AND NOT EXISTS (
                     SELECT 1 FROM folders WHERE locator = candidate.key AND cause NOT NULL
                 )""",
@@ -121,6 +129,10 @@ class Findings:
             "UPDATE folders SET reading = NULL, racy = 0, cause = ?, remedy = ? WHERE locator = ?",
             [(why.cause, why.remedy, locator) for locator, why in problems.items()],
         )
+
+    async def has_galleries(self) -> bool:
+        query = "SELECT 1 FROM folders WHERE gid NOT NULL AND locator IN present LIMIT 1"
+        return bool(await self._database.value(query))
 
     async def mark_gone(self, locators: Iterable[str]) -> None:
         await self._database.run(f"DELETE FROM present WHERE locator IN {LISTED}", listed(locators))
@@ -198,11 +210,11 @@ class Findings:
 
     async def _add_sightings(self, sightings: Sequence[Sighting]) -> None:
         rows = []
-        for locator, stamp, racy, problem in sightings:
+        for locator, stamp, racy, problem, gid in sightings:
             reading = self._begun_readings.pop(locator, None)
             outcome = (None, problem.cause, problem.remedy) if problem else (reading, None, None)
             kept_stamp = None if problem and problem.transient else stamp
-            rows.append((as_text(locator), _storable_gid(locator), kept_stamp, racy, *outcome))
+            rows.append((as_text(locator), gid or gid_hint(locator), kept_stamp, racy, *outcome))
         await self._database.run_many(_UPSERT, rows)
         await self.mark_present(sighting.locator for sighting in sightings)
         # A folder that reads as it was published has only fresher signatures.
@@ -214,7 +226,3 @@ class Findings:
             """,
             listed(as_text(sighting.locator) for sighting in sightings),
         )
-
-
-def _storable_gid(locator: str) -> int | None:
-    return gid if (gid := gid_of(locator)) and gid < 2**63 else None

@@ -81,10 +81,6 @@ class Plan:
         )
         return vanished, published
 
-    async def lacking(self, gids: Sequence[int]) -> list[int]:
-        query = f"SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM plan)"
-        return await self._database.column(query, listed(gids))
-
     async def digest(self) -> str:
         """Covers all that a build would be told, except file signatures."""
         digest = hashlib.sha256()

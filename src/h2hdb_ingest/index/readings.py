@@ -88,7 +88,8 @@ async def seal_readings(index: Database, sealed: Mapping[int, tuple[Header, Seal
 
 async def forget_readings(index: Database, root: Path) -> None:
     """Drop those that are neither published nor a folder's latest, with their hashes."""
-    paths = "SELECT ?1 || '/' || locator || '/' || name FROM readings JOIN files ON reading = id"
+    paths = """SELECT ?1 || '/' || locator || '/' || CAST(disk_name AS TEXT)
+    FROM readings JOIN files ON reading = id"""
     async for rows in index.pages(
         """SELECT id FROM readings WHERE id NOT IN (SELECT reading FROM published)
         AND NOT EXISTS (SELECT 1 FROM folders WHERE locator = readings.locator AND reading = id)

@@ -76,7 +76,7 @@ async def _copy_files(
 ) -> Seal:
     folder = catalog.config.paths.download_path / record.locator
     digest, metadata = ObservationDigest(), ""
-    async for files in published.source_files(catalog, build_id, record.name):
+    async for files in published.source_files(catalog, build_id, record):
         await add_files(index, [(reading, file) for file in files])
         await index.run_many(
             "INSERT OR IGNORE INTO hashes VALUES (?, ?, ?)",

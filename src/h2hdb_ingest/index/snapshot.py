@@ -1,6 +1,6 @@
 """The plan, or the published snapshot, read out as the records that other packages take."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from h2hdb_ingest.index.readings import load_header
 from h2hdb_ingest.model import Artifact, Entry, Gallery, Placement, Seal
 from h2hdb_ingest.policy.costs import Bulk
 from h2hdb_ingest.policy.names import group_folder
-from h2hdb_ingest.runtime.sqlite import Database, Row, listed
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 # The upload time without the cost of loading a whole header.
 UPLOADED = "CAST(header AS TEXT) ->> 'uploaded'"
@@ -70,6 +70,10 @@ class IndexedSnapshot:
             f"SELECT count(*), count(*) FILTER (WHERE selected) FROM {self._table}"
         )
         return galleries, winners
+
+    async def lacking(self, gids: Iterable[int]) -> list[int]:
+        query = f"SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM {self._table})"
+        return await self._database.column(query, listed(gids))
 
     async def bulk(self) -> Bulk:
         [totals] = await self._database.run(

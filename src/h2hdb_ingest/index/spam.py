@@ -26,11 +26,11 @@ WHERE sha256 IN (
 )
 GROUP BY sha256
 """
-# In an order that does not depend on when a gallery was read.
+# Of the uploads of one work, the first in this order counts, whenever each was read.
 _WITNESSES = f"""
 SELECT reading, artists FROM {PAGES_BY_HASH} CROSS JOIN readings ON id = reading
 WHERE sha256 = ? AND {IS_PAGE} AND +reading IN (SELECT reading FROM plan)
-ORDER BY json_array_length(artists) DESC, artists, manifest
+ORDER BY json_array_length(artists) DESC, artists
 """
 _HASHES = f"SELECT DISTINCT sha256 FROM files WHERE {IS_PAGE} AND reading ="
 _OVERLAP = f"""SELECT (SELECT count(*) FROM ({_HASHES} ?1 INTERSECT {_HASHES} ?2)),
@@ -62,17 +62,16 @@ class _Jury:
 
     async def convicts(self, sha256: bytes) -> bool:
         """Does the rule still hold, if all uploads of one work count as a single gallery?"""
-        heard: list[int] = []
+        earlier: list[int] = []
         artists: set[str] = set()
         most = 0
         for reading, listing in await self.index.run(_WITNESSES, sha256):
-            if not artists.issuperset(own := json.loads(listing)) and not await self._echoes(
-                reading, heard
-            ):
-                heard.append(reading)
+            own = json.loads(listing)
+            if not artists.issuperset(own) and not await self._echoes(reading, earlier):
                 artists.update(own)
                 if is_spam(len(artists), most := max(most, len(own))):
                     return True
+            earlier.append(reading)
         return False
 
     async def _echoes(self, reading: int, others: list[int]) -> bool:

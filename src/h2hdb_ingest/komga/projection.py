@@ -113,7 +113,9 @@ class _Projection:
             await intact_copies(store, (book.path for book in books), inodes=self.inodes)
             books = [book for book in books if await self._may_go(book, _CANNOT_REMOVE)]
             files = await free_paths(store, [book.path for book in books])
-            await to_thread.run_sync(self._remove_files, files)
+            failures = await to_thread.run_sync(durable.remove_files, store.library, files)
+            for path, error in failures.items():
+                self._give_up(_CANNOT_REMOVE, path, error)
             await store.copies.forget({book.path for book in books} - self._stuck)
             self.progress.advance(len(books))
 
@@ -176,14 +178,6 @@ class _Projection:
                     os.rename(library / path, target)
                     moved.append((path, new, signature_of(target)))
         return moved
-
-    def _remove_files(self, paths: set[str]) -> None:
-        for path in paths:
-            try:
-                (self.store.library / path).unlink(missing_ok=True)
-            except OSError as error:
-                self._give_up(_CANNOT_REMOVE, path, error)
-        durable.remove_emptied_folders(self.store.library, paths - self._stuck)
 
     def _give_up(self, event: str, path: str, error: OSError) -> None:
         self._stuck.add(path)

@@ -147,7 +147,8 @@ class _Present:
         new, digest = turn.catalog, self.build.snapshot_digest or ""
         build = await Build.active(turn)
         was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
-        if (build or await current_revision(new)) and not was_stopped:
+        is_used = build or await current_revision(new) or await copying.has_requests(new)
+        if is_used and not was_stopped:
             await turn.give_back()
             raise RefusedError(
                 f"The catalog at {new.config.catalog_address} is not empty",

@@ -26,6 +26,7 @@ class Account(BaseModel):
     gid: int | None
     folder: str
     held_back: HeldBack | None
+    not_imported: HeldBack | None = None
     name: str | None = None
     in_library: bool = False
     lost_to: Defeat | None = None
@@ -46,8 +47,7 @@ async def explain(config: Config, gid_or_name: str) -> Explanation:
         if not (matches := await index.accounts.search(wanted, _GALLERIES + 1)):
             raise IngestError(
                 f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
-                "It may be removed, newer than the last pass, matched by paths.ignore, or "
-                "without a galleryinfo.txt.",
+                "It may be removed, newer than the last pass, or matched by paths.ignore.",
             )
         galleries = [await _account(index.accounts, config.paths, m) for m in matches[:_GALLERIES]]
     return Explanation(galleries=galleries, more_match=len(matches) > _GALLERIES)
@@ -57,9 +57,10 @@ async def _account(accounts: Accounts, paths: Paths, match: Match) -> Account:
     locator, gallery = match.locator, match.gallery
     account = Account(
         locator=locator,
-        gid=gallery.header.gid if gallery else gid_of(locator),
+        gid=gallery.header.gid if gallery else None if match.not_imported else gid_of(locator),
         folder=as_text(str(paths.download_path / locator)),
         held_back=match.trouble,
+        not_imported=match.not_imported,
     )
     if gallery is None:
         return account

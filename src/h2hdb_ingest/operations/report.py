@@ -1,5 +1,6 @@
 """What was left out of the library and why, with pictures."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ class Report:
     groups: dict[str, list[tuple[str, Defeat]]]
     covers: dict[str, SourceFile | None]
     held_back: Listing[HeldBack]
+    not_imported: Listing[HeldBack]
     thumbnails: dict[_Page, bytes | None]
 
 
@@ -36,6 +38,7 @@ async def report(config: Config) -> Report:
     async with Index.peek(config.index_path) as index:
         spam = await index.accounts.spam(_PICTURED)
         held_back = await index.accounts.held_back(_LISTED)
+        not_imported = await index.accounts.not_imported(_LISTED)
         losers = await index.accounts.duplicates(_PICTURED)
         groups: dict[str, list[tuple[str, Defeat]]] = {}
         for loser in losers.items:
@@ -49,7 +52,13 @@ async def report(config: Config) -> Report:
         partial(_thumbnail, paths.download_path), pages, workers=paths.cbz_workers
     )
     return Report(
-        spam, losers.total, groups, covers, held_back, dict(zip(pages, jpegs, strict=True))
+        spam,
+        losers.total,
+        groups,
+        covers,
+        held_back,
+        not_imported,
+        dict(zip(pages, jpegs, strict=True)),
     )
 
 
@@ -58,7 +67,7 @@ def _thumbnail(root: Path, page: _Page) -> bytes | None:
     if file.signature.size > MAX_PAGE_BYTES:
         return None
     try:
-        with Source(root / locator).open(file) as content:
+        with closing(Source(root / locator)) as source, source.open(file) as content:
             data = content.read()
     except GalleryError:  # Gone or changed since the last pass.
         return None

@@ -47,6 +47,7 @@ class Status(BaseModel):
     last_pass: Summary | None = None
     running: dict[Role, Progress] = {}
     held_back: Listing[HeldBack] = Listing(0, [])
+    not_imported: Listing[HeldBack] = Listing(0, [])
     warnings: Listing[Notice] = Listing(0, [])
     store: StoreSize | None = None
     catalog: CatalogSize | None = None
@@ -88,6 +89,7 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
     shortfall = await last_shortfall(index)
     status.komga = Listing(shortfall.count, shortfall.obstacles)
     status.held_back = await index.accounts.held_back(limit)
+    status.not_imported = await index.accounts.not_imported(limit)
     status.warnings = await index.accounts.warnings(limit)
 
 

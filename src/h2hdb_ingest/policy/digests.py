@@ -8,6 +8,7 @@ from h2hdb_ingest.model import Header
 
 MANIFEST_VERSION = 1
 OBSERVATION_VERSION = 2
+_RECORDED = ("gid", "title", "comment", "uploader", "uploaded", "downloaded", "modified", "tags")
 
 compact_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
@@ -23,7 +24,7 @@ def gallery_key(name: str) -> str:
 
 def fingerprint(header: Header, manifest_sha256: str) -> str:
     """Equal for two readings of a gallery exactly when the catalog would record the same."""
-    return digest_of([[getattr(header, field) for field in header.__slots__], manifest_sha256])
+    return digest_of([[getattr(header, field) for field in _RECORDED], manifest_sha256])
 
 
 def _file_json(name: str, sha256: str, size: int) -> bytes:

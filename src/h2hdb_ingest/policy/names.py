@@ -8,10 +8,13 @@ import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
 
+from h2hdb_ingest.policy.formats import without_archive_suffix
+
 MAX_NAME = 255
 
 _GID = re.compile(r"\[\s*([0-9]+)(?:-[0-9]+x)?\s*\][^\[]*\Z|\A([0-9]+)(?:-[0-9]+x)?\Z")
-_UNSTORABLE = re.compile(r"[\\\udc80-\udcff]")
+_LEADING_NUMBER = re.compile(r"([0-9]+)[ -]")
+_UNSTORABLE = re.compile(r"[/\\\udc80-\udcff]")
 # Controls, line separators, and the marks that make a name read as another.
 _UNSHOWABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
@@ -27,6 +30,14 @@ def gid_of(locator: str) -> int | None:
     """The gid in `Title [123]`, `Title [123-1280x] (copy)`, `123` or `123-1280x`."""
     match = _GID.search(leaf(locator).strip())
     return int(match[1] or match[2]) if match else None
+
+
+def gid_hint(locator: str) -> int | None:
+    """The gid that any downloader's name suggests. Good for holding back, never for publishing."""
+    name = without_archive_suffix(leaf(locator))
+    leading = _LEADING_NUMBER.match(name)
+    gid = gid_of(name) or (int(leading[1]) if leading else None)
+    return gid if gid and gid < 2**63 else None
 
 
 def as_text(name: str) -> str:
@@ -49,10 +60,20 @@ def alias(locator: str) -> str:
     return f"~{mark} {name}".rstrip()
 
 
-def reading_order(name: str) -> bytes:
-    """Sorts `2` before `10` and `1` before `1a`; the name's own bytes break ties."""
-    stem = os.path.splitext(unicodedata.normalize("NFKC", name).casefold())[0]
-    numbered = _DIGITS.sub(_sortable_number, stem)
+def reading_order(path: str) -> bytes:
+    """Sorts `2` before `10`, `1` before `1a`, and a folder's files before its subfolders."""
+    *folders, name = path.split("/")
+    below = b"".join(b"\2" + _natural(_folded(folder), folder) + b"\0" for folder in folders)
+    return below + b"\1" + _natural(os.path.splitext(_folded(name))[0], name)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _natural(text: str, name: str) -> bytes:
+    # The name's own bytes break ties.
+    numbered = _DIGITS.sub(_sortable_number, text)
     return numbered.encode(errors="surrogateescape") + b"\0" + os.fsencode(name)
 
 

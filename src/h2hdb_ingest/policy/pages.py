@@ -24,7 +24,7 @@ _SIGNATURES = {
     ".bmp": rb"BM....\0\0\0\0",
     ".tif": rb"II\*\0|MM\0\*",
 }
-_SUFFIXES = {*_SIGNATURES, ".jpeg", ".jpe", ".jfif", ".apng", ".heif", ".tiff"}
+IMAGE_SUFFIXES = (*_SIGNATURES, ".jpeg", ".jpe", ".jfif", ".apng", ".heif", ".tiff")
 
 
 def true_suffix(head: bytes) -> str | None:
@@ -34,7 +34,7 @@ def true_suffix(head: bytes) -> str | None:
 
 def claimed_suffix(name: str) -> str | None:
     suffix = os.path.splitext(name.rstrip())[1].lower()
-    return suffix if suffix in _SUFFIXES else None
+    return suffix if suffix in IMAGE_SUFFIXES else None
 
 
 def may_be_page(name: str) -> bool:

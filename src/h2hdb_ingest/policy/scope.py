@@ -13,7 +13,9 @@ PLANNING_VERSION = 2
 
 
 def scan_scope(paths: Paths) -> str:
-    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION])
+    # A setting at its default adds nothing, so that an earlier release's scope stays the same.
+    more = ["other formats"] if paths.other_formats else []
+    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION, *more])
 
 
 def build_scope(paths: Paths) -> str:

@@ -15,9 +15,11 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from h2hdb_ingest.errors import causes
+from h2hdb_ingest.policy.formats import is_zip
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.scan.walk import Folder, Tree
+from h2hdb_ingest.scan.folder import Folder
+from h2hdb_ingest.scan.walk import Tree
 
 _LOOK_SECONDS = 1
 # More activity than this is a bulk move, which a whole pass handles better.
@@ -114,7 +116,8 @@ class Watcher:
         folder, subfolders = await to_thread.run_sync(self._inspect, locator)
         if folder is None:  # A file, or something removed: its parent is what changed.
             del self._followed[locator]
-            self.has_news |= locator in self._watched or gid_of(locator) is not None
+            was_gallery = gid_of(locator) is not None or is_zip(locator)
+            self.has_news |= locator in self._watched or was_gallery
             if parent := os.path.dirname(locator):
                 self._mark(parent)
             return
@@ -129,7 +132,7 @@ class Watcher:
             self.has_news |= folder.needs_account or bool(subfolders)
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
-        return self._tree.look(locator), self._tree.subfolders(locator, _MAX_FOLLOWED)
+        return self._tree.look(locator), self._tree.children(locator, _MAX_FOLLOWED)
 
     def _existing(self, locators: set[str]) -> list[str]:
         paths = (self._tree.path(locator) for locator in locators if as_text(locator) == locator)

@@ -4,7 +4,6 @@ import errno
 import fcntl
 import functools
 import os
-import shutil
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -50,7 +49,11 @@ def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
     temporary = temporary_path(folder, prefix)
     with source.open("rb") as original, private_file(temporary) as copy:
         if not _reflink(original, copy):
-            shutil.copyfileobj(original, copy, 1 << 20)
+            shares_disk = os.fstat(original.fileno()).st_dev == os.fstat(copy.fileno()).st_dev
+            while block := original.read(1 << 20):
+                if shares_disk:
+                    require_room(copy)
+                copy.write(block)
     return temporary
 
 
@@ -94,10 +97,16 @@ def make_folder(folder: Path) -> None:
         sync_folders([folder.parent])
 
 
-def remove_files(root: Path, names: Collection[str]) -> None:
+def remove_files(root: Path, names: Collection[str]) -> dict[str, OSError]:
+    """Returns the failures, since one file must not keep the others."""
+    failures = {}
     for name in names:
-        (root / name).unlink(missing_ok=True)
-    remove_emptied_folders(root, names)
+        try:
+            (root / name).unlink(missing_ok=True)
+        except OSError as error:
+            failures[name] = error
+    remove_emptied_folders(root, set(names) - failures.keys())
+    return failures
 
 
 def remove_emptied_folders(root: Path, gone: Iterable[str]) -> None:

@@ -79,7 +79,7 @@ class Progress:
         self.done += count
         self._work_done += count if work is None else work
         self.advanced_at = time.time()
-        if count and self._work and self._work_done:
+        if (count or work) and self._work and self._work_done:
             share_left = max(0, self._work / self._work_done - 1)
             self.seconds_left = round((time.monotonic() - self._begun_at) * share_left)
 

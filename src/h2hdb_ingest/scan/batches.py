@@ -7,15 +7,16 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GalleryChunk, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
+from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.gallery import GalleryReader
 from h2hdb_ingest.scan.hashing import hash_files
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.scan.walk import Folder, Tree
+from h2hdb_ingest.scan.walk import Tree
 
 FOLDERS_PER_HOP = 256
 _process_cache = MemoryHashCache()
@@ -49,7 +50,7 @@ async def scan_batches(
     """Read every gallery below `root`, in no particular order and in bounded memory."""
     options = options or ScanOptions()
     cache = _process_cache if cache is None else cache  # An empty one may well be false.
-    tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore)
+    tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore, options.other_formats)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
     galleries = (folder for folder in tree.walk() if folder.needs_account)
     async for folders in pages_from_thread(galleries, FOLDERS_PER_HOP):
@@ -58,7 +59,7 @@ async def scan_batches(
             for reader, chunk in readers:
                 if chunk:
                     batch.galleries.append(chunk)
-                elif reader.problem:
+                elif reader.problem and not isinstance(reader.problem, NotImportedError):
                     batch.held_back.append(HeldBack.of(reader.folder.locator, reader.problem))
             yield batch
 
@@ -91,10 +92,15 @@ async def read_folders(
     waiting = [GalleryReader(tree, folder, options.max_gid) for folder in reversed(folders)]
     while waiting:
         readers = await to_thread.run_sync(_list_batch, waiting, options)
-        await hash_files([file for reader in readers for file in reader.listed], cache, options)
-        batch = [(reader, reader.chunk()) for reader in readers]
-        waiting += [reader for reader in readers if not reader.finished]
-        yield batch
+        try:
+            await hash_files([file for reader in readers for file in reader.listed], cache, options)
+            batch = [(reader, reader.chunk()) for reader in readers]
+            waiting += [reader for reader in readers if not reader.finished]
+            yield batch
+        except BaseException:  # An archive stays open for as long as it is being read.
+            for reader in (*readers, *waiting):
+                reader.close()
+            raise
 
 
 def _list_batch(waiting: list[GalleryReader], options: ScanOptions) -> list[GalleryReader]:

@@ -1,17 +1,20 @@
 """Reading one gallery, a bounded chunk of files at a time."""
 
 import itertools
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, Signature, SourceFile
+from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
-from h2hdb_ingest.policy.names import as_text, gid_of, leaf, storable_name
-from h2hdb_ingest.scan import limits
-from h2hdb_ingest.scan.galleryinfo import modified_time, parse_galleryinfo
+from h2hdb_ingest.policy.formats import is_partial
+from h2hdb_ingest.policy.names import as_text, leaf, storable_name
+from h2hdb_ingest.policy.pages import may_be_page
+from h2hdb_ingest.scan import limits, reasons
+from h2hdb_ingest.scan.contents import Contents, open_contents
+from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.walk import Folder, Tree
+from h2hdb_ingest.scan.metadata.readers import identify
+from h2hdb_ingest.scan.walk import Tree
 
 
 class GalleryReader:
@@ -19,91 +22,105 @@ class GalleryReader:
 
     def __init__(self, tree: Tree, folder: Folder, max_gid: int) -> None:
         self.folder = folder
-        self.problem = folder.problem or folder.bad_entry
+        self.problem = folder.problem or folder.bad_entry or limits.locator_problem(folder.locator)
         self.listed: list[ListedFile] = []
+        self.info: ListedFile | None = None
+        # As its metadata gives it, even if the gallery is then held back.
+        self.gid: int | None = None
         self.racy = False
         self._tree = tree
         self._max_gid = max_gid
-        self._relisted = Folder(folder.locator)
+        self._contents: Contents | None = None
         self._digest = ObservationDigest()
         self._files = self._list_files()
+        self._ahead: list[ListedFile] | None = None
 
     @property
     def finished(self) -> bool:
-        return self.problem is not None or self._relisted.file_count >= self.folder.file_count
+        return self.problem is not None or self._ahead == []
 
     def list_next(self, count: int) -> None:
         """List up to `count` more files. Blocks; a failure is kept as a value."""
         self.listed = []
         if self.problem:
             return
-        wanted = min(count, self.folder.file_count - self._relisted.file_count)
         try:
-            self.listed = list(itertools.islice(self._files, wanted))
-            if len(self.listed) < wanted or (self.finished and not self._is_as_walked()):
-                raise GalleryError.changed("The folder")
+            # One more, which tells whether these are the last.
+            files = list(
+                itertools.islice(itertools.chain(self._ahead or [], self._files), count + 1)
+            )
+            self.listed, self._ahead = files[:count], files[count:]
         except GalleryError as error:
-            self.listed, self.problem = [], error
+            self.problem = error
 
     def chunk(self) -> GalleryChunk | None:
         """The files just listed and hashed, or None if the gallery must be held back."""
         self.problem = self.problem or next((f.problem for f in self.listed if f.problem), None)
-        if self.problem:
+        if self.finished:
+            self.close()
+        if self.problem or not self.info:
             return None
         files = []
         for listed in self.listed:
-            disk_name = leaf(listed.path)
-            file = SourceFile(storable_name(disk_name), disk_name, listed.sha256, listed.signature)
-            self._digest.add(file.name, file.sha256, file.signature.size)
+            name = GALLERYINFO if listed is self.info else storable_name(listed.disk_name)
+            files.append(SourceFile(name, listed.disk_name, listed.sha256, listed.signature))
+            self._digest.add(name, listed.sha256, listed.signature.size)
             self.racy |= listed.racy
-            files.append(file)
         seal = None
         if self.finished:
             metadata = self.info.sha256
             seal = Seal(self._digest.count, metadata, self._digest.finish(metadata))
         return GalleryChunk(self.folder.locator, self._header, tuple(files), seal, self._warnings)
 
-    def _is_as_walked(self) -> bool:
-        no_more = next(self._files, None) is None
-        return no_more and self._relisted.has_stamp(self.folder.stamp, inodes=False)
+    def close(self) -> None:
+        if contents := self._contents:
+            self._contents = None
+            contents.close()
 
     def _list_files(self) -> Iterator[ListedFile]:
-        self._read_header()
-        path = self._tree.path(self.folder.locator)
-        for name, status in self._tree.files(self.folder.locator):
-            signature = Signature.of(status)
-            limits.require_size(name, signature.size, limits.MAX_FILE_BYTES)
-            if (alias := storable_name(name)) != name and os.path.lexists(f"{path}/{alias}"):
+        contents = self._contents = open_contents(self._tree, self.folder)
+        yield self._read_header(contents)
+        for file in contents.files():
+            limits.require_size(file.disk_name, file.signature.size, limits.MAX_FILE_BYTES)
+            alias = storable_name(file.disk_name)
+            if alias != file.disk_name and contents.has(alias):
                 cause = (
-                    f"{as_text(name)} would be recorded as {alias}, which is another file's name"
+                    f"{as_text(file.disk_name)} would be recorded as {alias}, another file's name"
                 )
                 raise GalleryError(cause, "Rename one of them.")
-            self._relisted.add(name, status)
-            if name != GALLERYINFO:
-                yield ListedFile(f"{path}/{name}", signature)
-            elif signature.matches(self.info.signature, inodes=False):
-                yield self.info
+            yield file
 
-    def _read_header(self) -> None:
-        if problem := limits.locator_problem(self.folder.locator, self._max_gid):
-            raise problem
-        gid = gid_of(self.folder.locator) or 0
-        path = f"{self._tree.path(self.folder.locator)}/{GALLERYINFO}"
+    def _read_header(self, contents: Contents) -> ListedFile:
+        files = contents.metadata()
+        # Only the other downloaders write their metadata first, or leave out the download time.
+        tally = _Tally(contents.files() if files.keys() - {GALLERYINFO} else [])
         try:
-            self.info = ListedFile(path, Signature.of(os.stat(path)))
-        except FileNotFoundError:
-            cause = f"There is no file named exactly {GALLERYINFO}"
-            raise GalleryError(cause, "Spell its name in lower case.") from None
-        except OSError as error:
-            raise GalleryError.unreadable(GALLERYINFO, error) from error
-        limits.require_size(GALLERYINFO, self.info.signature.size, limits.MAX_GALLERYINFO_BYTES)
-        # One read feeds both the parser and the hash, so they cannot disagree.
-        data = bytearray()
-        self.info.read(keep=data)
-        self.racy = self.info.racy
-        if self.info.problem:
-            raise self.info.problem
-        modified = modified_time(self.info.signature.modified_ns)
-        self._header, self._warnings = limits.fit_header(
-            parse_galleryinfo(bytes(data), gid, modified)
-        )
+            found = identify(files, as_text(contents.name), contents.gid_in_name, tally.newest_ns)
+        finally:
+            self.racy = any(file.racy for file in files.values())
+        if found is None:
+            if self.folder.has_info:
+                raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
+            raise reasons.unfinished(tally.partial) if tally.partial else reasons.NO_GID.copy()
+        self.info, (header, page_count) = found
+        limits.require_gid(header.gid, self._max_gid)
+        self.gid, source = header.gid, leaf(self.info.disk_name)
+        if source.lower() != GALLERYINFO:
+            if tally.partial:
+                raise reasons.unfinished(tally.partial)
+            if tally.pages < (page_count or 1):
+                raise reasons.unfinished(f"it has {tally.pages:,} of {page_count or 'its'} pages")
+        self._header, self._warnings = limits.fit_header(header, source)
+        return self.info
+
+
+class _Tally:
+    def __init__(self, files: Iterable[ListedFile]) -> None:
+        self.pages = self.newest_ns = 0
+        self.partial: str | None = None
+        for file in files:
+            if may_be_page(leaf(file.disk_name)):
+                self.pages += 1
+                self.newest_ns = max(self.newest_ns, file.signature.modified_ns)
+            elif is_partial(file.disk_name):
+                self.partial = f"{as_text(file.disk_name)} is still being written"

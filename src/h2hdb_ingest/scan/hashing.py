@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from anyio import from_thread
@@ -13,6 +13,7 @@ from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.scan.cache import HashCache
 from h2hdb_ingest.scan.options import ScanOptions
+from h2hdb_ingest.sources.archive import Archive
 from h2hdb_ingest.sources.steady import SteadyFile
 
 # A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
@@ -27,6 +28,9 @@ _BLOCK_BYTES = 1 << 20
 class ListedFile:
     path: str
     signature: Signature
+    # Its path within its gallery, and where it is packed, if it is.
+    disk_name: str = ""
+    packed: tuple[Archive, str] | None = None
     sha256: str = ""
     was_read: bool = False
     racy: bool = False
@@ -34,25 +38,35 @@ class ListedFile:
 
     def read(self, keep: bytearray | None = None) -> None:
         """Hash the file, and add its bytes to `keep`. Blocks; a failure is kept as a value."""
-        digest = hashlib.sha256()
         now = time.time_ns()
         try:
-            with SteadyFile(self.path) as file:
-                if not file.signature.matches(self.signature, inodes=False):
-                    raise file.changed()
-                left = file.signature.size
-                while left and (block := file.read(min(_BLOCK_BYTES, left))):
-                    digest.update(block)
-                    if keep is not None:
-                        keep += block
-                    if left := left - len(block):
-                        from_thread.check_cancelled()
+            if self.packed:
+                with self.packed[0].open(self.packed[1]) as member:
+                    self.sha256 = self._digest(member.read, keep)
+            else:
+                with SteadyFile(self.path) as file:
+                    if not file.signature.matches(self.signature, inodes=False):
+                        raise file.changed()
+                    self.sha256 = self._digest(file.read, keep)
         except GalleryError as error:
-            self.problem = error
+            self.sha256, self.problem = "", error
         else:
-            self.sha256, self.was_read = digest.hexdigest(), True
-            *_, modified, changed = file.signature
+            self.was_read = True
+            *_, modified, changed = self.signature
             self.racy = abs(now - modified) < RACY_NS or abs(now - changed) < RACY_NS
+
+    def _digest(self, read: Callable[[int], bytes], keep: bytearray | None) -> str:
+        digest, left = hashlib.sha256(), self.signature.size
+        while left:
+            if not (block := read(min(_BLOCK_BYTES, left))):
+                cause = f"{as_text(self.disk_name)} is shorter than its stated size"
+                raise GalleryError(cause, "If this recurs, fetch it again.", transient=True)
+            digest.update(block)
+            if keep is not None:
+                keep += block
+            if left := left - len(block):
+                from_thread.check_cancelled()
+        return digest.hexdigest()
 
 
 async def hash_files(files: Sequence[ListedFile], cache: HashCache, options: ScanOptions) -> None:

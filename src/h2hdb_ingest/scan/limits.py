@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Header, Tag
-from h2hdb_ingest.policy.names import as_text, gid_of
+from h2hdb_ingest.policy.names import as_text
 
-MAX_GALLERYINFO_BYTES = 8 << 20
 # The largest member that every ZIP reader takes without ZIP64 sizes.
 MAX_FILE_BYTES = 2**32 - 2
 MAX_TAGS = 2000
@@ -16,7 +15,7 @@ _MAX_TAG = 191
 _MAX_LANGUAGE = 64
 
 
-def locator_problem(locator: str, max_gid: int) -> GalleryError | None:
+def locator_problem(locator: str) -> GalleryError | None:
     """Why the catalog cannot point at this folder, if it cannot."""
     if not locator:
         # The core prints `rm -rf` for locators, so the root must never become one.
@@ -26,12 +25,13 @@ def locator_problem(locator: str, max_gid: int) -> GalleryError | None:
         )
     if as_text(locator) != locator:
         return GalleryError("The folder's path is not valid UTF-8", "Rename the folder.")
-    gid = gid_of(locator)
-    if gid is None:
-        return GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
-    if not 1 <= gid <= max_gid:
-        return GalleryError(f"The gid {gid} is not between 1 and {max_gid}", "Rename the folder.")
     return None
+
+
+def require_gid(gid: int, max_gid: int) -> None:
+    if not 1 <= gid <= max_gid:
+        remedy = "Correct the name or the metadata that it comes from."
+        raise GalleryError(f"The gid {gid} is not between 1 and {max_gid}", remedy)
 
 
 def require_size(name: str, size: int, limit: int) -> None:
@@ -40,17 +40,18 @@ def require_size(name: str, size: int, limit: int) -> None:
         raise GalleryError(cause, "Remove the file or make it smaller.")
 
 
-def fit_header(header: Header) -> tuple[Header, tuple[str, ...]]:
+def fit_header(header: Header, source: str) -> tuple[Header, tuple[str, ...]]:
     """The header shortened to what the catalog stores, and a warning for each cut."""
     fitted = replace(
         header,
         title=_fit_title(header.title),
         comment=_fit_text(header.comment),
         uploader=_fit_text(header.uploader),
+        category=header.category[:_MAX_TAG],
         tags=tuple(dict.fromkeys(map(_fit_tag, header.tags[:MAX_TAGS]))),
     )
     return fitted, tuple(
-        f"galleryinfo.txt: shortened the {field} to fit the catalog"
+        f"{source}: shortened the {field} to fit the catalog"
         for field in ("title", "comment", "uploader", "tags")
         if getattr(fitted, field) != getattr(header, field)
     )

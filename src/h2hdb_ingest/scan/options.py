@@ -31,6 +31,7 @@ class ScanOptions:
     ignore: tuple[str, ...] = ()
     trust_inodes: bool = True
     max_gid: int = 2**63 - 1
+    other_formats: bool = False
 
     def __post_init__(self) -> None:
         if min(self.batch_galleries, self.batch_files, self.hash_workers) < 1:

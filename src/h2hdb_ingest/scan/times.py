@@ -1,4 +1,4 @@
-"""The times in a galleryinfo.txt: in UTC and to the minute, however they are spelled."""
+"""The times in a metadata file: in UTC and to the minute, however they are spelled."""
 
 import re
 from datetime import UTC, datetime
@@ -41,3 +41,9 @@ def _offset(zone: str | None, offset: int | None) -> int | None:
     if zone and offset is None:  # An abbreviation such as CST has several meanings.
         raise ValueError(zone)
     return offset
+
+
+def file_time(modified_ns: int) -> datetime:
+    """A file's mtime in UTC, rounded as `st_mtime` is, and within what databases store."""
+    seconds, nanoseconds = divmod(min(max(modified_ns, 0), 2**63 - 1), 10**9)
+    return datetime.fromtimestamp(seconds + nanoseconds * 1e-9, UTC)

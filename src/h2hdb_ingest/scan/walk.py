@@ -1,84 +1,34 @@
-"""Walking the download folder: stats only, and one folder in memory at a time."""
+"""Walking the download folder: what is a gallery, what is part of one, and what is neither."""
 
-import errno
 import itertools
 import os
-import stat
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
-from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, RefusedError
-from h2hdb_ingest.model import GALLERYINFO, Load
-from h2hdb_ingest.policy.names import as_text, gid_of
-from h2hdb_ingest.scan.options import Ignored
+from h2hdb_ingest.model import Signature
+from h2hdb_ingest.policy.formats import is_archive, is_zip
+from h2hdb_ingest.policy.names import gid_of, leaf
+from h2hdb_ingest.policy.pages import may_be_page
+from h2hdb_ingest.scan import reasons
+from h2hdb_ingest.scan.disk import Disk, Files, Listing, is_gone
+from h2hdb_ingest.scan.folder import Folder
+from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.metadata.readers import identify
 
 MAX_DEPTH = 32
 _MOUNT_REMEDY = "Check its path, and that it is mounted."
 
 
-@dataclass(slots=True)
-class Folder:
-    """One look at a folder. Its stamp changes whenever one of its files does."""
-
-    locator: str
-    has_info: bool = False
-    file_count: int = 0
-    bytes: int = 0
-    newest_ns: int = 0
-    problem: GalleryError | None = None
-    # Trouble with one entry matters only if the folder turns out to be a gallery.
-    bad_entry: GalleryError | None = None
-    _entries: int = 0
-    _inodes: int = 0
-
-    def add(self, name: str, status: os.stat_result) -> None:
-        # This runs for every file on every pass. Unlike that of text, the hash of numbers is
-        # the same in each process; it is summed because a listing's order can vary.
-        name_crc, changed_ns = crc32(name.encode("utf-8", "surrogateescape")), status.st_ctime_ns
-        self._entries += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
-        self._inodes += status.st_dev + status.st_ino
-        self.file_count += 1
-        self.bytes += status.st_size
-        if changed_ns > self.newest_ns:
-            self.newest_ns = changed_ns
-        if name.lower() == GALLERYINFO:
-            self.has_info = True
-
-    @property
-    def load(self) -> Load:
-        return Load(1, self.file_count, self.bytes)
-
-    @property
-    def stamp(self) -> str:
-        return f"{self._entries + bool(self.bad_entry):x}:{self._inodes:x}"
-
-    def has_stamp(self, stamp: str | None, *, inodes: bool) -> bool:
-        if stamp is None or self.problem:
-            return False
-        return stamp == self.stamp if inodes else stamp.split(":")[0] == self.stamp.split(":")[0]
-
-    @property
-    def needs_account(self) -> bool:
-        """Must this folder end up published, a duplicate or held back?"""
-        return self.has_info or self.problem is not None
-
-    @property
-    def is_gallery(self) -> bool:
-        return self.has_info and gid_of(self.locator) is not None
-
-
-class Tree:
+class Tree(Disk):
     """The download folder. All of its methods block."""
 
-    def __init__(self, root: Path, ignore: tuple[str, ...] = ()) -> None:
-        self.root = root
-        self.ignored = Ignored(ignore)
-
-    def path(self, locator: str) -> str:
-        return os.path.join(self.root, locator)
+    def __init__(
+        self, root: Path, ignore: tuple[str, ...] = (), other_formats: bool = False
+    ) -> None:
+        super().__init__(root, ignore)
+        self.other_formats = other_formats
 
     def require_mounted(self, *, allow_empty: bool = False) -> None:
         try:
@@ -90,104 +40,143 @@ class Tree:
         if empty and not allow_empty:
             raise self.no_galleries()
 
-    def no_galleries(self) -> RefusedError:
+    def no_galleries(self, not_imported: int = 0) -> RefusedError:
+        others = f"; `status` says why {not_imported:,} in it are not imported" * bool(not_imported)
         return RefusedError(
-            f"There is no gallery in {self.root}",
+            f"There is no gallery in {self.root}{others}",
             f"{_MOUNT_REMEDY} If you did remove them all, run with --once --allow-removals.",
         )
 
-    def walk(self, locator: str = "", *, recurse: bool = True) -> Iterator[Folder]:
-        """Every folder at and below `locator`, each after its subfolders."""
-        folder, subfolders = Folder(locator), []
-        try:
-            folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns  # A removal shows only here.
-            for entry in self._entries(locator):
-                if entry.is_dir(follow_symlinks=False):
-                    if recurse:
-                        subfolders.append(f"{entry.name}/")
-                elif not (
-                    entry.is_symlink() and os.path.isdir(f"{self.path(locator)}/{entry.name}")
-                ):
-                    self._take_file(folder, entry)
-                elif not self._stays_inside(link := os.path.join(locator, entry.name)):
-                    # A target inside the root needs no account: it is reached by its own path.
-                    yield Folder(link, problem=_linked_folder())
-        except OSError as error:
-            if error.errno in (errno.ENOENT, errno.ENOTDIR):  # Removed since it was listed.
-                return
-            folder.problem = GalleryError.unreadable("the folder", error)
+    def walk(self, locator: str = "", *, in_gallery: bool = False) -> Iterator[Folder]:
+        """Every folder and archive at and below `locator`, but for the parts of a gallery."""
+        if not (listing := self._list(locator)):
+            return
+        is_owner = self._take_parts(listing)
+        for name in listing.links_out:
+            yield Folder(os.path.join(locator, name), problem=_linked_folder())
         # In locator order, so that instalments meet galleries in the order that a plan names
         # them, and the index is written from front to back.
-        for name in sorted(subfolders):
-            yield from self._descend(os.path.join(locator, name[:-1]))
-        yield folder
+        for name in sorted([*listing.archives, *(f"{name}/" for name in listing.subfolders)]):
+            below = os.path.join(locator, name.removesuffix("/"))
+            if name.endswith("/"):
+                yield from self._descend(below, is_owner or in_gallery)
+            elif archive := self._archive(below):
+                yield archive
+        if not in_gallery or listing.folder.problem or self._stands_alone(listing):
+            yield listing.folder
 
     def look(self, locator: str) -> Folder | None:
-        """One folder alone, or None if it is seen to be gone or is now ignored."""
+        """One folder or archive alone, or None if it is seen to be gone or is now ignored."""
         if any(part in self.ignored for part in locator.split("/")):
             return None
+        if is_archive(locator) and not os.path.isdir(self.path(locator)):
+            return self._archive(locator)
         if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
             moved_within_root = self._stays_inside(locator) and os.path.isdir(self.path(locator))
             return None if moved_within_root else Folder(locator, problem=_linked_folder())
-        found = (f for f in self.walk(locator, recurse=False) if f.locator == locator)
-        return next(found, None)
+        if not (listing := self._list(locator)):
+            return None
+        self._take_parts(listing)
+        return listing.folder
 
-    def subfolders(self, locator: str, limit: int) -> list[str]:
+    def children(self, locator: str, limit: int) -> list[str]:
+        """Some of its subfolders and archives."""
         try:
-            names = (e.name for e in self._entries(locator) if e.is_dir(follow_symlinks=False))
+            names = (
+                entry.name
+                for entry in self._entries(locator)
+                if entry.is_dir(follow_symlinks=False)
+                or (self.other_formats and is_zip(entry.name))
+            )
             return sorted(os.path.join(locator, name) for name in itertools.islice(names, limit))
         except OSError:
             return []
 
-    def files(self, locator: str) -> Iterator[tuple[str, os.stat_result]]:
-        """A gallery's source files. Raises GalleryError if one cannot be accounted for."""
+    def files(self, locator: str) -> Files:
+        """A gallery's files by their paths in it. Raises GalleryError if one cannot be told."""
+        subfolders: list[str] = []
+        yield from self._own_files(locator, subfolders)
+        yield from self._pages_below(locator, subfolders)
+
+    def _take_parts(self, listing: Listing) -> bool:
+        """Say what the folder is. A gallery takes its archives and subfolders for its own."""
+        folder = listing.folder
+        folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
+        if not (folder.locator and (folder.has_info or self._owns_its_parts(listing))):
+            if not folder.needs_account:
+                self._note_reason(listing)
+            return False
+        for name in listing.archives:
+            self._take_named(folder, f"{folder.locator}/{name}")
         try:
-            for entry in self._entries(locator):
-                if not entry.is_dir():
-                    yield entry.name, self._status(locator, entry)
-        except OSError as error:
-            raise GalleryError.unreadable("the folder", error) from error
+            for name, status in self._pages_below(folder.locator, listing.subfolders):
+                folder.add(name, status)
+        except GalleryError as error:
+            folder.bad_entry = error
+        if self.other_formats and not folder.images and len(listing.archives) == 1:
+            folder.packed_in = next(filter(is_zip, listing.archives), None)
+        listing.archives = []
+        return True
 
-    def _entries(self, locator: str) -> Iterator[os.DirEntry[str]]:
-        with ExitStack() as stack:
-            # By descriptor, so that each stat resolves one name instead of a whole path.
-            descriptor = os.open(self.path(locator), os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                if entry.name not in self.ignored:
-                    yield entry
+    def _note_reason(self, listing: Listing) -> None:
+        folder, is_wrapper = (
+            listing.folder,
+            len(listing.archives) == 1 and not listing.folder.images,
+        )
+        if folder.metadata and folder.locator and (folder.images or is_wrapper):
+            folder.not_imported = reasons.SETTING_IS_OFF
+            listing.archives = [] if is_wrapper else listing.archives
+        elif folder.images:
+            folder.not_imported = (
+                reasons.NO_METADATA_YET if gid_of(folder.locator) else reasons.NO_GID
+            )
 
-    def _descend(self, locator: str) -> Iterator[Folder]:
+    def _owns_its_parts(self, listing: Listing, *, for_certain: bool = False) -> bool:
+        """A shelf of galleries can have an info.txt too, and only its content tells them apart."""
+        folder = listing.folder
+        if not (self.other_formats and folder.metadata):
+            return False
+        if not (for_certain or listing.subfolders or listing.archives):
+            return False
+        with suppress(OSError, GalleryError):
+            paths = {
+                name.lower(): f"{self.path(folder.locator)}/{name}" for name in folder.metadata
+            }
+            files = {k: ListedFile(p, Signature.of(os.stat(p)), leaf(p)) for k, p in paths.items()}
+            return identify(files, leaf(folder.locator), None) is not None
+        return False
+
+    def _pages_below(self, locator: str, subfolders: list[str], prefix: str = "") -> Files:
+        for name in subfolders:
+            below = os.path.join(locator, name)
+            # Programs keep their thumbnails in hidden folders.
+            if name.startswith(".") or below.count("/") >= MAX_DEPTH:
+                continue
+            listing = self._list(below)
+            if listing and not self._stands_alone(listing):
+                deeper: list[str] = []
+                for page, status in self._own_files(below, deeper, may_be_page):
+                    yield f"{prefix}{name}/{page}", status
+                yield from self._pages_below(below, deeper, f"{prefix}{name}/")
+
+    def _stands_alone(self, listing: Listing) -> bool:
+        return listing.folder.has_info or self._owns_its_parts(listing, for_certain=True)
+
+    def _archive(self, locator: str) -> Folder | None:
+        archive = Folder(locator, is_archive=True)
+        if self.other_formats and is_zip(locator):
+            archive.is_other_format = True
+            self._take_named(archive, locator)
+        else:
+            archive.not_imported = reasons.SETTING_IS_OFF if is_zip(locator) else reasons.NOT_A_ZIP
+        return archive if archive.file_count or not is_gone(self.path(locator)) else None
+
+    def _descend(self, locator: str, in_gallery: bool) -> Iterator[Folder]:
         if locator.count("/") < MAX_DEPTH:
-            yield from self.walk(locator)
+            yield from self.walk(locator, in_gallery=in_gallery)
         else:
             cause = f"It lies more than {MAX_DEPTH} folders deep"
             yield Folder(locator, problem=GalleryError(cause, "Move it nearer the top."))
-
-    def _take_file(self, folder: Folder, entry: os.DirEntry[str]) -> None:
-        try:
-            folder.add(entry.name, self._status(folder.locator, entry))
-        except GalleryError as error:
-            folder.bad_entry = error
-            folder.has_info |= entry.name == GALLERYINFO
-
-    def _status(self, locator: str, entry: os.DirEntry[str]) -> os.stat_result:
-        try:
-            status = entry.stat()
-        except OSError as error:
-            if entry.is_symlink():
-                cause = f"{as_text(entry.name)} is a broken symbolic link"
-                raise GalleryError(cause, "Restore its target or remove it.", True) from error
-            raise GalleryError.unreadable(as_text(entry.name), error) from error
-        if not stat.S_ISREG(status.st_mode):
-            raise GalleryError(f"{as_text(entry.name)} is not a regular file", "Remove it.")
-        if entry.is_symlink() and not self._stays_inside(os.path.join(locator, entry.name)):
-            cause = f"{as_text(entry.name)} links to a file outside the download folder"
-            raise GalleryError(cause, "Replace the link with a copy of the file.")
-        return status
-
-    def _stays_inside(self, locator: str) -> bool:
-        return Path(os.path.realpath(self.path(locator))).is_relative_to(self.root)
 
 
 def _linked_folder() -> GalleryError:

@@ -1,25 +1,35 @@
 """A gallery's files as they were hashed: listing them, and opening one."""
 
 import hashlib
-import io
 import os
-from collections.abc import Buffer, Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, override
+from typing import IO, cast
 
-from h2hdb_ingest.model import Member, SourceFile
-from h2hdb_ingest.sources.steady import SteadyFile
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import Member, Signature, SourceFile
+from h2hdb_ingest.policy.formats import is_zip
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.sources.archive import Archive
+from h2hdb_ingest.sources.steady import SteadyFile, SteadyStream
+
+_BLOCK_BYTES = 1 << 20
+_opening = threading.Lock()
+
+type _Opened = tuple[IO[bytes], Signature]
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Picklable, so that a worker process can read it."""
+    """A folder or an archive. Picklable until it is read, so that a worker process can read it."""
 
     path: Path
     # In reading order. It is iterated several times, so it can page through a database.
     members: Iterable[Member] = ()
+    _archives: dict[str, Archive] = field(default_factory=dict, compare=False)
 
     @contextmanager
     def open(self, file: SourceFile) -> Iterator[IO[bytes]]:
@@ -27,34 +37,38 @@ class Source:
 
         Trouble with it is a GalleryError, so an OSError in the block is someone else's.
         """
-        with SteadyFile(os.path.join(self.path, file.disk_name)) as steady:
+        with self._opened(file.disk_name) as (content, signature):
             # Some filesystems change a signature for no reason; then the hash decides.
-            if steady.signature != file.signature and not _has_hash(steady, file):
-                raise steady.changed()
-            with io.BufferedReader(_Stream(steady)) as content:
-                yield content
+            if signature != file.signature and not self._has_hash(file, signature):
+                raise GalleryError.changed(as_text(file.disk_name))
+            yield content
 
+    def close(self) -> None:
+        while self._archives:
+            self._archives.popitem()[1].close()
 
-class _Stream(io.RawIOBase):
-    def __init__(self, file: SteadyFile) -> None:
-        self._file = file
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[_Opened]:
+        first, _, rest = name.partition("/")
+        for path, member in ((str(self.path), name), (f"{self.path}/{first}", rest)):
+            if member and is_zip(path) and (path in self._archives or os.path.isfile(path)):
+                with (archive := self._archive(path)).open(member) as content:
+                    yield content, archive.signature_of(member)
+                return
+        with SteadyFile(f"{self.path}/{name}") as steady:
+            yield cast(IO[bytes], SteadyStream(steady)), steady.signature
 
-    @override
-    def readable(self) -> bool:
-        return True
+    def _archive(self, path: str) -> Archive:
+        with _opening:
+            if path not in self._archives:
+                self._archives[path] = Archive(path)
+            return self._archives[path]
 
-    @override
-    def readinto(self, buffer: Buffer) -> int:
-        try:
-            return os.readinto(self._file.descriptor, buffer)
-        except OSError as error:
-            raise self._file.unreadable(error) from error
-
-
-def _has_hash(steady: SteadyFile, file: SourceFile) -> bool:
-    if steady.signature.size != file.signature.size:
-        return False
-    sha256 = hashlib.file_digest(_Stream(steady), "sha256").hexdigest()
-    if file.signature.size:
-        os.lseek(steady.descriptor, 0, os.SEEK_SET)
-    return sha256 == file.sha256
+    def _has_hash(self, file: SourceFile, found: Signature) -> bool:
+        if found.size != file.signature.size:
+            return False
+        digest = hashlib.sha256()
+        with self._opened(file.disk_name) as (content, signature):
+            while block := content.read(_BLOCK_BYTES):
+                digest.update(block)
+        return signature == found and digest.hexdigest() == file.sha256

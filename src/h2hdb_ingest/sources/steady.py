@@ -1,6 +1,8 @@
 """Opening a source file, and making sure that it does not change while it is read."""
 
+import io
 import os
+from typing import override
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
@@ -33,10 +35,17 @@ class SteadyFile:
 
     def __exit__(self, failed: object, *_: object) -> None:
         try:
-            if not failed and self._look() != self.signature:
-                raise self.changed()
+            if not failed:
+                self.require_unchanged()
         finally:
-            os.close(self.descriptor)
+            self.close()
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def require_unchanged(self) -> None:
+        if self._look() != self.signature:
+            raise self.changed()
 
     def read(self, size: int) -> bytes:
         try:
@@ -55,3 +64,39 @@ class SteadyFile:
             return Signature.of(os.fstat(self.descriptor))
         except OSError as error:
             raise self.unreadable(error) from error
+
+
+class SteadyStream(io.RawIOBase):
+    """A steady file as a file object with a position of its own."""
+
+    def __init__(self, file: SteadyFile) -> None:
+        self._file, self._position = file, 0
+
+    @override
+    def readable(self) -> bool:
+        return True
+
+    @override
+    def seekable(self) -> bool:
+        return True
+
+    @override
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        starts = (0, self._position, self._file.signature.size)
+        self._position = max(0, starts[whence] + offset)
+        return self._position
+
+    @override
+    def read(self, size: int | None = -1, /) -> bytes:
+        left = max(0, self._file.signature.size - self._position)
+        wanted = left if size is None or size < 0 else min(size, left)
+        data = b""
+        try:  # A network filesystem may give less than it is asked for.
+            while len(data) < wanted and (
+                block := os.pread(self._file.descriptor, wanted - len(data), self._position)
+            ):
+                data += block
+                self._position += len(block)
+        except OSError as error:
+            raise self._file.unreadable(error) from error
+        return data

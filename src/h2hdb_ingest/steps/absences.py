@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 
 from anyio import to_thread
@@ -11,11 +11,12 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.absences import Absences
-from h2hdb_ingest.index.findings import Findings
+from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.reasons import SETTING_IS_OFF
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
@@ -26,17 +27,23 @@ SUSPICIOUS_REMOVALS = 10
 
 async def account_for_absences(run: Pass, findings: Findings) -> None:
     mounts = await _known_mounts(run, findings.absences)
-    some_are_gone = False
+    some_are_gone, allow_removals = False, run.options.allow_removals
     async for locators in findings.absences.unseen():
-        remains = await to_thread.run_sync(what_remains, run.tree, locators)
+        remains = await to_thread.run_sync(what_remains, run.tree, locators, allow_removals)
+        # What a reader found out is more telling than a look from outside.
+        found = await findings.not_imported.reasons(
+            p for p, why in remains.items() if why.transient
+        )
+        remains |= found
         await findings.hold_back(remains)
         some_are_gone |= len(remains) < len(locators)
-    if some_are_gone and not run.options.allow_removals:
+    if some_are_gone and not allow_removals:
         await _hold_back_emptied_folders(run, findings, mounts)
         await _hold_back_renamed(run.tree, findings)
+        await _hold_back_repacked(findings)
 
 
-def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
+def what_remains(tree: Tree, locators: list[str], allow_removals: bool) -> dict[str, GalleryError]:
     """Why each of these unseen galleries cannot be taken as deleted. The rest are gone."""
     remains = {}
     for locator in locators:
@@ -44,8 +51,12 @@ def what_remains(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
             continue
         if problem := folder.problem or folder.bad_entry:
             remains[locator] = problem
-        elif folder.has_info:
+        elif folder.needs_account:
             remains[locator] = GalleryError.changed("The folder")
+        elif folder.not_imported is SETTING_IS_OFF:
+            if not allow_removals:
+                remedy = "Set it to true again, or let it go with --once --allow-removals."
+                remains[locator] = GalleryError(SETTING_IS_OFF.cause, remedy)
         elif folder.file_count:
             remedy = "Restore it, or remove the whole folder."
             remains[locator] = GalleryError(f"{GALLERYINFO} is missing", remedy)
@@ -104,6 +115,21 @@ async def _hold_back_renamed(tree: Tree, findings: Findings) -> None:
                     await findings.hold_back({old: GalleryError(cause, remedy, transient=True)})
 
 
+async def _hold_back_repacked(findings: Findings) -> None:
+    remedy = "See to that one, or let this one go with --once --allow-removals."
+    await findings.hold_back(
+        {
+            old: GalleryError(
+                f"It seems to have become {new}, which is not imported. {why}", remedy
+            )
+            for old, (new, why) in (await findings.absences.repacked()).items()
+        }
+    )
+    if await findings.absences.has_unread_strangers():  # One of them may be it, under a new name.
+        async for locators in findings.absences.vanished(()):
+            await findings.record([Sighting(locator) for locator in locators])
+
+
 def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:
     hashes = {}
     for locator in locators:
@@ -115,6 +141,10 @@ def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:
 
 
 def _has_page(folder: Path, page: SourceFile | None) -> bool:
-    with suppress(GalleryError), Source(folder).open(page) if page else nullcontext():
+    with (
+        suppress(GalleryError),
+        closing(Source(folder)) as source,
+        source.open(page) if page else nullcontext(),
+    ):
         return True
     return False

@@ -43,7 +43,7 @@ class Pass:
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree(self.paths.download_path, self.paths.ignore)
+        return Tree(self.paths.download_path, self.paths.ignore, self.paths.other_formats)
 
     @cached_property
     def protection(self) -> str:

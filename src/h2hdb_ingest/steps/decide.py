@@ -25,7 +25,7 @@ async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     vanished, published = await plan.count_vanished(requested)
     if not published:  # Either a new catalog, or one from before staged builds.
         async for gids in publication_gids(run.catalog):
-            vanished += len(await plan.lacking(list({*gids} - {*requested})))
+            vanished += len(await plan.snapshot.lacking({*gids} - {*requested}))
             published += len(gids)
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(

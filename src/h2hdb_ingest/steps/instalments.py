@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from h2hdb_ingest.catalog.published import current_revision, deletion_requests
 from h2hdb_ingest.policy.names import gid_of
-from h2hdb_ingest.scan.walk import Folder
+from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.steps.context import Pass
 
 # Seconds of work on a server, and well under a minute on a NAS.
@@ -25,6 +25,8 @@ class Instalment:
     sought: set[int] = field(default_factory=set)
     # Only with nothing to remove and nobody to look for.
     may_end_walk: bool = False
+    # Is one of the sought gids not published, and so perhaps in any unopened archive?
+    seeks_strangers: bool = False
     _taken: int = 0
 
     @property
@@ -48,4 +50,6 @@ async def size_instalment(run: Pass, number: int) -> Instalment:
         return Instalment()  # An older program's galleries, which would be queued if left out.
     sought = set(await deletion_requests(run.catalog))
     size = max(FIRST_BYTES * _GROWTH**number, published * _RESTAGING_BYTES)
-    return Instalment(size, sought, may_end_walk=not (published or sought))
+    return Instalment(
+        size, sought, not (published or sought), bool(await run.index.published.lacking(sought))
+    )

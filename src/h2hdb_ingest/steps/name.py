@@ -9,6 +9,7 @@ from anyio import to_thread
 from h2hdb_ingest.index.names import Unnamed
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.komga.survey import free_paths
+from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.names import MAX_NAME, friendly_names, group_folder
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.steps.context import Pass
@@ -28,12 +29,17 @@ async def name_books(run: Pass, plan: Plan) -> None:
     )
 
     def all_names(book: Unnamed) -> Iterator[str]:
-        return friendly_names(book.locator, book.gid, min(MAX_NAME, longest))
+        name = without_archive_suffix(book.locator) if run.paths.other_formats else book.locator
+        return friendly_names(name, book.gid, min(MAX_NAME, longest))
 
     def present_name(book: Unnamed) -> Iterator[str]:
-        name = book.published_name
-        if name and name in itertools.islice(all_names(book), _PLAUSIBLE_NAMES):
-            yield name
+        # With or without an archive's suffix, so that the setting renames no book.
+        for place in {book.locator, without_archive_suffix(book.locator)}:
+            names = friendly_names(place, book.gid, min(MAX_NAME, longest))
+            if book.published_name and book.published_name in itertools.islice(
+                names, _PLAUSIBLE_NAMES
+            ):
+                yield book.published_name
 
     await plan.names.begin()
     # Published books choose first, because Komga's read progress follows the name.

@@ -24,7 +24,7 @@ async def plan_still_holds(
     """Is all that the plan adds, changes or removes still so? What is not is held back."""
     run.progress.begin("observing", unit="galleries")
     holds = True
-    async for looked_at, outdated in _look_again(run.tree, plan, removals_only):
+    async for looked_at, outdated in _look_again(run, plan, removals_only):
         await findings.hold_back(outdated)
         holds &= not outdated
         run.progress.advance(looked_at)
@@ -43,20 +43,21 @@ async def harms_no_latecomer(run: Pass, findings: Findings, plan: Plan, queued: 
             "Set resident.instalments to false for one pass.",
         )
     unsought = set(await deletion_requests(run.catalog)) - findings.sought
-    return not await plan.lacking(list(unsought))
+    return not await plan.snapshot.lacking(unsought)
 
 
 async def _look_again(
-    tree: Tree, plan: Plan, removals_only: bool
+    run: Pass, plan: Plan, removals_only: bool
 ) -> AsyncIterator[tuple[int, _Problems]]:
+    tree, allow_removals = run.tree, run.options.allow_removals
     if not removals_only:
         async for stamps in plan.fresh_folders():
             yield len(stamps), await to_thread.run_sync(_changed, tree, stamps)
     async for locators in plan.removed_folders():
-        yield len(locators), await to_thread.run_sync(what_remains, tree, locators)
+        yield len(locators), await to_thread.run_sync(what_remains, tree, locators, allow_removals)
     vanished, _ = await plan.count_vanished()
     if vanished:  # A folder moved during the scan, to a place already walked, was seen at neither.
-        gids = (gid for f in tree.walk() if f.has_info and (gid := gid_of(f.locator)))
+        gids = (gid for f in tree.walk() if f.is_gallery and (gid := gid_of(f.locator)))
         async for page in pages_from_thread(gids, FOLDERS_PER_HOP):
             yield 0, dict.fromkeys(await plan.departures(page), GalleryError.changed("Its place"))
 
@@ -71,5 +72,5 @@ def _changed(tree: Tree, stamps: dict[str, str]) -> _Problems:
 
 def _require_a_gallery(tree: Tree, allow_empty: bool) -> None:
     tree.require_mounted(allow_empty=allow_empty)
-    if not allow_empty and not any(folder.is_gallery for folder in tree.walk()):
+    if not allow_empty and not any(folder.may_be_gallery for folder in tree.walk()):
         raise tree.no_galleries()

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import math
 import os
 import time
@@ -51,12 +52,12 @@ async def last_shortfall(index: Index) -> Shortfall:
     return _SHORTFALL.validate_json(await index.notes.recall("obstacles v1") or "{}")
 
 
-def require_room(run: Pass, projection: Projection) -> None:
-    if (shortfall := projection.shortfall).disk_is_full:
-        raise IngestError(
-            f"The disk of {run.paths.cbz_path} is full; books left to copy: {shortfall.count}",
-            "Make room, or remove galleries; the next pass copies them.",
-        )
+def no_room_in_komga(run: Pass, projection: Projection) -> IngestError:
+    left = projection.shortfall.count
+    return IngestError(
+        f"The disk of {run.paths.cbz_path} is full; books left to copy: {left}",
+        "Make room, or remove galleries; the next pass copies them.",
+    )
 
 
 async def tell_komga(run: Pass) -> float | None:
@@ -79,16 +80,17 @@ async def tell_komga(run: Pass) -> float | None:
 
 async def _is_unmounted(index: Index, library: Path) -> bool:
     """Copies made now would fill the disk below the mount point, and be hidden later."""
-    mounts = {as_text(mount) for mount in mount_points() if library.is_relative_to(mount)}
-    noted = await index.notes.recall("Komga's mount v1")
-    if (
-        noted
-        and library.is_relative_to(noted)
-        and noted not in mounts
-        and await to_thread.run_sync(_is_empty, library)
-    ):
+    mounts = mount_points()
+    place = max((place for place in mounts if library.is_relative_to(place)), default="/")
+    now = [as_text(str(library)), as_text(place), as_text(mounts.get(place, ""))]
+    folder, old_place, disk = json.loads(
+        await index.notes.recall("Komga's mount v1") or json.dumps(now)
+    )
+    # A container's mount stays in place when the host's is missing, but it shows another disk.
+    is_lost = folder == now[0] and old_place != "/" and as_text(mounts.get(old_place, "")) != disk
+    if is_lost and await to_thread.run_sync(_is_empty, library):
         return True
-    await index.notes.remember("Komga's mount v1", max(mounts, key=len, default=None))
+    await index.notes.remember("Komga's mount v1", json.dumps(now))
     return False
 
 

@@ -13,7 +13,7 @@ from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.cleanup import clean_up
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.project import require_room, tell_komga
+from h2hdb_ingest.steps.project import no_room_in_komga, tell_komga
 from h2hdb_ingest.steps.publish import (
     finish_interrupted,
     level_komga,
@@ -65,8 +65,9 @@ class CatalogPublisher:
     async def clean_up(self, findings: Findings, publication: Publication) -> Leftovers:
         again_at = await tell_komga(self._run)
         backlog = await clean_up(self._run, self._turn, findings, publication)
-        if not findings.postponed.galleries:
-            require_room(self._run, publication.projection)
+        if publication.projection.shortfall.disk_is_full and not findings.postponed.galleries:
+            await self._turn.prune_spent_builds()  # The turn will not get as far as that.
+            raise no_room_in_komga(self._run, publication.projection)
         return Leftovers(backlog, again_at is None, again_at or math.inf)
 
     async def _wait(self, active: Build, counts: Counts, until: datetime) -> Publication:

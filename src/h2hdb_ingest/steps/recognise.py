@@ -9,6 +9,7 @@ from h2hdb_ingest.config import Paths
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.orders import Order, Predecessor
 from h2hdb_ingest.model import GALLERYINFO, Member
+from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.pages import claimed_suffix
 from h2hdb_ingest.policy.recipes import accepted_recipes, digests_in, recipe
 from h2hdb_ingest.store.artifacts import Store
@@ -60,4 +61,4 @@ def _contents(members: Iterable[Member]) -> Iterator[tuple[str, str | None]]:
     for file, is_spam in members:
         if not is_spam and file.name != GALLERYINFO:
             # Pages are numbered anew, so only their order counts.
-            yield file.sha256, None if claimed_suffix(file.disk_name) else file.disk_name
+            yield file.sha256, None if claimed_suffix(file.disk_name) else leaf(file.disk_name)

@@ -20,6 +20,7 @@ class Scan:
     files_hashed: int
     # When the first of the folders that had to wait will have been still for long enough.
     settled_at: float
+    not_imported: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +77,7 @@ class Summary(BaseModel):
     changed: int = 0
     removed: int = 0
     held_back: int = 0
+    not_imported: int = 0
     # Folders with a gid and files but no galleryinfo.txt, which is how a running download looks.
     incomplete: int = 0
     incomplete_examples: list[str] = []
@@ -105,6 +107,7 @@ class Summary(BaseModel):
         match result:
             case Scan():
                 self.files_hashed += result.files_hashed
+                self.not_imported = result.not_imported
                 self.incomplete = result.survey.incomplete
                 self.incomplete_examples = result.survey.incomplete_examples
                 self.next_work_at = result.settled_at

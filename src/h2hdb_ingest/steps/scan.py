@@ -5,19 +5,24 @@ import time
 
 from anyio import to_thread
 
+from h2hdb_ingest.errors import NotImportedError
 from h2hdb_ingest.index.findings import Findings, Sighting
+from h2hdb_ingest.index.not_imported import Verdict
 from h2hdb_ingest.model import Load
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.batches import read_folders
+from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.scan.walk import Folder
 from h2hdb_ingest.steps.absences import account_for_absences
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import USUAL_SHARE, foresee_space
 from h2hdb_ingest.steps.instalments import Instalment
 from h2hdb_ingest.steps.results import Scan
 from h2hdb_ingest.steps.survey import survey_library
+
+# An archive counts as one file until it is opened.
+_USUAL_FILES = 25
 
 
 async def scan_library(run: Pass, instalment: Instalment) -> Scan:
@@ -28,25 +33,42 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
         await to_thread.run_sync(run.store.free_bytes) if run.store else 0
     )
     survey = await survey_library(run, findings, instalment)
-    if not survey.galleries and not allow_empty:
-        await findings.announce_problems(run.tree.root)
-        raise run.tree.no_galleries()
+    if survey.postponed_unopened and (
+        instalment.seeks_strangers or await findings.absences.are_any()
+    ):
+        # A gallery that has moved, or is to be deleted, may be among them, so none can wait.
+        return await scan_library(run, Instalment())
     if survey.new.galleries:
         books = survey.new.bytes * (await run.index.published.book_share() or USUAL_SHARE)
         await foresee_space(run, to_store=books, to_komga=books, to_stage=survey.new)
     hashed, settled_at = await _read_queued(run, findings, survey.queued)
+    not_imported = await findings.not_imported.forget_the_rest()
+    if not (
+        allow_empty
+        or survey.galleries
+        or findings.postponed.galleries
+        or await findings.has_galleries()
+    ):
+        await findings.announce_problems(run.tree.root)
+        raise run.tree.no_galleries(not_imported)
     await account_for_absences(run, findings)
     await findings.announce_problems(run.tree.root)
     seconds = round(time.monotonic() - started, 1)
-    log.info("Scan done", galleries=survey.galleries, read=survey.queued.galleries, seconds=seconds)
-    return Scan(findings, survey, hashed, settled_at)
+    log.info(
+        "Scan done",
+        galleries=survey.galleries,
+        read=survey.queued.galleries,
+        not_imported=not_imported,
+        seconds=seconds,
+    )
+    return Scan(findings, survey, hashed, settled_at, not_imported)
 
 
 async def _read_queued(run: Pass, findings: Findings, queued: Load) -> tuple[int, float]:
     """How many files had to be hashed, and when the first folder that must wait will be ready."""
-    run.progress.begin("reading", queued.files, "files", work=queued.work)
+    run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
     hashed, settled_at = 0, math.inf
-    async for locators in findings.take_queued(queued.files):
+    async for locators in findings.take_queued(max(queued.files, queued.galleries * _USUAL_FILES)):
         # Looked at again, since a long read leaves the walk hours behind.
         looks = await to_thread.run_sync(list, map(run.tree.look, locators))
         found = [folder for folder in looks if folder and folder.needs_account]
@@ -76,18 +98,24 @@ async def _read(run: Pass, findings: Findings, folders: list[Folder]) -> int:
     hashed = 0
     async for batch in read_folders(run.tree, folders, run.index.hashes, _options(run)):
         chunks = [chunk for _, chunk in batch if chunk]
-        sightings = [
-            Sighting(reader.folder.locator, reader.folder.stamp, reader.racy, reader.problem)
-            for reader, _ in batch
-            if reader.finished
-        ]
+        sightings, verdicts = [], []
+        for reader in (finished := [reader for reader, _ in batch if reader.finished]):
+            place, stamp = reader.folder.locator, reader.folder.stamp
+            if isinstance(reader.problem, NotImportedError):
+                verdicts.append(
+                    Verdict(place, reader.problem, None if reader.racy else stamp, reader.gid)
+                )
+            else:
+                sightings.append(Sighting(place, stamp, reader.racy, reader.problem, reader.gid))
         await findings.record(sightings, chunks)
+        await findings.not_imported.note(verdicts)
+        await findings.mark_gone(verdict.locator for verdict in verdicts)
         files = [file for reader, _ in batch for file in reader.listed]
         hashed += sum(
             f.was_read for reader, _ in batch for f in reader.listed if f is not reader.info
         )
-        done = Load(len(sightings), len(files), sum(file.signature.size for file in files))
-        run.progress.advance(done.files, done.work)
+        done = Load(len(finished), len(files), sum(file.signature.size for file in files))
+        run.progress.advance(done.galleries, done.work)
         for chunk in chunks:
             for warning in chunk.warnings if chunk.seal else ():
                 log.warning("Gallery warning", path=run.tree.path(chunk.locator), warning=warning)
@@ -100,5 +128,6 @@ def _options(run: Pass) -> ScanOptions:
         batch_files=run.paths.scan_batch_files,
         hash_workers=run.paths.hash_workers,
         trust_inodes=run.paths.trust_inodes,
+        other_formats=run.paths.other_formats,
         max_gid=run.catalog.max_gid,
     )

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from h2hdb_ingest.index.findings import Findings, Sighting
+from h2hdb_ingest.index.not_imported import Verdict
 from h2hdb_ingest.model import Load
-from h2hdb_ingest.policy.names import as_text, gid_of
+from h2hdb_ingest.policy.names import as_text, gid_hint, gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
+from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.limits import locator_problem
-from h2hdb_ingest.scan.walk import Folder, Tree
+from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.instalments import Instalment
 
@@ -26,6 +28,8 @@ class Survey:
     queued: Load = field(default_factory=Load)
     # Galleries with a gid that is not published, whether they are taken in now or later.
     new: Load = field(default_factory=Load)
+    # Was anything left for later whose gid is not known?
+    postponed_unopened: bool = False
     incomplete: int = 0
     incomplete_examples: list[str] = field(default_factory=list)
     _watched: list[tuple[bool, int, str]] = field(default_factory=list)
@@ -39,12 +43,16 @@ class Survey:
         incomplete = [
             as_text(f.locator)
             for f in page
-            if f.file_count and not f.has_info and gid_of(f.locator)
+            if f.file_count and not f.needs_account and gid_of(f.locator)
         ]
         self.incomplete += len(incomplete)
         self.incomplete_examples = sorted(self.incomplete_examples + incomplete)[:_EXAMPLES]
         # New galleries appear in folders that are none; edits come mostly to the newest.
-        ranked = [(not f.has_info, f.newest_ns, f.locator) for f in page if not f.problem]
+        ranked = [
+            (not f.needs_account, f.newest_ns, f.locator)
+            for f in page
+            if not (f.problem or f.is_archive)
+        ]
         self._watched = heapq.nlargest(WATCHED_FOLDERS, self._watched + ranked)
 
 
@@ -55,14 +63,21 @@ async def survey_library(run: Pass, findings: Findings, instalment: Instalment) 
         map(partial(_told_apart, run.tree), run.tree.walk()), FOLDERS_PER_HOP
     ):
         survey.count(page)
-        found = [folder for folder in page if folder.needs_account]
-        newcomers = await findings.newcomers(f.locator for f in found if f.has_info)
+        found = await _pass_over(run, findings, page)
+        newcomers = await findings.newcomers(
+            {
+                as_text(f.locator): gid_hint(f.locator) if f.is_gallery else None
+                for f in found
+                if f.may_be_gallery
+            }
+        )
         taken = []
         for folder in found:
             if is_new := folder.locator in newcomers:
                 survey.new = survey.new.plus(folder.load)
             if is_new and not instalment.admits(folder):
                 findings.postponed = findings.postponed.plus(folder.load)
+                survey.postponed_unopened |= not folder.is_gallery
             else:
                 taken.append(folder)
         for folder in await _queue_changed(run, findings, taken):
@@ -82,13 +97,29 @@ def _told_apart(tree: Tree, folder: Folder) -> Folder:
     return folder
 
 
+async def _pass_over(run: Pass, findings: Findings, page: list[Folder]) -> list[Folder]:
+    """Note what is not imported, or was read and found so. Returns what needs an account."""
+    await findings.not_imported.note(
+        Verdict(f.locator, f.not_imported) for f in page if f.not_imported
+    )
+    if not (unsure := [folder for folder in page if folder.is_other_format]):
+        return [folder for folder in page if folder.needs_account]
+    stamps, inodes = (
+        await findings.not_imported.stamps(f.locator for f in unsure),
+        run.paths.trust_inodes,
+    )
+    known = {f.locator for f in unsure if f.has_stamp(stamps.get(f.locator), inodes=inodes)}
+    await findings.not_imported.keep(known)
+    return [folder for folder in page if folder.needs_account and folder.locator not in known]
+
+
 async def _queue_changed(run: Pass, findings: Findings, found: list[Folder]) -> list[Folder]:
     await findings.mark_present(folder.locator for folder in found)
     stamps = await findings.trusted_stamps(folder.locator for folder in found)
     queued, refused = [], []
     for folder in found:
         if not folder.has_stamp(stamps.get(as_text(folder.locator)), inodes=run.paths.trust_inodes):
-            if problem := folder.problem or locator_problem(folder.locator, run.catalog.max_gid):
+            if problem := folder.problem or locator_problem(folder.locator):
                 refused.append(Sighting(folder.locator, folder.stamp, problem=problem))
             else:
                 queued.append(folder)

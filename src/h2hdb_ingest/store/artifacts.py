@@ -38,6 +38,9 @@ class Shelf(BaseModel):
     def __add__(self, other: Shelf) -> Shelf:
         return Shelf(books=self.books + other.books, bytes=self.bytes + other.bytes)
 
+    def __sub__(self, other: Shelf) -> Shelf:
+        return self + Shelf(books=-other.books, bytes=-other.bytes)
+
 
 @dataclass(frozen=True)
 class Store:
@@ -117,24 +120,15 @@ class Store:
             await self.state.run("DELETE FROM protections WHERE protection_id = ?", protection)
 
     async def prune(self) -> int:
-        """Delete the artifacts that were never published and that nobody holds."""
-        pruned = 0
-        async for rows in self.state.pages(_PRUNABLE):
-            names = [row["name"] for row in rows]
-            await to_thread.run_sync(self._remove, names)
-            await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", listed(names))
-            pruned += len(names)
-        return pruned
+        """Delete the artifacts that no revision names and that nobody holds."""
+        return (await self._prune()).books
 
     async def prune_history(self, days: float) -> Shelf:
         """Delete the books that `history` has not seen current for so long."""
-        freed = Shelf()
         async for names in self.history.older_than(days):
-            freed += await to_thread.run_sync(self.measure, names)
             # First, so that a kill leaves no published book that is missing.
             await self.history.disown(names)
-        await self.prune()
-        return freed
+        return await self._prune()
 
     async def is_published(self, name: str) -> bool:
         return bool(await self.state.value("SELECT published FROM artifacts WHERE name = ?", name))
@@ -206,10 +200,25 @@ class Store:
         draft = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
         await self.restore(name, draft)
 
-    def _remove(self, names: list[str]) -> None:
+    async def _prune(self) -> Shelf:
+        freed = Shelf()
+        async for rows in self.state.pages(_PRUNABLE):
+            names = [row["name"] for row in rows]
+            freed += await to_thread.run_sync(self.measure, names)
+            stuck = await to_thread.run_sync(self._remove, names)
+            freed -= await to_thread.run_sync(self.measure, stuck)
+            gone = listed(set(names) - stuck)
+            await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", gone)
+        return freed
+
+    def _remove(self, names: list[str]) -> set[str]:
+        """Returns those that could not be removed."""
         # A link or a folder that has taken a book's place is not ours.
         gone_or_ours = [n for n in names if self.present([n]) or not os.path.lexists(self.root / n)]
-        durable.remove_files(self.root, gone_or_ours)
+        failures = durable.remove_files(self.root, gone_or_ours)
+        for name, error in failures.items():
+            log.warning("Cannot delete a book", path=self.root / name, cause=error.strerror)
+        return set(failures)
 
     def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
         for name, draft in drafts.items():

@@ -34,8 +34,8 @@ class _Rehearsal(Store):
         self._restored[name] = copy
 
     @override
-    def _remove(self, names: list[str]) -> None:
-        pass
+    def _remove(self, names: list[str]) -> set[str]:
+        return set()
 
 
 @asynccontextmanager

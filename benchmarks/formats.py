@@ -1,0 +1,42 @@
+"""The suites on what goes in and what comes out: archives."""
+
+import zipfile
+from statistics import median_low
+
+from benchmarks import corpus
+from benchmarks.site import Site
+from support import let_files_age
+
+
+def archives():
+    """Stored ZIPs against folders: `pages`, 2,000 unchanged, and one of 50,000 members."""
+    costs, contents = {}, {}
+    for root in [corpus.pages(), corpus.packed(corpus.pages())] * 3:
+        with Site(root, paths={"other_formats": True}) as site:
+            costs.setdefault(root, []).append(site.timed_pass())
+            contents[root] = _checksums(site.komga)
+    folders, zips = map(median_low, costs.values())
+    same = "the same" if len(set(contents.values())) == 1 else "DIFFERENT"
+    yield f"pages, median of 3: folders {folders}, archives {zips}; {same} pages"
+    yield f"  {zips.seconds / folders.seconds:.2f}x the time (target: at most 1.15x)"
+
+    unchanged = []
+    for root in (corpus.wide(2000), corpus.packed(corpus.wide(2000))):
+        let_files_age()
+        with Site(root, paths={"other_formats": True}) as site:
+            site.timed_pass()
+            unchanged.append(median_low(site.command("--once") for _ in range(5)))
+    yield "nothing changed among 2,000, median of 5: folders {}, archives {}".format(*unchanged)
+
+    with Site(corpus.packed(corpus.giant(50_000)), paths={"other_formats": True}) as site:
+        cost, found = site.probed_pass()
+    peaks = f"main {found['main_mb']:.0f} MB, worker {found['worker_mb']:.0f} MB"
+    yield f"50,000 members: {cost}; {peaks} (target: 150)"
+
+
+def _checksums(komga):
+    def of(path):
+        with zipfile.ZipFile(path) as book:
+            return tuple(member.CRC for member in book.infolist())
+
+    return tuple(map(of, sorted(komga.glob("*.cbz"))))

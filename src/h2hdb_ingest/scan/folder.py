@@ -1,0 +1,80 @@
+"""One look at a folder or an archive: what it seems to be, and whether it has changed."""
+
+import os
+from dataclasses import dataclass
+from zlib import crc32
+
+from h2hdb_ingest.errors import GalleryError, NotImportedError
+from h2hdb_ingest.model import GALLERYINFO, Load
+from h2hdb_ingest.policy.formats import METADATA_NAMES
+from h2hdb_ingest.policy.names import gid_of
+from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES
+
+
+@dataclass(slots=True)
+class Folder:
+    """Its stamp changes whenever one of its files does."""
+
+    locator: str
+    has_info: bool = False
+    # The names of other downloaders' metadata files.
+    metadata: tuple[str, ...] = ()
+    is_archive: bool = False
+    # Only a look inside can tell whether it is a gallery, and which.
+    is_other_format: bool = False
+    # The one archive that holds its pages.
+    packed_in: str | None = None
+    images: int = 0
+    file_count: int = 0
+    bytes: int = 0
+    newest_ns: int = 0
+    problem: GalleryError | None = None
+    # Trouble with one entry matters only if the folder turns out to be a gallery.
+    bad_entry: GalleryError | None = None
+    not_imported: NotImportedError | None = None
+    _entries: int = 0
+    _inodes: int = 0
+
+    def add(self, name: str, status: os.stat_result) -> None:
+        # This runs for every file on every pass. Unlike that of text, the hash of numbers is
+        # the same in each process; it is summed because a listing's order can vary.
+        name_crc, changed_ns = crc32(name.encode("utf-8", "surrogateescape")), status.st_ctime_ns
+        self._entries += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
+        self._inodes += status.st_dev + status.st_ino
+        self.file_count += 1
+        self.bytes += status.st_size
+        if changed_ns > self.newest_ns:
+            self.newest_ns = changed_ns
+        if (lower := name.lower()).endswith(IMAGE_SUFFIXES):
+            self.images += 1
+        elif lower == GALLERYINFO:
+            self.has_info = True
+        elif lower in METADATA_NAMES:
+            self.metadata += (name,)
+
+    @property
+    def load(self) -> Load:
+        return Load(1, self.file_count, self.bytes)
+
+    @property
+    def stamp(self) -> str:
+        return f"{self._entries + bool(self.bad_entry):x}:{self._inodes:x}"
+
+    def has_stamp(self, stamp: str | None, *, inodes: bool) -> bool:
+        if stamp is None or self.problem:
+            return False
+        return stamp == self.stamp if inodes else stamp.split(":")[0] == self.stamp.split(":")[0]
+
+    @property
+    def needs_account(self) -> bool:
+        """Must it be read, or held back?"""
+        return self.has_info or self.is_other_format or self.problem is not None
+
+    @property
+    def is_gallery(self) -> bool:
+        """For certain, by its names alone."""
+        return self.has_info and gid_of(self.locator) is not None
+
+    @property
+    def may_be_gallery(self) -> bool:
+        return self.is_other_format or self.is_gallery

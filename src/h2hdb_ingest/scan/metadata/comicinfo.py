@@ -1,0 +1,84 @@
+"""ComicInfo.xml as EhViewer's FooIbar fork writes it. Only its `Web` element names a gid."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import override
+from xml.etree import ElementTree
+
+from h2hdb_ingest.scan.metadata.common import (
+    GALLERY_URL,
+    Clues,
+    Metadata,
+    fault,
+    number_of,
+    tags_of,
+)
+
+_NAME = "ComicInfo.xml"
+_MAX_DEPTH = 32
+_TAG_NAMES = {
+    "Writer": "group",
+    "Penciller": "artist",
+    "Teams": "parody",
+    "Characters": "character",
+    "Genre": "other",
+    "Tags": "untagged",
+}
+
+
+class _Builder(ElementTree.TreeBuilder):
+    _depth = 0
+
+    def doctype(self, *_: object) -> None:
+        raise fault(_NAME, None, "it has a DOCTYPE, and entities are not read")
+
+    @override
+    def start(self, tag: str, attrs: dict[str, str], /) -> ElementTree.Element:
+        if (depth := self._depth + 1) > _MAX_DEPTH:
+            raise fault(_NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
+        self._depth = depth
+        return super().start(tag, attrs)
+
+    @override
+    def end(self, tag: str, /) -> ElementTree.Element:
+        self._depth -= 1
+        return super().end(tag)
+
+
+def read(data: bytes, clues: Clues) -> Metadata | None:
+    try:
+        root = ElementTree.fromstring(data.lstrip(), ElementTree.XMLParser(target=_Builder()))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise fault(_NAME, None, f"it is not sound XML: {error}") from None
+    fields = {element.tag.rpartition("}")[2]: (element.text or "").strip() for element in root}
+    if not (url := GALLERY_URL.search(fields.get("Web", ""))):
+        return None
+    header = clues.header(
+        int(url[1]),
+        title=fields.get("Title") or fields.get("Series") or fields.get("AlternateSeries"),
+        comment=fields.get("Summary"),
+        uploaded=_date(fields),
+        tags=tags_of(_tags(fields), language=_language(fields.get("LanguageISO", ""))),
+        url=url[0],
+    )
+    return Metadata(header, number_of(fields.get("PageCount", "")))
+
+
+def _tags(fields: dict[str, str]) -> Iterator[str]:
+    for element, name in _TAG_NAMES.items():
+        for value in filter(str.strip, fields.get(element, "").split(",")):
+            yield value if element in ("Genre", "Tags") and ":" in value else f"{name}:{value}"
+
+
+def _date(fields: dict[str, str]) -> datetime | None:
+    with suppress(KeyError, ValueError, OverflowError):  # The schema's word for unknown is -1.
+        date = datetime(int(fields["Year"]), int(fields["Month"]), int(fields["Day"]), tzinfo=UTC)
+        return date if 1900 <= date.year < 3000 else None
+    return None
+
+
+def _language(code: str) -> str:
+    from babel import Locale  # Late, because it is slow to import.
+
+    return str(Locale("en").languages.get(code.partition("-")[0].lower(), ""))

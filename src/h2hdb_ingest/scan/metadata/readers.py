@@ -1,0 +1,55 @@
+"""Asking a gallery's metadata files, in a fixed order, for its header."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.policy.formats import METADATA_NAMES
+from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.limits import require_size
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, galleryinfo, info_txt
+from h2hdb_ingest.scan.metadata.common import Clues, Metadata
+from h2hdb_ingest.scan.times import file_time
+
+MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
+# A page from before any camera or scanner has lost its time, and must not look like a download
+# made within a year of an unknown upload.
+_EARLIEST_NS = 10 * 366 * 86_400 * 10**9
+
+# A reader returns None for a file that names no gid, and raises GalleryError for a broken one.
+_READERS: dict[str, Callable[[bytes, Clues], Metadata | None]] = {
+    GALLERYINFO: galleryinfo.read,
+    "info.json": gallery_dl.read,
+    "info.txt": info_txt.read,
+    "comicinfo.xml": comicinfo.read,
+    ".ehviewer": ehviewer.read,
+}
+
+
+def identify(
+    files: Mapping[str, ListedFile], name: str, gid_in_name: int | None, newest_page_ns: int = 0
+) -> tuple[ListedFile, Metadata] | None:
+    """The first of `files`, which are by lower-case name, that gives a gid. Blocks."""
+    newest_page = file_time(max(newest_page_ns, _EARLIEST_NS))
+
+    def read(kind: str) -> Metadata | None:
+        file, data = files[kind], bytearray()
+        limit = MAX_GALLERYINFO_BYTES if kind == GALLERYINFO else MAX_METADATA_BYTES
+        require_size(file.disk_name, file.signature.size, limit)
+        file.read(keep=data)  # One read feeds the parser and the hash, so they cannot disagree.
+        if file.problem:
+            raise file.problem
+        modified = file_time(file.signature.modified_ns)
+        return _READERS[kind](bytes(data), Clues(name, gid_in_name, modified, newest_page))
+
+    for kind in (kinds := (kind for kind in METADATA_NAMES if kind in files)):
+        if metadata := read(kind):
+            # galleryinfo.txt is written last, so it needs no count to be known as finished.
+            while kind != GALLERYINFO and not metadata.page_count and (other := next(kinds, None)):
+                with suppress(GalleryError):
+                    metadata = metadata._replace(
+                        page_count=more.page_count if (more := read(other)) else None
+                    )
+            return files[kind], metadata
+    return None

@@ -1,0 +1,163 @@
+"""The other downloaders' metadata: as written, as saved again, and as it breaks."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from xml.sax.saxutils import escape
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.model import UNKNOWN_UPLOAD
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, info_txt
+from h2hdb_ingest.scan.metadata.common import Clues
+from support import downloaders
+
+PAGE_TIME, POSTED = datetime(2025, 1, 1, tzinfo=UTC), datetime(2024, 5, 1, 12, tzinfo=UTC)
+CLUES = Clues("7-River Notes", 99, datetime(2026, 1, 1, tzinfo=UTC), PAGE_TIME)
+CLEAN = {
+    gallery_dl: downloaders.info_json(7),
+    info_txt: downloaders.info_txt(7),
+    comicinfo: downloaders.comicinfo(7),
+    ehviewer: downloaders.ehviewer(7),
+}
+readers = pytest.mark.parametrize("reader", CLEAN, ids=lambda m: m.__name__.rpartition(".")[2])
+lines = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1).map(str.strip)
+
+
+def tags(header):
+    return ", ".join(f"{name}:{value}" for name, value in header.tags)
+
+
+@pytest.mark.parametrize(
+    ("reader", "uploaded", "downloaded", "count", "listed"),
+    [
+        (gallery_dl, POSTED, PAGE_TIME, 2, "artist:river studio, language:english"),
+        (
+            info_txt,
+            POSTED,
+            datetime(2024, 5, 2, 8, 30, tzinfo=UTC),
+            2,
+            "artist:river studio, artist:second, language:english",
+        ),
+        (
+            comicinfo,
+            UNKNOWN_UPLOAD,
+            PAGE_TIME,
+            None,
+            "group:g, artist:a, artist:b, parody:p, character:c, other:x, other:y, "
+            "language:japanese",
+        ),
+        (ehviewer, UNKNOWN_UPLOAD, PAGE_TIME, 2, ""),
+    ],
+)
+def test_each_gives_the_same_kind_of_header(reader, uploaded, downloaded, count, listed):
+    header, page_count = reader.read(CLEAN[reader], CLUES)
+    assert (header.gid, header.title, tags(header), page_count) == (7, "River Notes", listed, count)
+    assert (header.uploaded, header.downloaded, "/g/7/" in header.url) == (
+        uploaded,
+        downloaded,
+        True,
+    )
+
+
+@readers
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda data: b"\xef\xbb\xbf" + data,
+        lambda data: data.replace(b"\r\n", b"\n"),
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: data.replace(b"\r\n", b"\n").replace(b"\n", b" \t\r"),
+        lambda data: b"\n\n" + data + b"\n\n",
+    ],
+)
+def test_a_file_saved_again_reads_as_the_clean_one(reader, save):
+    assert reader.read(save(CLEAN[reader]), CLUES) == reader.read(CLEAN[reader], CLUES)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "listed"),
+    [(["x"], "untagged:x"), ({"artist": ["a", "b"]}, "artist:a, artist:b"), (None, "")],
+)
+def test_gallery_dl_spells_tags_in_three_ways(spelling, listed):
+    data = downloaders.info_json(7, tags=spelling, language=None)
+    assert tags(gallery_dl.read(data, CLUES).header) == listed
+
+
+def test_translated_labels_and_the_first_ehviewer_format_are_read():
+    text = (
+        CLEAN[info_txt]
+        .decode()
+        .replace("Posted:", "发布于：")
+        .replace("Length: 2 pages", "页数: 2 页")
+    )
+    header, count = info_txt.read(text.encode(), CLUES)
+    assert (header.uploaded, count) == (POSTED, 2)
+    old = CLEAN[ehviewer].removeprefix(b"VERSION2\n")
+    assert ehviewer.read(old, CLUES) == ehviewer.read(CLEAN[ehviewer], CLUES)
+
+
+@pytest.mark.parametrize(
+    ("reader", "data"),
+    [
+        (gallery_dl, downloaders.info_json(7, category="othersite")),
+        (gallery_dl, b"[7]"),
+        (info_txt, "Notes, in Latin-1: é".encode("latin-1")),
+        (info_txt, CLEAN[info_txt].replace(b"e-hentai.org/g", b"example.invalid/g")),
+        (info_txt, b"A\nB\nC\nSee also\nhttps://e-hentai.org/g/7/0a1b2c3d4e/\n"),
+        (comicinfo, CLEAN[comicinfo].replace(b"exhentai.org", b"exhentai.org.invalid")),
+        (comicinfo, b"<ComicInfo><Number>7</Number></ComicInfo>"),
+    ],
+)
+def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
+    assert reader.read(data, CLUES) is None
+
+
+@pytest.mark.parametrize(
+    ("reader", "data", "cause"),
+    [
+        (gallery_dl, CLEAN[gallery_dl][:-9], "not sound JSON"),
+        (gallery_dl, b"[" * 100_000 + b"]" * 100_000, "recursion limit"),
+        (gallery_dl, downloaders.info_json(-1), "gid"),
+        (gallery_dl, downloaders.info_json(7, date="01/02/2024 10:00"), "ambiguous"),
+        (info_txt, CLEAN[info_txt].decode().encode("utf-16"), "not UTF-8"),
+        (info_txt, CLEAN[info_txt][:70], "ends before"),
+        (comicinfo, CLEAN[comicinfo][:-9], "not sound XML"),
+        (comicinfo, b"<a>" * 100_000, "nested more than"),
+        (comicinfo, b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
+        (ehviewer, CLEAN[ehviewer][:30], "ends before"),
+        (ehviewer, b"1 2 3 4 5 6 7 8", "not where they belong"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_broken_is_named(reader, data, cause):
+    with pytest.raises(GalleryError, match=cause):
+        reader.read(data, CLUES)
+
+
+@given(lines.filter(bool), st.integers(1, 2**40))
+def test_titles_are_free_text(title, gid):
+    for reader, data in {
+        gallery_dl: downloaders.info_json(gid, title=title),
+        info_txt: downloaders.info_txt(
+            gid, title=title.lstrip("\ufeff") or "x", comment="Length: 9 pages"
+        ),
+        comicinfo: downloaders.comicinfo(gid, escape(title)),
+    }.items():
+        header, count = reader.read(data, CLUES)
+        assert (header.gid, count in (2, None)) == (gid, True)
+        assert header.title == title or "\ufeff" in title
+
+
+@readers
+@given(st.floats(0, 1), st.integers(0, 12), st.binary(max_size=12) | lines.map(str.encode))
+def test_any_damage_gives_a_header_or_a_named_cause(reader, place, length, noise):
+    clean, at = CLEAN[reader], round(place * len(CLEAN[reader]))
+    with suppress(GalleryError):
+        if metadata := reader.read(clean[:at] + noise + clean[at + length :], CLUES):
+            assert (
+                metadata.header.title.encode() is not None
+                and metadata.header.uploaded.tzinfo is UTC
+            )
