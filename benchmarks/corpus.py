@@ -50,6 +50,18 @@ def packed(folders):
     return _cached(f"{folders.name}-packed", folders.iterdir(), pack)
 
 
+def described(samples):
+    """Each of its folders of pages as a gallery."""
+    folders = sorted(path for path in samples.iterdir() if path.is_dir())
+
+    def copy(root, gid):
+        for file in folders[gid - 1].iterdir():
+            (_folder(root, gid) / file.name).write_bytes(file.read_bytes())
+        _write_info(_folder(root, gid), gid)
+
+    return _cached(samples.name, range(1, len(folders) + 1), copy)
+
+
 def write_tiny(root, gid, count=PAGES_PER_GALLERY):
     folder = _folder(root, gid)
     for number in range(count):

@@ -1,11 +1,11 @@
-"""The suites on what goes in and what comes out: archives."""
+"""The suites on what goes in and what comes out."""
 
 import zipfile
 from statistics import median_low
 
-from benchmarks import corpus
+from benchmarks import corpus, quality
 from benchmarks.site import Site
-from support import let_files_age
+from support import SAMPLES, let_files_age
 
 
 def archives():
@@ -32,6 +32,26 @@ def archives():
         cost, found = site.probed_pass()
     peaks = f"main {found['main_mb']:.0f} MB, worker {found['worker_mb']:.0f} MB"
     yield f"50,000 members: {cost}; {peaks} (target: 150)"
+
+
+def formats():
+    """Time, size and SSIM of each books.format, on `pages` and on the sample comics."""
+    corpora = {"pages": corpus.pages()}
+    if (SAMPLES / "comics").is_dir():
+        corpora["comics"] = corpus.described(SAMPLES / "comics")
+    for name, root in corpora.items():
+        seconds = {}
+        for format in ("jpeg", "webp", "original"):
+            costs = []
+            for _ in range(3):
+                with Site(root, books={"format": format}) as site:
+                    costs.append(site.timed_pass())
+                    size = quality.total_mb(site.komga)
+                    ssim = quality.mean_ssim(root, site.komga) if len(costs) == 3 else None
+            seconds[format] = median_low(costs).seconds
+            yield f"{name}, {format}: {median_low(costs)}; {size:.1f} MB; SSIM {ssim:.4f}"
+        target = " (target: 2.5x)" if name == "pages" else ""
+        yield f"  original is {seconds['jpeg'] / seconds['original']:.1f}x as fast as jpeg{target}"
 
 
 def _checksums(komga):

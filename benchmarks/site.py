@@ -28,7 +28,9 @@ class Cost(NamedTuple):
 
 
 class Site:
-    def __init__(self, downloads, version=None, *, books=True, server=None, paths=None, **sections):
+    def __init__(
+        self, downloads, version=None, *, with_books=True, server=None, paths=None, **sections
+    ):
         """Without a `version`, the program is this checkout's."""
         self._folder = tempfile.TemporaryDirectory(dir=corpus.HOME, prefix="site-")
         self._downloads = downloads
@@ -48,7 +50,7 @@ class Site:
             paths["library_path"] = library = home / "library"
             for folder in ("current/acquisitions", "current/artwork", ".h2hdb-coordination"):
                 (library / folder).mkdir(parents=True)
-        elif books:
+        elif with_books:
             paths |= {"cbz_path": self.komga, "artifact_store_path": self.store}
         else:
             paths |= {"cbz_path": None, "artifact_store_path": None}

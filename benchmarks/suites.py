@@ -79,7 +79,7 @@ def catalog():
     root, costs = corpus.wide(8000), []
     for version in (None, RIVAL):
         let_files_age()
-        with Site(root, version, books=False) as site:
+        with Site(root, version, with_books=False) as site:
             site.timed_pass()
             costs.append(site.timed_pass())
     yield _ratio("nothing changed", *costs, 60)
@@ -179,6 +179,6 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
-        *(years.year, years.retag, years.instalments, formats.archives),
+        *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
     )
 }

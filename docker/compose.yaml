@@ -32,6 +32,13 @@ services:
     environment:
       <<: *database
       KOMGA_API_KEY: ${KOMGA_API_KEY:-}
+      KOMGA_PATH: /komga-library
+      STORE_PATH: /opds-artifacts
+      # An .env from before these existed keeps its library as it is.
+      CBZ_FOLDERS: ${CBZ_FOLDERS:-}
+      BOOK_SERIES: ${BOOK_SERIES:-false}
+      OTHER_FORMATS: ${OTHER_FORMATS:-false}
+      INSTALMENTS: ${INSTALMENTS:-false}
     volumes:
       - ./config:/config:ro
       - ${DOWNLOADS:?set it in .env}:/download:ro
@@ -46,6 +53,7 @@ services:
       migrate: {condition: service_completed_successfully}
     environment:
       <<: *database
+      STORE_PATH: /opds-artifacts
       OPDS_URL: ${OPDS_URL:-http://localhost:8000}
     ports: ["${OPDS_LISTEN:-127.0.0.1:8000}:8000"]
     volumes:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/quickstart.sh [DOWNLOAD_DIR] [--into DIR]
+# Usage: scripts/quickstart.sh [DOWNLOAD_DIR] [--into DIR] [--layout LAYOUT] [--format FORMAT]
 # Installs the program and publishes a first library, by default into ./library.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"

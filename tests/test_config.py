@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from h2hdb_ingest.config import Komga, Paths, Resident, Retention, load_config
+from h2hdb_ingest.config import Books, Komga, Paths, Resident, Retention, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.machine import usable_cpus
 from support import REPOSITORY
@@ -31,6 +31,7 @@ def test_defaults(load):
         "index_path": None,
         "max_image_short_side": 768,
         "cbz_grouping": "flat",
+        "cbz_folders": None,
         "cbz_sort": "no",
         "cbz_workers": workers,
         "hash_workers": workers,
@@ -93,6 +94,16 @@ def test_caps(load, setting, last_good, first_bad):
         ({"paths": {"download_path": ""}}, "download_path: must not be empty"),
         ({"paths": {"cbz_wrokers": 1}}, "paths.cbz_wrokers: unknown setting"),
         ({"paths": {"ignore": ["backup/"]}}, "leave out any /"),
+        ({"paths": {"cbz_folders": "{artst}/{name}"}}, r"cbz_folders: \{artst\} is not"),
+        ({"paths": {"cbz_folders": "{title.__class__}"}}, "title.__class__"),
+        ({"paths": {"cbz_folders": "{gid:>999}"}}, "gid"),
+        ({"paths": {"cbz_folders": "{name"}}, "cbz_folders: expected '}'"),
+        ({"paths": {"cbz_folders": "/{name}"}}, "relative folders"),
+        ({"paths": {"cbz_folders": "../{name}"}}, "relative folders"),
+        ({"paths": {"cbz_folders": "a:{name}"}}, "over SMB"),
+        ({"books": {"age_rating": "18"}}, "books.age_rating: .*Adults Only 18"),
+        ({"books": {"format": "png"}}, "books.format"),
+        ({"books": {"quality": 101}}, "books.quality"),
         ({"extra": 1}, "extra: unknown setting"),
         ({"core": {"database": DATABASE | {"pasword": "x"}}}, "pasword: unknown setting"),
         ({"core": {"database": {"database": "h2h.sqlite3"}}}, 'set sql_type to "sqlite"'),
@@ -153,7 +164,7 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
 
 def test_the_manual_lists_each_setting_with_its_default():
     page = (REPOSITORY / "docs" / "configuration.md").read_text()
-    for model in (Paths, Resident, Retention, Komga):
+    for model in (Paths, Books, Resident, Retention, Komga):
         section = model.__name__.lower()
         table = page.partition(f"## `{section}`")[2].partition("|\n\n")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE))
@@ -163,3 +174,21 @@ def test_the_manual_lists_each_setting_with_its_default():
                 assert documented[name] == "required"
             elif not field.default_factory:
                 assert documented[name] == f"`{json.dumps(field.default)}`"
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_compose_gives_only_a_new_installation_the_new_layout(monkeypatch, is_new):
+    docker = REPOSITORY / "docker"
+    chosen = dict(re.findall(r"(?m)^(\w+)='?([^'\n]*)", (docker / "example.env").read_text()))
+    for name, value in re.findall(r"(?m)^ +([A-Z_]+): (.*)", (docker / "compose.yaml").read_text()):
+        if default := re.fullmatch(r"\$\{\w+:-(.*)\}", value):
+            value = chosen[name] if is_new else default[1]
+        monkeypatch.setenv(name, value)
+    config = load_config(docker / "config" / "ingest.json")
+    paths = config.paths
+    assert (str(paths.cbz_path), str(paths.artifact_store_path)) == (
+        "/komga-library",
+        "/opds-artifacts",
+    )
+    assert paths.cbz_folders == ("{name}" if is_new else None)
+    assert {config.books.series, paths.other_formats, config.resident.instalments} == {is_new}

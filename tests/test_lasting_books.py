@@ -111,6 +111,14 @@ def _shrink_more(library, folder):
     library.configure("paths", max_image_short_side=500)
 
 
+def _describe_more(library, folder):
+    library.configure("books", series=True, age_rating="Teen", right_to_left=True)
+
+
+def _lower_the_quality(library, folder):
+    library.configure("books", quality=50)
+
+
 def _lose_the_index(library, folder):
     library.config.index_path.unlink()
     _make_spam(library, folder)
@@ -125,6 +133,8 @@ def _lose_the_index(library, folder):
         (_lose_the_index, 0),
         (_rot_the_book, 6),
         (_shrink_more, 6),
+        (_describe_more, 0),
+        (_lower_the_quality, 6),
     ],
 )
 def test_encoded_pages_are_taken_over_and_the_book_equals_a_fresh_one(
@@ -138,6 +148,7 @@ def test_encoded_pages_are_taken_over_and_the_book_equals_a_fresh_one(
     assert encodes() == encoded
     fresh = new_library()
     fresh.configure("paths", max_image_short_side=library.config.paths.max_image_short_side)
+    fresh.configure("books", **library.settings.get("books", {}))
     shutil.copytree(library.downloads, fresh.downloads, dirs_exist_ok=True)
     fresh.sync()
     assert sha256(library.artifact(1)) == sha256(fresh.artifact(1))

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -26,9 +27,20 @@ from pydantic_core import ErrorDetails
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.machine import usable_cpus
-from h2hdb_ingest.model import Profile
+from h2hdb_ingest.model import Format, Profile
 
 type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
+# ComicInfo's own values.
+type AgeRating = Literal[
+    "Unknown", "Adults Only 18+", "Early Childhood", "Everyone", "Everyone 10+", "G",
+    "Kids to Adults", "M", "MA15+", "Mature 17+", "PG", "R18+", "Rating Pending", "Teen", "X18+",
+]  # fmt: skip
+type _Language = Annotated[str, Field(pattern=r"^[ -~]{1,40}$")]
+
+FOLDER_FIELDS = (
+    *("name", "title", "gid", "artist", "group", "parody", "language"),
+    *("year", "month", "day", "source"),
+)
 
 
 def _refuse_blank(value: object) -> object:
@@ -60,6 +72,7 @@ class Paths(_Section):
     index_path: ResolvedPath | None = None
     max_image_short_side: int = Field(default=768, ge=1)
     cbz_grouping: Grouping = "flat"
+    cbz_folders: str | None = None
     cbz_sort: str = "no"
     cbz_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
     hash_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
@@ -79,6 +92,22 @@ class Paths(_Section):
             raise ValueError('must be "no": the historical sort modes are not supported')
         return value
 
+    @field_validator("cbz_folders")
+    @classmethod
+    def _vet_template(cls, template: str | None) -> str | None:
+        if not template:  # As an unset variable in a compose file arrives.
+            return None
+        for text, field, style, conversion in string.Formatter().parse(template):
+            if field is not None and (field not in FOLDER_FIELDS or style or conversion):
+                fields = ", ".join(FOLDER_FIELDS)
+                raise ValueError(f"{{{field}}} is not a plain field; the fields are {fields}")
+            if not text.isprintable() or {*text} & {*'\\:*?"<>|'}:
+                raise ValueError("has a character that a folder's name cannot have over SMB")
+        folders = template.removesuffix("/").split("/")
+        if len(folders) > 8 or any(not folder or folder.startswith(".") for folder in folders):
+            raise ValueError("must be up to 8 relative folders, none empty or beginning with a dot")
+        return "/".join(folders)
+
     @field_validator("ignore")
     @classmethod
     def _refuse_paths(cls, globs: tuple[str, ...]) -> tuple[str, ...]:
@@ -97,9 +126,19 @@ class Paths(_Section):
                 raise ValueError(f"{inner_name} must not be, or lie inside, {outer_name}")
         return self
 
-    @property
-    def profile(self) -> Profile:
-        return Profile(self.max_image_short_side)
+
+class Books(_Section):
+    format: Format = "jpeg"
+    quality: int = Field(default=90, ge=1, le=100)
+    series: bool = False
+    age_rating: AgeRating | None = None
+    right_to_left: bool | Annotated[tuple[_Language, ...], Field(max_length=50)] = False
+
+    def profile(self, paths: Paths) -> Profile:
+        directed = self.right_to_left
+        if isinstance(directed, tuple):  # So that another order or spelling rebuilds nothing.
+            directed = tuple(sorted({name.strip().casefold() for name in directed})) or False
+        return Profile(paths.max_image_short_side, **{**dict(self), "right_to_left": directed})
 
 
 class Resident(_Section):
@@ -139,6 +178,7 @@ class Komga(_Section):
 class Config(_Section):
     core: h2hdb.CoreConfig
     paths: Paths
+    books: Books = Books()
     resident: Resident = Resident()
     retention: Retention = Retention()
     komga: Komga | None = None
@@ -164,6 +204,10 @@ class Config(_Section):
             if path and _resolve(path).is_relative_to(self.paths.download_path):
                 raise ValueError(f"{name} must not lie inside paths.download_path")
         return self
+
+    @property
+    def profile(self) -> Profile:
+        return self.books.profile(self.paths)
 
     @property
     def sqlite_path(self) -> Path | None:

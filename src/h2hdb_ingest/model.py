@@ -2,16 +2,18 @@
 
 import operator
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 # Also the name under which any other downloader's metadata file is recorded, since the core
 # tells a gallery's metadata from its content by this name alone.
 GALLERYINFO = "galleryinfo.txt"
 # So long ago that no repeat download falls due. No galleryinfo.txt has seconds.
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
+
+type Format = Literal["jpeg", "webp", "original"]
 
 
 class Signature(NamedTuple):
@@ -109,6 +111,12 @@ class Profile:
     """All settings that shape a book's bytes."""
 
     max_short_side: int
+    format: Format = "jpeg"
+    quality: int = 90
+    series: bool = False
+    age_rating: str | None = None
+    # For all books, or for those in these languages.
+    right_to_left: bool | tuple[str, ...] = False
 
 
 class Artifact(NamedTuple):
@@ -133,6 +141,15 @@ class Load(NamedTuple):
     def work(self) -> int:
         """In bytes of pages that take as long, since each gallery also costs some bookkeeping."""
         return self.bytes + (self.galleries << 19)
+
+
+class Shelved(NamedTuple):
+    """What a book's place in Komga's folder follows from. Most layouts never load the header."""
+
+    locator: str
+    name: str
+    uploaded: datetime
+    load_header: Callable[[], Header]
 
 
 class Placement(NamedTuple):

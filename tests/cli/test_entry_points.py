@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,6 +66,22 @@ class TestQuickstart:
         assert os.listdir(tmp_path / "new" / "komga") == ["Book [1].cbz"]
         assert_refused(quickstart(tmp_path, tmp_path / "new"), "already set up")
         assert_refused(quickstart(library.downloads, tmp_path / "new", 9), "max_image_short_side")
+
+    @pytest.mark.parametrize(
+        ("layout", "folders"), [("books", "Book [1]"), ("artists", "someone/Book [1]")]
+    )
+    def test_it_offers_layouts_and_formats(self, library, tmp_path, layout, folders):
+        library.add_many(1)
+        command = ["h2hdb-ingest", "quickstart", library.downloads, "--into", tmp_path / "new"]
+        assert (
+            "Komga or Kavita" in installed(*command, "--layout", layout, "--format", "webp").stdout
+        )
+        with zipfile.ZipFile(tmp_path / "new" / "komga" / folders / "Book [1].cbz") as book:
+            assert (b"<Series>" in book.read("ComicInfo.xml"), book.namelist()[1]) == (
+                True,
+                "0001.webp",
+            )
+        assert_refused(installed(*command, "--layout", "flat"), "paths.cbz_folders")
 
 
 class TestBootstrap:

@@ -57,6 +57,7 @@ def meddle(library, rng):
             rng.choice(books).unlink()
         case "group":
             library.configure("paths", cbz_grouping=rng.choice(["flat", "date-yyyy"]))
+            library.configure("paths", cbz_folders=rng.choice([None, "{artist}", "{title}/{name}"]))
         case "index":
             library.config.index_path.unlink(missing_ok=True)
 

@@ -1,9 +1,14 @@
 import pytest
 
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.policy.scope import build_scope
 
 ROOTS = {"download_path": "/download", "cbz_path": "/komga", "artifact_store_path": "/store"}
+
+
+def scope(**paths):
+    core = {"database": {"sql_type": "sqlite", "database": "/catalog"}}
+    return build_scope(Config(core=core, paths=ROOTS | paths))
 
 
 @pytest.mark.parametrize(
@@ -16,6 +21,8 @@ ROOTS = {"download_path": "/download", "cbz_path": "/komga", "artifact_store_pat
         ("cbz_grouping", "date-yyyy", True),
         ("ignore", ["*.url"], True),
         ("download_path", "/other/../download", False),
+        ("other_formats", True, True),
+        ("cbz_folders", "{name}", False),
         ("cbz_workers", 9, False),
         ("hash_workers", 9, False),
         ("scan_batch_galleries", 9, False),
@@ -23,12 +30,11 @@ ROOTS = {"download_path": "/download", "cbz_path": "/komga", "artifact_store_pat
     ],
 )
 def test_meaning_is_part_of_the_scope_and_tuning_is_not(setting, value, matters):
-    changed = Paths(**ROOTS | {setting: value})
-    assert (build_scope(changed) != build_scope(Paths(**ROOTS))) == matters
+    assert (scope(**{setting: value}) != scope()) == matters
 
 
 @pytest.mark.parametrize("policy", ["PARSER", "SCANNER", "MANIFEST", "DEDUPLICATION"])
 def test_a_new_policy_version_is_a_new_scope(monkeypatch, policy):
-    before = build_scope(Paths(**ROOTS))
+    before = scope()
     monkeypatch.setattr(f"h2hdb_ingest.policy.scope.{policy}_VERSION", 99)
-    assert build_scope(Paths(**ROOTS)) != before
+    assert scope() != before

@@ -86,6 +86,13 @@ def test_gallery_dl_spells_tags_in_three_ways(spelling, listed):
     assert tags(gallery_dl.read(data, CLUES).header) == listed
 
 
+def test_no_break_spaces_do_not_hide_the_download_time():
+    data = CLEAN[info_txt].replace(
+        b"Downloaded at Thu May", "Downloaded\xa0at\xa0Thu\xa0May".encode()
+    )
+    assert info_txt.read(data, CLUES) == info_txt.read(CLEAN[info_txt], CLUES)
+
+
 def test_translated_labels_and_the_first_ehviewer_format_are_read():
     text = (
         CLEAN[info_txt]

@@ -52,7 +52,7 @@ def _build(job: BookJob) -> BuiltBook:
             partial(require_room, draft) if any(True for _ in job.source.members) else lambda: None
         )
         archive = ZipWriter(draft, directory, before_write=check)
-        archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count)))
+        archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count, job.profile)))
         warnings = _add_pages(archive, job, page_count, earlier)
         warnings += _add_other_files(archive, job)
         archive.finish(job.recipe.encode())

@@ -2,10 +2,10 @@
 
 import io
 import tempfile
+from collections.abc import Callable
 from typing import IO, NamedTuple
 
 from h2hdb_ingest.cbz.memory import TooLargeError
-from h2hdb_ingest.imaging.pages import Claim, convert_page
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
 
@@ -26,10 +26,14 @@ def render_page(
     size: int,
     profile: Profile,
     earlier: bytes | None = None,
-    claim: Claim = lambda _: None,
+    claim: Callable[[int], None] = lambda _: None,
 ) -> Page:
     head = source.read(policy.SIGNATURE_BYTES)
     suffix = policy.true_suffix(head) or policy.claimed_suffix(name) or ""
+    if profile.format == "original":
+        return Page(suffix)
+    from h2hdb_ingest.imaging.pages import convert_page  # Late, to spare `original` the libraries.
+
     try:
         if size > policy.MAX_PAGE_BYTES:
             raise TooLargeError(f"has more than {policy.MAX_PAGE_BYTES >> 20} MiB")
@@ -39,7 +43,7 @@ def render_page(
     except TooLargeError as error:
         return Page(suffix, warning=f"{error}; stored unchanged")
     if converted:
-        return Page(".jpg", _spooled(converted), warning)
+        return Page(policy.true_suffix(converted) or suffix, _spooled(converted), warning)
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)
 
 

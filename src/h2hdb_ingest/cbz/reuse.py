@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from h2hdb_ingest.cbz.job import BookJob, EarlierBook
-from h2hdb_ingest.model import GALLERYINFO, Member, Profile, SourceFile
+from h2hdb_ingest.cbz.manifest import read_recipe
+from h2hdb_ingest.model import GALLERYINFO, Member, SourceFile
 from h2hdb_ingest.policy.digests import content_digest
 from h2hdb_ingest.policy.names import artifact_sha256
 from h2hdb_ingest.policy.pages import claimed_suffix
-from h2hdb_ingest.policy.recipes import digests_in, recipe
+from h2hdb_ingest.policy.recipes import digests_in, has_pages_of
 
 # The list of members is held in memory, so a giant book is encoded afresh.
 _MAX_FILES = 10_000
@@ -35,12 +36,15 @@ def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
     names: dict[str, str] = {}
     with ExitStack() as stack:
         with suppress(OSError):
-            if (earlier := job.earlier) and (members := _few_members(earlier)):
+            earlier = job.earlier if job.profile.format != "original" else None
+            if earlier and (members := _few_members(earlier)):
                 file = stack.enter_context(earlier.path.open("rb"))
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-                if sha256 == artifact_sha256(earlier.path.name):
+                if has_pages_of(read_recipe(earlier.path), job.profile) and (
+                    hashlib.file_digest(file, "sha256").hexdigest()
+                    == artifact_sha256(earlier.path.name)
+                ):
                     book = stack.enter_context(zipfile.ZipFile(file))
-                    names = _page_names(book, members, job.profile)
+                    names = _page_names(book, members)
         yield look_up
 
 
@@ -49,11 +53,9 @@ def _few_members(earlier: EarlierBook) -> list[Member]:
     return [m for m in members if m.file.name != GALLERYINFO] if len(members) < _MAX_FILES else []
 
 
-def _page_names(book: zipfile.ZipFile, members: list[Member], profile: Profile) -> dict[str, str]:
+def _page_names(book: zipfile.ZipFile, members: list[Member]) -> dict[str, str]:
     """Each page's name in the book, by the hash of its source."""
-    stored = book.comment.decode("latin-1")
-    source, content = digests_in(stored)
-    if content is None or stored != recipe(profile, source, content):
+    if (content := digests_in(book.comment.decode("latin-1"))[1]) is None:
         return {}
     names = book.namelist()
     extras = {_hash_of(book, name) for name in names if name.startswith("extra-")}

@@ -71,6 +71,17 @@ def main_parser() -> ArgumentParser:
         metavar="PIXELS",
         help="shrink pages to this on their short side (default: 768); a later change is costly",
     )
+    commands["quickstart"].add_argument(
+        "--layout",
+        choices=("flat", "books", "artists"),
+        help="flat (default): all books in one folder; books: a folder and a series for each, as "
+        "Komga and Kavita like it; artists: those under their artist",
+    )
+    commands["quickstart"].add_argument(
+        "--format",
+        choices=("jpeg", "webp", "original"),
+        help="of the pages (default: jpeg); original keeps every byte and shrinks nothing",
+    )
     for name in _WITH_JSON:
         commands[name].add_argument(
             "--json", action="store_true", default=SUPPRESS, help="print one JSON object"

@@ -8,6 +8,7 @@ from h2hdb_ingest.cli.screen import bar, say, say_json
 from h2hdb_ingest.errors import SOME_HELD_BACK
 from h2hdb_ingest.operations.preview import preview
 from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.words import byte_size, counted
 
 
 async def main(arguments: Namespace) -> int:
@@ -20,5 +21,7 @@ async def main(arguments: Namespace) -> int:
             reason = f" ({change.reason})" if change.reason else ""
             say(f"{change.effect:<10} {change.locator or '.'}{reason}")
         totals = ", ".join(f"{effect} {count:,}" for effect, count in result.totals.items())
-        say(f"A pass would {totals}. Nothing was changed.")
+        books, size = counted(result.books_to_build, "book"), byte_size(result.bytes_to_build)
+        building = f" It would build {books}, of about {size}." if result.books_to_build else ""
+        say(f"A pass would {totals}.{building} Nothing was changed.")
     return SOME_HELD_BACK if result.totals["hold back"] else 0

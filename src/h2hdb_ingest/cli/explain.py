@@ -45,4 +45,4 @@ def _in_words(account: Account) -> Iterator[str]:
     yield from (f"Warning: {warning}" for warning in account.warnings)
     yield f"Folder: {account.folder}"
     if account.book:
-        yield from (f"Book:   {account.book}", f"Komga:  {account.komga}")
+        yield from (f"Book:   {account.book}", f"Komga:  {account.komga or 'not there yet'}")

@@ -18,23 +18,26 @@ from h2hdb_ingest.config import Paths, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.scan.walk import Tree
 
+_LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
+
 
 async def main(arguments: Namespace) -> int:
     home = arguments.into.resolve()
     downloads = arguments.download_dir and arguments.download_dir.resolve()
-    config_file, side = home / "ingest.json", arguments.short_side
+    config_file = home / "ingest.json"
     if not config_file.exists():
         downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
         async with aiofiles.open(config_file, "x", encoding="utf-8") as file:
-            await file.write(json.dumps(_settings(home, downloads, side), indent=2) + "\n")
+            await file.write(json.dumps(_settings(home, downloads, arguments), indent=2) + "\n")
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:
         raise RefusedError(
             f"{config_file} is already set up for {config.paths.download_path}",
             f"To publish {downloads}, choose another folder with --into.",
         )
-    if side and side != config.paths.max_image_short_side:
-        raise RefusedError(f"{config_file} already exists", "Edit its paths.max_image_short_side.")
+    for (section, name), value in _choices(arguments).items():
+        if getattr(getattr(config, section), name) != value:
+            raise RefusedError(f"{config_file} already exists", f"Edit its {section}.{name}.")
     catalog = Catalog(config)
     catalog.take_logging(logging.NullHandler())
     if config.sqlite_path and not config.index_path.exists():  # No pass has begun yet.
@@ -46,10 +49,22 @@ async def main(arguments: Namespace) -> int:
         f"Books for OPDS:   {config.paths.artifact_store_path}",
         f"Configuration:    {config_file}",
         "",
+        *_advice(config.paths),
+        "",
         "To keep the library current, run:",
         f"  {shlex.join([*_launcher(), '--config', str(config_file)])}",
     )
     return exit_code
+
+
+def _advice(paths: Paths) -> list[str]:
+    if paths.cbz_folders:
+        return ["In Komga or Kavita, add a library on the first of these folders. That is all."]
+    name = paths.cbz_path and paths.cbz_path.name
+    return [
+        "In Komga, add a library on the first of these folders, and set its one-shots directory",
+        f"to {name!r}. Kavita needs a folder for each book: see --layout.",
+    ]
 
 
 def _launcher() -> list[str]:
@@ -78,16 +93,31 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
     return downloads
 
 
-def _settings(home: Path, downloads: Path, short_side: int | None) -> dict[str, object]:
-    return {
+def _choices(arguments: Namespace) -> dict[tuple[str, str], object]:
+    """The settings that the flags ask for, by section and name."""
+    choices: dict[tuple[str, str], object] = {}
+    if arguments.short_side:
+        choices["paths", "max_image_short_side"] = arguments.short_side
+    if arguments.format:
+        choices["books", "format"] = arguments.format
+    if arguments.layout:
+        choices["paths", "cbz_folders"] = _LAYOUTS[arguments.layout]
+        choices["books", "series"] = arguments.layout != "flat"
+    return choices
+
+
+def _settings(home: Path, downloads: Path, arguments: Namespace) -> dict[str, dict[str, object]]:
+    settings: dict[str, dict[str, object]] = {
         "core": {"database": {"sql_type": "sqlite", "database": str(home / "catalog.sqlite3")}},
         "paths": {
             "download_path": str(downloads),
             "cbz_path": str(home / "komga"),
             "artifact_store_path": str(home / "store"),
-            "max_image_short_side": short_side
-            or Paths.model_fields["max_image_short_side"].default,
+            "max_image_short_side": Paths.model_fields["max_image_short_side"].default,
             "other_formats": True,
         },
         "resident": {"instalments": True},
     }
+    for (section, name), value in _choices(arguments).items():
+        settings.setdefault(section, {})[name] = value
+    return settings

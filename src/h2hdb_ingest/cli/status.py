@@ -78,6 +78,8 @@ def _costs(status: Status) -> Iterator[str]:
         yield f"Store:      current {_shelf(store.current)}; historical {_shelf(store.historical)}"
         if store.historical.books:
             yield f"  `prune --older-than 0` would free {byte_size(store.historical.bytes)}"
+        kind = "reflinks, which take no space" if status.reflinks else "whole copies, not reflinks"
+        yield f"Copies:     Komga's are {kind}"
     if (catalog := status.catalog) and status.revision:
         whole = f"{byte_size(catalog.bytes)}; " if catalog.bytes else ""
         yield (

@@ -43,6 +43,11 @@ def needs_profile(image: Image.Image) -> bool:
     return _to_srgb(image.info.get("icc_profile"), mode) is not None
 
 
+def is_named_srgb(image: Image.Image) -> bool:
+    """Of an image that `needs_profile`, and so has a sound one."""
+    return "sRGB" in ImageCms.getProfileDescription(io.BytesIO(image.info["icc_profile"]))
+
+
 def _from_16_bits(image: Image.Image) -> Image.Image:
     # Pillow's own conversion clips at 255, which turns the whole page white.
     deep, clear = image.convert("I"), image.info.get("transparency", -1)
@@ -63,8 +68,8 @@ def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | N
         flags = ImageCms.Flags.NOCACHE
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=flags)
-        is_named_srgb = "sRGB" in ImageCms.getProfileDescription(source)
-        return None if is_named_srgb and _changes_nothing(transform, mode) else transform
+        claims_srgb = "sRGB" in ImageCms.getProfileDescription(source)
+        return None if claims_srgb and _changes_nothing(transform, mode) else transform
     except OSError, ImageCms.PyCMSError:  # Viewers ignore a broken or mismatched profile too.
         return None
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from PIL import ExifTags, Image, ImageCms
 
 from h2hdb_ingest.imaging import avif, bmp, jpeg, png
-from h2hdb_ingest.imaging.colour import GREY_MODES, as_viewed, needs_profile
+from h2hdb_ingest.imaging.colour import GREY_MODES, as_viewed, is_named_srgb, needs_profile
 from h2hdb_ingest.imaging.spaces import Space, profile_for
 from h2hdb_ingest.policy.pages import true_suffix
 
@@ -55,8 +55,10 @@ class Page:
     @property
     def is_ordinary(self) -> bool:
         """Has every release shown such a page alike?"""
-        is_keyed = "transparency" in self.image.info
-        return not (is_keyed or self._part or self._frame or needs_profile(self.image))
+        image = self.image
+        is_keyed = image.format == "PNG" and png.has_scaled_key(image, self.data)
+        is_recoloured = self._states_colour or (needs_profile(image) and is_named_srgb(image))
+        return not (is_keyed or is_recoloured or self._part or self._frame)
 
     def has_frames(self) -> bool:
         with self._decoding():
@@ -95,10 +97,12 @@ class Page:
         # A GIF's picture can be smaller than its screen, and the rest is transparent.
         frame = image.tile[0].extents if image.format == "GIF" and image.tile else None
         self._frame = frame if frame != (0, 0, *image.size) else None
+        embedded = image.info.get("icc_profile")
         if image.format == "BMP":
             image.info["icc_profile"] = bmp.embedded_profile(self.data)
         if space := self._stated_space():
             image.info["icc_profile"] = profile_for(space, grey=image.mode in GREY_MODES)
+        self._states_colour = image.info.get("icc_profile") != embedded
 
     def _stated_space(self) -> Space | None:
         has_profile = bool(self.image.info.get("icc_profile"))

@@ -8,7 +8,7 @@ import pic_scale
 from PIL import Image
 
 from h2hdb_ingest.imaging import jpeg
-from h2hdb_ingest.imaging.colour import is_plain
+from h2hdb_ingest.imaging.colour import is_plain, needs_profile
 from h2hdb_ingest.imaging.decoding import Page, UnfitError
 from h2hdb_ingest.imaging.packed import decode_packed
 from h2hdb_ingest.model import Profile
@@ -18,6 +18,8 @@ _BULKY_METADATA_BYTES = 64 << 10
 # Shrinking on load averages blocks of pixels, which turns halftone dots into moiré. It does
 # not show if a page is only halved, and is at least this many times too large.
 _HALVE_FROM = 6
+# More takes twice as long, for a few percent.
+_WEBP_EFFORT = 2
 
 # Waits until so many bytes of memory are free, or raises what the caller will catch.
 type Claim = Callable[[int], None]
@@ -48,16 +50,17 @@ def convert_page(
 
 def _convert(page: Page, profile: Profile, earlier: bytes | None, claim: Claim) -> Converted:
     size = policy.fitted_size(*page.size, profile.max_short_side)
+    target = "WEBP" if profile.format == "webp" and max(size) <= policy.MAX_WEBP_SIDE else "JPEG"
     warning = None
     if page.image.format in ("JPEG", "MPO"):  # A camera's preview frames are no animation.
         # From past the thumbnail, which has an end marker of its own.
         if page.data.rfind(jpeg.END, page.header_bytes) < 0:
             page, warning = Page(page.data + jpeg.END), "is cut short; kept as far as it goes"
-        elif size == page.size and _needs_no_correction(page):
-            return Converted()
     elif page.has_frames():
         if page.image.format == "TIFF":
             raise UnfitError("holds several images")
+        return Converted()
+    if not warning and (size, target) == (page.size, page.image.format) and _is_fit_to_copy(page):
         return Converted()
     if page.image.width * page.image.height > policy.MAX_PIXELS:
         raise Image.DecompressionBombError
@@ -65,11 +68,11 @@ def _convert(page: Page, profile: Profile, earlier: bytes | None, claim: Claim) 
         raise UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
     if earlier and page.is_ordinary:
         return Converted(earlier, warning)
-    claim(_memory_for(page, size))
-    return Converted(_encode(_fit(page, profile)), warning)
+    claim(_memory_for(page) + (24 if target == "WEBP" else 8) * size[0] * size[1])
+    return Converted(_encode(_fit(page, profile), target, profile.quality), warning)
 
 
-def _memory_for(page: Page, size: tuple[int, int]) -> int:
+def _memory_for(page: Page) -> int:
     """An upper bound, from the peaks measured for each way of decoding."""
     image = page.image
     if (
@@ -82,7 +85,7 @@ def _memory_for(page: Page, size: tuple[int, int]) -> int:
         per_pixel = len(image.mode) * (4 if image.format == "JPEG" else 5)
     else:
         per_pixel = 20
-    return per_pixel * image.width * image.height + 8 * size[0] * size[1] + 2 * len(page.data)
+    return per_pixel * image.width * image.height + 2 * len(page.data)
 
 
 def _fit(page: Page, profile: Profile) -> Image.Image:
@@ -98,14 +101,22 @@ def _fit(page: Page, profile: Profile) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _needs_no_correction(page: Page) -> bool:
-    lean = page.image.format == "JPEG" and page.header_bytes <= _BULKY_METADATA_BYTES
-    return lean and not page.was_mended and is_plain(page.image) and page.turn() is None
+def _is_fit_to_copy(page: Page) -> bool:
+    if page.was_mended or page.turn() is not None:
+        return False
+    if page.image.format == "WEBP":  # Whatever reads WebP knows transparency too.
+        return not needs_profile(page.image)
+    return page.header_bytes <= _BULKY_METADATA_BYTES and is_plain(page.image)
 
 
-def _encode(image: Image.Image) -> bytes:
+def _encode(image: Image.Image, target: str, quality: int) -> bytes:
     image.info.clear()
-    encoded = io.BytesIO()
+    if target == "WEBP":
+        try:
+            image.save(encoded := io.BytesIO(), "WEBP", quality=quality, method=_WEBP_EFFORT)
+            return encoded.getvalue()
+        except ValueError:  # libwebp gives up on a vast page, but never on a speck.
+            image.crop((0, 0, 1, 1)).save(io.BytesIO(), "WEBP")
     # Optimised Huffman tables would save 3% of the size, for three times the encoding time.
-    image.save(encoded, "JPEG", quality=policy.JPEG_QUALITY)
+    image.save(encoded := io.BytesIO(), "JPEG", quality=quality)
     return encoded.getvalue()

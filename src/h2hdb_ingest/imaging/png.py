@@ -39,16 +39,20 @@ def stated_space(data: bytes, *, has_profile: bool) -> Space | None:
     return Space.measured(tuple(p / 100_000 for p in points) or SRGB_PRIMARIES, 100_000 / gamma)
 
 
-def with_true_key(image: Image.Image, data: bytes) -> Image.Image:
+def has_scaled_key(image: Image.Image, data: bytes) -> bool:
     """Pillow scales pixels to 8 bits, but not the colour that stands for transparency."""
-    key, depth = image.info.get("transparency"), data[_DEPTH_AT]
-    if key is not None and image.mode == "L" and depth < 8:
-        image.info["transparency"] = key * 255 // (2**depth - 1)
-    elif key is not None and image.mode == "RGB" and depth == 16:
-        keyed = Image.fromarray((codecs.library().png_decode(mended(data)) >> 8).astype("u1"))
-        keyed.info["icc_profile"] = image.info.get("icc_profile")
-        return keyed
-    return image
+    return "transparency" in image.info and image.mode in ("L", "RGB") and data[_DEPTH_AT] != 8
+
+
+def with_true_key(image: Image.Image, data: bytes) -> Image.Image:
+    if not has_scaled_key(image, data):
+        return image
+    if image.mode == "L":
+        image.info["transparency"] *= 255 // (2 ** data[_DEPTH_AT] - 1)
+        return image
+    keyed = Image.fromarray((codecs.library().png_decode(mended(data)) >> 8).astype("u1"))
+    keyed.info["icc_profile"] = image.info.get("icc_profile")
+    return keyed
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:

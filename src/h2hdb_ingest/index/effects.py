@@ -2,13 +2,9 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Literal
 
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED
-from h2hdb_ingest.index.snapshot import UPLOADED
-from h2hdb_ingest.model import Placement
-from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.sqlite import Database
 
 type Kind = Literal["add", "rebuild", "update", "remove", "skip", "hold back", "move", "not import"]
@@ -52,15 +48,3 @@ class Effects:
             with_books,
         ):
             yield [Change(*row) for row in rows]
-
-    async def kept_books(self, grouping: str) -> AsyncIterator[dict[Placement, str]]:
-        """Where each book that is published and stays is to be, with its gallery's locator."""
-        async for rows in self._database.pages(
-            f"""SELECT key, {UPLOADED}, plan.friendly_name, artifact, plan.locator
-            FROM plan JOIN published USING (key, artifact) JOIN readings ON id = plan.reading
-            WHERE key > ? ORDER BY key"""
-        ):
-            yield {
-                Placement(group_folder(grouping, datetime.fromisoformat(time)) + name, book): place
-                for _, time, name, book, place in rows
-            }

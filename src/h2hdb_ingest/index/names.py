@@ -2,19 +2,20 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
-from h2hdb_ingest.index.snapshot import UPLOADED
+from h2hdb_ingest.index.snapshot import SHELVING, shelved
+from h2hdb_ingest.model import Shelved
 from h2hdb_ingest.policy.names import collision_key
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 
 class Unnamed(NamedTuple):
+    """Its `shelved` has the name that it is published under, if any."""
+
     locator: str
     gid: int
-    uploaded: datetime
-    published_name: str | None
+    shelved: Shelved
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,13 @@ class PlannedNames:
 
     async def unnamed(self) -> AsyncIterator[list[Unnamed]]:
         async for rows in self._database.pages(
-            f"""SELECT key, plan.locator, plan.gid, {UPLOADED}, published.friendly_name
+            f"""SELECT key, plan.locator, plan.gid, coalesce(published.friendly_name, ''),
+                {SHELVING}
             FROM plan CROSS JOIN readings ON id = plan.reading LEFT JOIN published USING (key)
             WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
         ):
             yield [
-                Unnamed(locator, gid, datetime.fromisoformat(uploaded), name)
-                for _, locator, gid, uploaded, name in rows
+                Unnamed(locator, gid, shelved(locator, *rest)) for _, locator, gid, *rest in rows
             ]
 
     async def grant(self, wishes: Sequence[tuple[Unnamed, str]]) -> set[str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book, Books
 from h2hdb_ingest.index.members import IndexedMembers
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Header, Load
+from h2hdb_ingest.model import Header, Load, Profile
+from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.policy.recipes import accepted_recipes
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
@@ -63,6 +65,17 @@ class Orders:
         ):
             yield [_order(self._database, row, self._predecessor(row)) for row in rows]
 
+    async def outlook(self, profile: Profile) -> tuple[int, int]:
+        """How many of them replace a book, and about how many bytes they all will have."""
+        await self._database.define("book_bytes", 3, partial(book_bytes, profile))
+        [(replaced, size)] = await self._database.run(
+            """SELECT count(old.artifact), total(book_bytes(orders.bytes, books.size, recipe))
+            FROM orders CROSS JOIN plan USING (key)
+            LEFT JOIN published AS old ON old.gid = plan.gid AND old.artifact NOT NULL
+            LEFT JOIN books ON books.artifact = old.artifact"""
+        )
+        return replaced, int(size)
+
     def _predecessor(self, row: Row) -> Predecessor | None:
         if row["artifact"] is None:
             return None
@@ -74,12 +87,12 @@ class Orders:
 class PlannedBooks:
     _database: Database
 
-    async def match_recorded(self, paths: Paths) -> None:
+    async def match_recorded(self, config: Config) -> None:
         """Give each winner a recorded book made to its recipe, the published one by preference."""
+        profile, legacy = config.profile, not config.paths.rebuild_legacy_cbz
 
         def serves(stored: str | None, source: str, content: str | None) -> bool:
-            legacy = not paths.rebuild_legacy_cbz
-            return stored in accepted_recipes(paths.profile, source, content, legacy=legacy)
+            return stored in accepted_recipes(profile, source, content, legacy=legacy)
 
         await self._database.define("serves", 3, serves)
         await self._database.run(

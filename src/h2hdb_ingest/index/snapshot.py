@@ -3,17 +3,17 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal
 
 from h2hdb_ingest.index.members import FILE_COLUMNS
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Artifact, Entry, Gallery, Placement, Seal
+from h2hdb_ingest.model import Artifact, Entry, Gallery, Seal, Shelved
 from h2hdb_ingest.policy.costs import Bulk
-from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 # The upload time without the cost of loading a whole header.
-UPLOADED = "CAST(header AS TEXT) ->> 'uploaded'"
+SHELVING = "CAST(header AS TEXT) ->> 'uploaded', header"
 _ENTRY = """key, name, snapshot.locator, snapshot.gid, repeats_pages, content, duplicate_of,
 selected, friendly_name, artifact, books.size, books.modified"""
 _RECORD = "header, file_count, metadata, observation, manifest, raw_content"
@@ -101,16 +101,21 @@ class IndexedSnapshot:
         async for rows in self._database.stream(query):
             yield [row["artifact"] for row in rows]
 
-    async def placements(self, grouping: str) -> AsyncIterator[list[Placement]]:
+    async def shelved(
+        self, *, only_if_published: bool = False
+    ) -> AsyncIterator[dict[str, Shelved]]:
+        """Its books, by their artifacts."""
+        kept = "JOIN published USING (key, artifact)" if only_if_published else ""
         async for rows in self._database.pages(
-            f"""SELECT key, {UPLOADED}, friendly_name, artifact
-            FROM {self._table} CROSS JOIN readings ON id = reading
+            f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {SHELVING}
+            FROM {self._table} AS snapshot {kept} CROSS JOIN readings ON id = snapshot.reading
             WHERE artifact IS NOT NULL AND key > ? ORDER BY key""",
         ):
-            yield [
-                Placement(group_folder(grouping, datetime.fromisoformat(uploaded)) + name, artifact)
-                for _, uploaded, name, artifact in rows
-            ]
+            yield {row[1]: shelved(*row[2:]) for row in rows}
+
+
+def shelved(locator: str, name: str, uploaded: str, header: bytes) -> Shelved:
+    return Shelved(locator, name, datetime.fromisoformat(uploaded), partial(load_header, header))
 
 
 def _entry(*row: Any) -> Entry:

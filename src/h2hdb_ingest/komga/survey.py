@@ -1,7 +1,7 @@
 """Comparing Komga's folder with what it is to hold. Nothing here changes the folder."""
 
 import os
-from collections.abc import AsyncIterable, Iterable, Sequence
+from collections.abc import AsyncIterable, Collection, Iterable, Sequence
 
 from anyio import to_thread
 
@@ -44,7 +44,7 @@ async def intact_copies(store: Store, paths: Iterable[str], *, inodes: bool) -> 
 
 
 async def find_changes(
-    store: Store, books: AsyncIterable[Sequence[Placement]], *, inodes: bool
+    store: Store, books: AsyncIterable[Collection[Placement]], *, inodes: bool
 ) -> Intent:
     await claim_our_copies(store)
     intent = await store.copies.new_intent()

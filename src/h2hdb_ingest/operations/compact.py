@@ -89,7 +89,7 @@ class _Present:
     @classmethod
     async def of(cls, turn: Turn, index: Index, store: Store | None) -> _Present:
         catalog, build = turn.catalog, await Build.active(turn)
-        if build is None or build.scope != build_scope(catalog.config.paths):
+        if build is None or build.scope != build_scope(catalog.config):
             raise RefusedError(
                 f"No pass has published {catalog.config.catalog_address} with these settings",
                 "Run `h2hdb-ingest --config FILE --once` first.",

@@ -6,7 +6,9 @@ from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.accounts import Accounts, Defeat, HeldBack, Listing, Match
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.policy.names import as_text, gid_of, group_folder, leaf
+from h2hdb_ingest.operations.looking import peek_store
+from h2hdb_ingest.policy.names import as_text, gid_of, leaf
+from h2hdb_ingest.store.artifacts import Store
 
 _GALLERIES = 20
 _LINES = 50
@@ -43,17 +45,19 @@ class Explanation(BaseModel):
 
 async def explain(config: Config, gid_or_name: str) -> Explanation:
     wanted = leaf(as_text(gid_or_name).strip().rstrip("/"))
-    async with Index.peek(config.index_path) as index:
+    async with Index.peek(config.index_path) as index, peek_store(config) as store:
         if not (matches := await index.accounts.search(wanted, _GALLERIES + 1)):
             raise IngestError(
                 f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
                 "It may be removed, newer than the last pass, or matched by paths.ignore.",
             )
-        galleries = [await _account(index.accounts, config.paths, m) for m in matches[:_GALLERIES]]
+        galleries = [
+            await _account(index.accounts, config.paths, store, m) for m in matches[:_GALLERIES]
+        ]
     return Explanation(galleries=galleries, more_match=len(matches) > _GALLERIES)
 
 
-async def _account(accounts: Accounts, paths: Paths, match: Match) -> Account:
+async def _account(accounts: Accounts, paths: Paths, store: Store | None, match: Match) -> Account:
     locator, gallery = match.locator, match.gallery
     account = Account(
         locator=locator,
@@ -81,8 +85,8 @@ async def _account(accounts: Accounts, paths: Paths, match: Match) -> Account:
         ],
     )
     account.warnings = [n.warning for n in (await accounts.warnings(_LINES, locator)).items]
-    if entry.artifact and entry.friendly_name and paths.artifact_store_path and paths.cbz_path:
-        group = group_folder(paths.cbz_grouping, gallery.header.uploaded)
-        account.book = as_text(str(paths.artifact_store_path / entry.artifact.name))
-        account.komga = as_text(str(paths.cbz_path / group / entry.friendly_name))
+    if entry.artifact and store:
+        account.book = as_text(str(store.file_of(entry.artifact.name)))
+        for path in await store.copies.paths_of(entry.artifact.name):
+            account.komga = as_text(str(store.library / path))
     return account

@@ -15,6 +15,7 @@ from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Orders
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.komga.layout import Layout
 from h2hdb_ingest.komga.survey import intact_copies
 from h2hdb_ingest.resident.process import check_startup
 from h2hdb_ingest.resident.turn import open_store
@@ -30,6 +31,8 @@ class Preview(BaseModel):
     changes: list[Change]
     totals: dict[Kind, int]
     books_to_build: int
+    # An estimate.
+    bytes_to_build: int
 
 
 async def preview(catalog: Catalog, options: Options, progress: Progress) -> Preview:
@@ -45,7 +48,12 @@ async def preview(catalog: Catalog, options: Options, progress: Progress) -> Pre
     changes = sorted(publisher.changes, key=lambda change: (change.effect, change.locator))
     counts = Counter(change.effect for change in changes)
     totals = {effect: counts[effect] for effect in get_args(Kind.__value__)}
-    return Preview(changes=changes, totals=totals, books_to_build=summary.books_built)
+    return Preview(
+        changes=changes,
+        totals=totals,
+        books_to_build=summary.books_built,
+        bytes_to_build=summary.expected_bytes,
+    )
 
 
 class _IdleBuilder:
@@ -66,13 +74,14 @@ class _ListingPublisher:
         async for changes in plan.effects.on_galleries(with_books=store is not None):
             self.changes.extend(changes)
         if store:
-            async for kept in plan.effects.kept_books(paths.cbz_grouping):
+            layout = await Layout.of(store, paths)
+            async for kept in layout.place(plan.snapshot.shelved(only_if_published=True)):
                 intact = await intact_copies(
                     store, (book.path for book in kept), inodes=paths.trust_inodes
                 )
                 self.changes.extend(
-                    Change("move", locator, f"to {store.library / book.path}")
-                    for book, locator in kept.items()
+                    Change("move", shelved.locator, f"to {store.library / book.path}")
+                    for book, shelved in kept.items()
                     if book not in intact
                 )
         return Publication(await plan.counts(), Projection(revision=0))

@@ -33,7 +33,7 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
         return False
     remains = [store.library / path for path in await store.copies.paths_of(name)]
     with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
-        job = job_for(order, config.paths, store, budget)
+        job = job_for(order, config, store, budget)
         job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *remains])
         book = await build_one(job, progress)
     if not isinstance(book, BuiltBook) or book.sha256 != artifact_sha256(name):

@@ -13,6 +13,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.obstacles import Obstacle
+from h2hdb_ingest.operations.looking import peek_store
 from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.process import live_pulse
 from h2hdb_ingest.runtime.progress import Progress, Role
@@ -20,7 +21,6 @@ from h2hdb_ingest.steps.project import last_shortfall
 from h2hdb_ingest.steps.results import Summary, Waiting
 from h2hdb_ingest.store.artifacts import Shelf, Store
 from h2hdb_ingest.store.files import regular_file
-from h2hdb_ingest.store.state import DATABASE
 
 
 class StoreSize(BaseModel):
@@ -50,6 +50,8 @@ class Status(BaseModel):
     not_imported: Listing[HeldBack] = Listing(0, [])
     warnings: Listing[Notice] = Listing(0, [])
     store: StoreSize | None = None
+    # Do Komga's copies share their blocks with the store?
+    reflinks: bool | None = None
     catalog: CatalogSize | None = None
     waiting: Waiting | None = None
     downloading_since: datetime | None = None
@@ -73,10 +75,10 @@ async def status(catalog: Catalog, limit: int) -> Status:
         async with Index.peek(config.index_path) as index:
             await _read_index(status, index, limit)
             status.catalog = _measure_catalog(config, status.revision, await index.published.bulk())
-    root, library = config.paths.artifact_store_path, config.paths.cbz_path
-    if root and library and (root / DATABASE).exists():
-        async with Store.peek(root, library) as store:
+    async with peek_store(config) as store:
+        if store:
             status.store = await _measure(store)
+            status.reflinks = await to_thread.run_sync(store.shares_blocks)
     return status
 
 

@@ -1,6 +1,13 @@
-"""What a library takes up in the catalog. The factors were fitted to SQLite files."""
+"""What a library takes up in the store and the catalog, whose factors were fitted to SQLite."""
 
 from typing import NamedTuple
+
+from h2hdb_ingest.model import Profile
+from h2hdb_ingest.policy.recipes import short_side_in
+
+# A book's size against its source's, for large scans at the default size. It errs low, so
+# that a warning given before the first book is built is a true one.
+_USUAL_SHARE, _USUAL_SIDE = 0.25, 768
 
 
 class Bulk(NamedTuple):
@@ -27,3 +34,14 @@ def build_bytes(bulk: Bulk) -> int:
 
 def fresh_catalog_bytes(bulk: Bulk) -> int:
     return 750_000 + build_bytes(bulk) + revision_bytes(bulk)
+
+
+def book_bytes(
+    profile: Profile, source_bytes: int, old_bytes: int | None = None, old_recipe: str | None = None
+) -> float:
+    """A guess, which the size of the gallery's previous book improves."""
+    if profile.format == "original":
+        return source_bytes
+    if not (old_bytes and (side := short_side_in(old_recipe))):
+        old_bytes, side = round(source_bytes * _USUAL_SHARE), _USUAL_SIDE
+    return min(old_bytes * (profile.max_short_side / side) ** 2, max(old_bytes, source_bytes))

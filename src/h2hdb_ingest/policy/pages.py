@@ -3,14 +3,10 @@
 import os
 import re
 
-# Raise the version when the same source would give other bytes.
-PAGE_POLICY = "jpeg-q90-lanczos-srgb-v1"
-JPEG_QUALITY = 90
-
 # Pillow's own limit.
 MAX_PIXELS = 89_478_485
 MAX_PAGE_BYTES = 256 << 20
-MAX_JPEG_SIDE = 65_500
+MAX_JPEG_SIDE, MAX_WEBP_SIDE = 65_500, 16_383
 SIGNATURE_BYTES = 16
 
 _SIGNATURES = {

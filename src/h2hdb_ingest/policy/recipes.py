@@ -1,34 +1,49 @@
 """A book's recipe: the manifest in its ZIP comment, which names all that shapes its bytes."""
 
+import json
 import re
+from contextlib import suppress
 
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy.digests import compact_json
-from h2hdb_ingest.policy.pages import PAGE_POLICY
 
+# Raise a policy's version when the same source would give other bytes.
 _SHARED = {"resizePolicy": "webtoon-short-side-no-upscale-v1", "exclusionPolicy": "per-file-row-v1"}
 _LEGACY = {**_SHARED, "version": 2, "memberNaming": "ordinal-source-name-v1"}
 _CURRENT = {
     **_SHARED,
     "version": 3,
     "memberNaming": "natural-order-fixed-width-v1",
-    "pagePolicy": PAGE_POLICY,
     "comicInfoPolicy": "comicinfo-2.1-v1",
     "archivePolicy": "stored-v1",
 }
+_COMICINFO_SETTINGS = "comicInfoSettings"
 _DIGEST = re.compile(r'"(source|content)Digest":"([0-9a-f]{64})"')
 
 
-def recipe(
-    profile: Profile, source: str | None, content: str | None, *, legacy: bool = False
-) -> str:
-    """With no `source`, the recipe of a stand-in that holds a gallery's metadata alone."""
-    inputs = {
-        "sourceDigest": source,
-        "contentDigest": content,
-        "maxImageShortSide": profile.max_short_side,
+def recipe(profile: Profile, source: str | None, content: str | None) -> str:
+    """With no `source`, the recipe of a placeholder that holds a gallery's metadata alone."""
+    asked = {
+        "series": profile.series,
+        "ageRating": profile.age_rating,
+        "rightToLeft": profile.right_to_left,
     }
-    return compact_json({**(_LEGACY if legacy else _CURRENT), **inputs})
+    # A setting at its default is left out, so that the books from before it stay as they are.
+    settings = {name: value for name, value in asked.items() if value}
+    more = {_COMICINFO_SETTINGS: settings} if settings else {}
+    digests = {"sourceDigest": source, "contentDigest": content}
+    return compact_json({**_CURRENT, **_pages(profile), **digests, **more})
+
+
+def accepted_recipes(
+    profile: Profile, source: str | None, content: str | None, *, legacy: bool
+) -> list[str]:
+    """The recipes whose books would serve. Those of the `legacy` format know only one setting."""
+    recipes = [recipe(profile, source, content)]
+    if legacy and profile == Profile(side := profile.max_short_side):
+        inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": side}
+        recipes.append(compact_json({**_LEGACY, **inputs}))
+    return recipes
 
 
 def digests_in(stored: str) -> tuple[str | None, str | None]:
@@ -37,8 +52,24 @@ def digests_in(stored: str) -> tuple[str | None, str | None]:
     return found.get("source"), found.get("content")
 
 
-def accepted_recipes(
-    profile: Profile, source: str | None, content: str | None, *, legacy: bool
-) -> list[str]:
-    """The recipes whose books would serve, with or without those of the `legacy` format."""
-    return [recipe(profile, source, content, legacy=old) for old in {False, legacy}]
+def has_pages_of(stored: str, profile: Profile) -> bool:
+    """Were that book's pages made as this profile makes them, whatever its ComicInfo?"""
+    return {**_CURRENT, **_pages(profile)}.items() <= _fields(stored).items()
+
+
+def short_side_in(stored: str | None) -> int | None:
+    side = _fields(stored or "").get("maxImageShortSide")
+    return side if isinstance(side, int) else None
+
+
+def _pages(profile: Profile) -> dict[str, object]:
+    if profile.format == "original":
+        return {"pagePolicy": "original-v1", "maxImageShortSide": None}
+    policy = f"{profile.format}-q{profile.quality}-lanczos-srgb-v1"
+    return {"pagePolicy": policy, "maxImageShortSide": profile.max_short_side}
+
+
+def _fields(stored: str) -> dict[str, object]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(stored))
+    return {}

@@ -1,6 +1,6 @@
 """The fingerprint of all that gives a build its meaning. Tuning knobs are left out."""
 
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
 from h2hdb_ingest.policy.recipes import recipe
 
@@ -12,24 +12,30 @@ DEDUPLICATION_VERSION = 1
 PLANNING_VERSION = 2
 
 
-def scan_scope(paths: Paths) -> str:
-    # A setting at its default adds nothing, so that an earlier release's scope stays the same.
-    more = ["other formats"] if paths.other_formats else []
-    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION, *more])
+def scan_scope(config: Config) -> str:
+    # 1.0.0 did not keep a gallery's category, so `series` has the metadata read again.
+    return _reading_scope(config.paths) + " series" * config.books.series
 
 
-def build_scope(paths: Paths) -> str:
-    books = paths.artifact_store_path and [
+def build_scope(config: Config) -> str:
+    paths = config.paths
+    shaping = paths.artifact_store_path and [
         paths.artifact_store_path,
         paths.cbz_path,
         paths.cbz_grouping,
         paths.rebuild_legacy_cbz,
-        recipe(paths.profile, None, None),
+        recipe(config.profile, None, None),
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
-    return f"h2hdb-ingest-v1:{digest_of([scan_scope(paths), versions, books])}"
+    return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, shaping])}"
 
 
-def planning_rules(paths: Paths) -> str:
+def planning_rules(config: Config) -> str:
     """While these hold, the same folders give the same plan."""
-    return f"{build_scope(paths)} {PLANNING_VERSION}"
+    return f"{build_scope(config)} {digest_of(config.paths.cbz_folders)} {PLANNING_VERSION}"
+
+
+def _reading_scope(paths: Paths) -> str:
+    # A setting at its default adds nothing, so that an earlier release's scope stays the same.
+    more = ["other formats"] if paths.other_formats else []
+    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION, *more])

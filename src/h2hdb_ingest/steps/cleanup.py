@@ -23,7 +23,7 @@ async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publi
     await findings.forget_the_rest(run.tree.root)
     await run.index.delays.forget_the_past()
     is_final = not (publication.waiting or publication.projection.shortfall.count)
-    await findings.let_plan_stand(planning_rules(run.paths) if is_final else None)
+    await findings.let_plan_stand(planning_rules(run.config) if is_final else None)
     if run.store:
         async with run.store.lock():
             if not publication.waiting:

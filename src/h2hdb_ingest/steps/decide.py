@@ -11,7 +11,7 @@ from h2hdb_ingest.steps.context import Pass
 
 async def decide_winners(run: Pass, findings: Findings) -> Plan:
     run.progress.begin("deduplicating")
-    if plan := await findings.standing_plan(planning_rules(run.paths)):
+    if plan := await findings.standing_plan(planning_rules(run.config)):
         return plan
     plan = await findings.draft_plan()
     if not run.options.allow_removals:

@@ -15,10 +15,6 @@ from h2hdb_ingest.runtime.progress import Space
 from h2hdb_ingest.runtime.words import byte_size
 from h2hdb_ingest.steps.context import Pass
 
-# A book's size against its source's, for large scans at the default size. It errs low, so
-# that a warning given before the first book is built is a true one.
-USUAL_SHARE = 0.25
-
 
 async def foresee_space(run: Pass, *, to_store: float, to_komga: float, to_stage: Load) -> None:
     """Show it in the progress, and warn once of each disk that is too small."""

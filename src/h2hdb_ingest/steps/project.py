@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.komga.layout import Layout
 from h2hdb_ingest.komga.obstacles import Shortfall
 from h2hdb_ingest.komga.projection import CANNOT_PLACE, apply_changes
 from h2hdb_ingest.komga.rescan import request_scan
@@ -22,6 +23,7 @@ from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.results import Projection
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.copies import Intent
 
 # Komga drops a request that comes during a scan, so one more follows when that should be over.
 REPEAT_SECONDS = 60
@@ -33,8 +35,7 @@ _SHORTFALL = TypeAdapter(Shortfall)
 async def project(run: Pass, store: Store, revision: int) -> Projection:
     """Hold the store's lock."""
     run.progress.begin("checking Komga")
-    books, inodes = run.index.published.placements(run.paths.cbz_grouping), run.paths.trust_inodes
-    intent = await find_changes(store, books, inodes=inodes)
+    intent, inodes = await intent_for_published(run, store), run.paths.trust_inodes
     changes = await intent.count_changes()
     if await _is_unmounted(run.index, store.library):
         error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")
@@ -46,6 +47,11 @@ async def project(run: Pass, store: Store, revision: int) -> Projection:
     await run.index.notes.remember("obstacles v1", _SHORTFALL.dump_json(shortfall).decode())
     await store.history.update(run.index.published.artifacts())
     return Projection(revision, changes - shortfall.count, shortfall)
+
+
+async def intent_for_published(run: Pass, store: Store) -> Intent:
+    books = (await Layout.of(store, run.paths)).place(run.index.published.shelved())
+    return await find_changes(store, books, inodes=run.paths.trust_inodes)
 
 
 async def last_shortfall(index: Index) -> Shortfall:

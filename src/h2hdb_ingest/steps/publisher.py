@@ -51,7 +51,11 @@ class CatalogPublisher:
         if (build := await existing_build(run, turn, plan, digest)) is None:
             active = await Build.active(turn)
             # An import and a change of settings are the user's doing, not the watcher's.
-            if findings.postponed.galleries or not active or active.scope != build_scope(run.paths):
+            if (
+                findings.postponed.galleries
+                or not active
+                or active.scope != build_scope(run.config)
+            ):
                 self._rationed = False
             elif self._rationed and (until := await next_revision_at(run)):
                 return await self._wait(active, counts, until)

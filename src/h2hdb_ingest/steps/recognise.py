@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from h2hdb_ingest.cbz.manifest import read_recipe
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.orders import Order, Predecessor
-from h2hdb_ingest.model import GALLERYINFO, Member
+from h2hdb_ingest.model import GALLERYINFO, Member, Profile
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.pages import claimed_suffix
 from h2hdb_ingest.policy.recipes import accepted_recipes, digests_in, recipe
@@ -17,7 +17,7 @@ from h2hdb_ingest.store.files import describe
 
 
 def recognise(
-    orders: Sequence[Order], stored: Mapping[int, list[str]], store: Store, paths: Paths
+    orders: Sequence[Order], stored: Mapping[int, list[str]], store: Store, config: Config
 ) -> dict[str, Book]:
     """A book for each order that `stored` has one for, by locator."""
     found = {}
@@ -25,36 +25,39 @@ def recognise(
         published = [order.predecessor.artifact] if order.predecessor else []
         for name in [*published, *stored.get(order.header.gid, [])]:
             if (artifact := describe(file := store.file_of(name), name)) and (
-                served := _served(order, name, read_recipe(file), paths)
+                served := _served(order, name, read_recipe(file), config)
             ):
                 found[order.locator] = Book(artifact, served)
                 break
     return found
 
 
-def _served(order: Order, name: str, stored: str, paths: Paths) -> str | None:
+def _served(order: Order, name: str, stored: str, config: Config) -> str | None:
     """The order's recipe, if the book with this name and `stored` recipe will do for it."""
     source, _ = digests_in(stored)
-    before, legacy = order.predecessor, not paths.rebuild_legacy_cbz
+    before, legacy = order.predecessor, not config.paths.rebuild_legacy_cbz
     if source is None:
-        is_placeholder = stored == recipe(paths.profile, None, None)
+        is_placeholder = stored == recipe(config.profile, None, None)
         return stored if is_placeholder and order.held_back and not before else None
-    if stored in accepted_recipes(paths.profile, source, order.content, legacy=legacy) and (
+    if stored in accepted_recipes(config.profile, source, order.content, legacy=legacy) and (
         source == order.manifest
-        or (before and before.artifact == name and _reads_as(order, before))
+        or (before and before.artifact == name and _reads_as(order, before, config.profile))
     ):
         return stored.replace(source, order.manifest)
     return None
 
 
-def _reads_as(order: Order, before: Predecessor) -> bool:
+def _reads_as(order: Order, before: Predecessor, profile: Profile) -> bool:
     """Would a new book differ only in its galleryinfo.txt, as after a repeat download?"""
     from h2hdb_ingest.cbz.comicinfo import comicinfo  # Late, because Babel is slow to import.
 
     earlier = replace(before.members, drops_spam=order.members.drops_spam)
     pairs = itertools.zip_longest(_contents(order.members), _contents(earlier))
     same_files = all(new == old for new, old in pairs)
-    return same_files and comicinfo(order.header, 0) == comicinfo(before.header, 0)
+    new, old = order.header, before.header
+    if not (old.category or old.url):  # A reading from the catalog has neither.
+        old = replace(old, category=new.category, url=new.url)
+    return same_files and comicinfo(new, 0, profile) == comicinfo(old, 0, profile)
 
 
 def _contents(members: Iterable[Member]) -> Iterator[tuple[str, str | None]]:

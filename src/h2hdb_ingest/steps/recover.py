@@ -8,11 +8,11 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import current_revision, some_books, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.komga.journal import claim_our_copies, require_not_older
-from h2hdb_ingest.komga.survey import find_changes
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.steps.context import Options, Pass
+from h2hdb_ingest.steps.project import intent_for_published
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state import has_state
@@ -60,7 +60,7 @@ def _holds_any(library: Path, names: set[str]) -> bool:
 
 
 async def _require_same_scope(catalog: Catalog) -> None:
-    if await unfinished_scope(catalog) not in (None, build_scope(catalog.config.paths)):
+    if await unfinished_scope(catalog) not in (None, build_scope(catalog.config)):
         raise RefusedError(
             "An unfinished build was begun with other roots, book settings, globs or software",
             "Change them back, or run `h2hdb-ingest abandon --config FILE`, which keeps the "
@@ -70,8 +70,7 @@ async def _require_same_scope(catalog: Catalog) -> None:
 
 async def _look_for_copies(run: Pass, store: Store) -> None:
     """Mark the published books' places in Komga as pending, so that exact copies are claimed."""
-    books = run.index.published.placements(run.paths.cbz_grouping)
-    intent = await find_changes(store, books, inodes=run.paths.trust_inodes)
+    intent = await intent_for_published(run, store)
     await intent.write(await current_revision(run.catalog))
 
 

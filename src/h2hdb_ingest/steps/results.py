@@ -30,6 +30,7 @@ class Built:
     books: int = 0
     failures: int = 0
     seconds: float = 0
+    expected_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,7 @@ class Summary(BaseModel):
     next_work_at: float = Field(default=math.inf, exclude=True)
     more_to_do: bool = Field(default=False, exclude=True)
     worth_retrying: bool = Field(default=False, exclude=True)
+    expected_bytes: int = Field(default=0, exclude=True)
     building_seconds: float = Field(default=0, exclude=True)
     folders_to_watch: list[str] = Field(default=[], exclude=True)
 
@@ -114,6 +116,7 @@ class Summary(BaseModel):
                 self.folders_to_watch = result.survey.folders_to_watch
             case Built():
                 self.books_built += result.books
+                self.expected_bytes += result.expected_bytes
                 self.building_seconds += result.seconds
             case Projection():
                 self.revision = result.revision

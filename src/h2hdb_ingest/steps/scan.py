@@ -9,6 +9,7 @@ from h2hdb_ingest.errors import NotImportedError
 from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.index.not_imported import Verdict
 from h2hdb_ingest.model import Load
+from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.batches import read_folders
@@ -16,7 +17,7 @@ from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.steps.absences import account_for_absences
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.forecast import USUAL_SHARE, foresee_space
+from h2hdb_ingest.steps.forecast import foresee_space
 from h2hdb_ingest.steps.instalments import Instalment
 from h2hdb_ingest.steps.results import Scan
 from h2hdb_ingest.steps.survey import survey_library
@@ -28,7 +29,7 @@ _USUAL_FILES = 25
 async def scan_library(run: Pass, instalment: Instalment) -> Scan:
     started, allow_empty = time.monotonic(), run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
-    findings = await run.index.begin_scan(scan_scope(run.paths))
+    findings = await run.index.begin_scan(scan_scope(run.config))
     await run.index.delays.lift_due(
         await to_thread.run_sync(run.store.free_bytes) if run.store else 0
     )
@@ -39,7 +40,10 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
         # A gallery that has moved, or is to be deleted, may be among them, so none can wait.
         return await scan_library(run, Instalment())
     if survey.new.galleries:
-        books = survey.new.bytes * (await run.index.published.book_share() or USUAL_SHARE)
+        share = await run.index.published.book_share()
+        books = (
+            survey.new.bytes * share if share else book_bytes(run.config.profile, survey.new.bytes)
+        )
         await foresee_space(run, to_store=books, to_komga=books, to_stage=survey.new)
     hashed, settled_at = await _read_queued(run, findings, survey.queued)
     not_imported = await findings.not_imported.forget_the_rest()

@@ -26,11 +26,11 @@ async def existing_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Buil
 
 
 async def new_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build:
-    return await _seal(run, plan, await Build.begin(turn, build_scope(run.paths)), digest)
+    return await _seal(run, plan, await Build.begin(turn, build_scope(run.config)), digest)
 
 
 async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
-    if (active.scope, active.snapshot_digest) != (build_scope(run.paths), digest):
+    if (active.scope, active.snapshot_digest) != (build_scope(run.config), digest):
         return False
     receipt = await receipt_of(run.catalog, active.id)
     settled = receipt == (await current_revision(run.catalog), True)

@@ -13,7 +13,7 @@ from anyio import to_thread
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
 from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import Outcome, build_books
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.findings import Findings
@@ -60,18 +60,18 @@ class Workshop:
 
 
 def job_for(
-    order: Order, paths: Paths, store: Store, budget: PageBudget, threads: int = 1
+    order: Order, config: Config, store: Store, budget: PageBudget, threads: int = 1
 ) -> BookJob:
     """A gallery that is held back cannot be read, so its book is a placeholder with no pages."""
     before = order.predecessor
     digests = (None, None) if order.held_back else (order.manifest, order.content)
     return BookJob(
         source=Source(
-            paths.download_path / order.locator, () if order.held_back else order.members
+            config.paths.download_path / order.locator, () if order.held_back else order.members
         ),
         header=order.header,
-        profile=paths.profile,
-        recipe=recipe(paths.profile, *digests),
+        profile=config.profile,
+        recipe=recipe(config.profile, *digests),
         draft=temporary_path(store.root, ARTIFACT_PREFIX),
         budget=budget,
         threads=threads,
@@ -101,7 +101,7 @@ class _Shift:
                 # A book that would outlast the rest gets threads, so that no core idles.
                 threads = math.ceil(paths.cbz_workers * order.bytes / max(bytes_left, 1)) or 1
                 bytes_left -= order.bytes
-                job = job_for(order, paths, self.store, self.budget, threads)
+                job = job_for(order, self.run.config, self.store, self.budget, threads)
                 self._running[job.draft] = order
                 yield job
 

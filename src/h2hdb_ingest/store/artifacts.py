@@ -21,6 +21,7 @@ from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_fold
 from h2hdb_ingest.store.history import HISTORY_TABLE, UNHELD, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
+from h2hdb_ingest.store.spellings import Spellings
 from h2hdb_ingest.store.state import DATABASE, MARKER, ensure_state, unsafe_state
 from h2hdb_ingest.store.strays import STRAYS_TABLE, Strays
 
@@ -81,6 +82,9 @@ class Store:
     @property
     def strays(self) -> Strays:
         return Strays(self.state)
+
+    async def spellings(self) -> Spellings:
+        return await Spellings.of_our_copies(self.state)
 
     def lock(self) -> AbstractAsyncContextManager[None]:
         """The publication lock, which all publishers of one catalog share."""

@@ -115,7 +115,7 @@ class Intent:
 
     _state: Database
 
-    async def add(self, wanted: Sequence[Placement], intact: set[Placement]) -> None:
+    async def add(self, wanted: Iterable[Placement], intact: set[Placement]) -> None:
         await self._state.run_many(
             "INSERT INTO wanted VALUES (?, ?, ?, ?)",
             [(*book, artifact_gid(book.artifact), book not in intact) for book in wanted],

@@ -29,7 +29,8 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
         document = pydantic_core.from_json(text_of(data, _NAME))
     except ValueError as error:
         raise fault(_NAME, None, f"it is not sound JSON: {error}") from None
-    if not isinstance(document, dict) or document.get("category") not in _SITES:
+    site = document.get("category") if isinstance(document, dict) else None
+    if str(site).strip().lower() not in _SITES:
         return None
     try:
         info = _Info.model_validate({key: value for key, value in document.items() if value != ""})

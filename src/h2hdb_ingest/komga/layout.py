@@ -1,0 +1,46 @@
+"""Where in Komga's folder each book belongs."""
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from anyio import to_thread
+
+from h2hdb_ingest.config import Paths
+from h2hdb_ingest.model import Placement, Shelved
+from h2hdb_ingest.policy.layout import templated_folders
+from h2hdb_ingest.policy.names import MAX_NAME, group_folder
+from h2hdb_ingest.runtime.durable import nearest_folder
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.spellings import Spellings
+
+
+@dataclass(frozen=True)
+class Layout:
+    longest_name: int
+    _paths: Paths
+    _spellings: Spellings | None
+
+    @classmethod
+    async def of(cls, store: Store, paths: Paths) -> Layout:
+        longest = await to_thread.run_sync(
+            lambda: os.pathconf(nearest_folder(store.library), "PC_NAME_MAX")
+        )
+        spellings = await store.spellings() if paths.cbz_folders else None
+        return cls(min(MAX_NAME, longest), paths, spellings)
+
+    async def paths(self, books: Sequence[Shelved]) -> list[str]:
+        template, grouping = self._paths.cbz_folders, self._paths.cbz_grouping
+        if not (template and self._spellings):
+            return [group_folder(grouping, book.uploaded) + book.name for book in books]
+        wished = [templated_folders(template, book, self.longest_name) for book in books]
+        settled = await self._spellings.settle(wished)
+        return ["/".join([*f, book.name]) for f, book in zip(settled, books, strict=True)]
+
+    async def place(
+        self, pages: AsyncIterable[dict[str, Shelved]]
+    ) -> AsyncIterator[dict[Placement, Shelved]]:
+        """For pages of books by their artifacts."""
+        async for page in pages:
+            paths = await self.paths(list(page.values()))
+            yield dict(zip(map(Placement, paths, page, strict=True), page.values(), strict=True))

@@ -1,0 +1,47 @@
+"""The folders that a template gives a book, safe on any share that Komga may read."""
+
+import hashlib
+import re
+import unicodedata
+
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, Shelved
+
+UNKNOWN = "Unknown"
+_ILLEGAL = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]')
+# Windows' devices, and the folders that a NAS hides or Komga passes over.
+_RESERVED = re.compile(
+    r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(?=\s*(\.|$))|[@#](?=eadir$|recycle$|snapshot$)", re.I
+)
+_NO_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
+
+
+def templated_folders(template: str, book: Shelved, max_bytes: int) -> list[str]:
+    header, known = book.load_header(), book.uploaded != UNKNOWN_UPLOAD
+
+    def first(name: str) -> str:
+        # By the alphabet, so that tags in another order move nothing.
+        values = set(header.tag_values(name)) - _NO_LANGUAGES - {""}
+        return min(values, key=lambda value: (value.casefold(), value), default="")
+
+    stem = book.name.removesuffix(".cbz")
+    values = {
+        "name": stem,
+        "title": header.title or stem,
+        "gid": str(header.gid),
+        **{name: first(name) for name in ("artist", "group", "parody", "language")},
+        **{name: f"{getattr(book.uploaded, name):02}" * known for name in ("year", "month", "day")},
+    }
+    fields = {name: _ILLEGAL.sub("_", value) or UNKNOWN for name, value in values.items()}
+    source = "/".join(_ILLEGAL.sub("_", folder) for folder in book.locator.split("/")[:-1])
+    path = template.format(**fields, source=source)
+    return [_safe(folder, max_bytes) for folder in path.split("/") if folder]
+
+
+def _safe(folder: str, max_bytes: int) -> str:
+    name = re.sub(r"^[\s.]+", "", unicodedata.normalize("NFC", folder)).rstrip(". ") or "_"
+    if reserved := _RESERVED.match(name):
+        name = f"{reserved[0]}_{name[reserved.end() :]}"
+    if len(encoded := name.encode()) <= max_bytes:
+        return name
+    mark = f" ~{hashlib.sha256(name.casefold().encode()).hexdigest()[:8]}"
+    return encoded[: max_bytes - len(mark)].decode(errors="ignore") + mark
