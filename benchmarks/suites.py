@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 from statistics import median_low
 
-from benchmarks import corpus, floors, formats, quality, years
+from benchmarks import corpus, floors, formats, lookalikes, quality, years
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
@@ -180,5 +180,6 @@ SUITES = {
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
         *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
+        *(lookalikes.likeness, lookalikes.search),
     )
 }

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from h2hdb_ingest.config import Books, Komga, Paths, Resident, Retention, load_config
+from h2hdb_ingest.config import Books, Deduplication, Komga, Paths, Resident, Retention, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.machine import usable_cpus
 from support import REPOSITORY
@@ -164,7 +164,7 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
 
 def test_the_manual_lists_each_setting_with_its_default():
     page = (REPOSITORY / "docs" / "configuration.md").read_text()
-    for model in (Paths, Books, Resident, Retention, Komga):
+    for model in (Paths, Books, Deduplication, Resident, Retention, Komga):
         section = model.__name__.lower()
         table = page.partition(f"## `{section}`")[2].partition("|\n\n")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE))

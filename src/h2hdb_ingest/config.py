@@ -54,6 +54,10 @@ def _resolve(path: Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
+def _mark(*parts: object) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(map(str, parts)))).hexdigest()[:16]
+
+
 def _default_workers() -> int:
     return min(4, usable_cpus())
 
@@ -157,6 +161,11 @@ class Resident(_Section):
         return self
 
 
+class Deduplication(_Section):
+    spam: bool = True
+    prefer_originals: bool = False
+
+
 class Retention(_Section):
     history_days: float | None = Field(default=None, ge=0)
 
@@ -179,6 +188,7 @@ class Config(_Section):
     core: h2hdb.CoreConfig
     paths: Paths
     books: Books = Books()
+    deduplication: Deduplication = Deduplication()
     resident: Resident = Resident()
     retention: Retention = Retention()
     komga: Komga | None = None
@@ -226,9 +236,18 @@ class Config(_Section):
             return self.paths.index_path
         if self.paths.artifact_store_path:
             return self.paths.artifact_store_path / ".h2hdb-ingest-index.sqlite3"
-        library = os.fsencode(f"{self.catalog_address}\0{self.paths.download_path}")
-        name = f"index-{hashlib.sha256(library).hexdigest()[:16]}.sqlite3"
+        name = f"index-{_mark(self.catalog_address, self.paths.download_path)}.sqlite3"
         return platformdirs.user_cache_path("h2hdb-ingest") / name
+
+    @property
+    def overrides_path(self) -> Path:
+        """With the other things that a backup holds, and never in a cache."""
+        if folder := self.paths.artifact_store_path or (
+            self.sqlite_path and self.sqlite_path.parent
+        ):
+            return folder / "h2hdb-ingest-overrides.json"
+        name = f"overrides-{_mark(self.paths.download_path)}.json"
+        return platformdirs.user_data_path("h2hdb-ingest") / name
 
     def with_catalog(self, database: h2hdb.DatabaseConfig) -> Config:
         """The same library and index, with another catalog."""

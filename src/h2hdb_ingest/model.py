@@ -143,6 +143,15 @@ class Load(NamedTuple):
         return self.bytes + (self.galleries << 19)
 
 
+class Fingerprint(NamedTuple):
+    """Of a book's pages that are not blank: 64-bit hashes and 32-bit numbers, little-endian."""
+
+    hashes: bytes
+    numbers: bytes
+    page_count: int
+    coloured_pages: int
+
+
 class Shelved(NamedTuple):
     """What a book's place in Komga's folder follows from. Most layouts never load the header."""
 

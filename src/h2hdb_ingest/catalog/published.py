@@ -62,6 +62,10 @@ async def downloading_since(catalog: Catalog) -> datetime | None:
     return datetime.fromtimestamp(state.last_transition_at, UTC) if is_downloading else None
 
 
+async def request_deletion(catalog: Catalog, gid: int) -> None:
+    await catalog.call(catalog.core.request_gallery_deletion, gid)
+
+
 async def download_tokens(catalog: Catalog) -> dict[int, str]:
     return {r.gid: r.token for r in await catalog.call(catalog.core.get_download_requests)}
 

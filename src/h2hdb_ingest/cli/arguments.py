@@ -14,17 +14,29 @@ _COMMANDS = {
     "explain": "say why a gallery is or is not in the library, and where its files are",
     "report": "write an HTML page of dropped pages, duplicates and galleries that are held back",
     "verify": "rehash every published book and every Komga copy; exit 1 on damage",
+    "override": "keep or drop a page, prefer or hide a gallery; list and undo these",
+    "remove": "request a gallery's deletion, and print the folders to delete",
+    "similar": "list the pairs of books that look alike",
     "prune": "delete the books that have not been current for some days",
     "compact": "replace the catalog with one that holds only the present",
     "health": "exit 0 if the resident service is alive and advancing, and 1 if it is not",
     "abandon": "discard an unfinished build, such as one begun with other settings",
+}
+_VERBS = {
+    "keep-page": "never leave this page out",
+    "drop-page": "always leave this page out",
+    "prefer": "let this gallery win among its duplicates and its gid",
+    "hide": "take this book and its exact duplicates out of Komga and OPDS",
+    "distinct": "never list these two as look-alikes",
+    "list": "show the overrides",
+    "undo": "take one back, or all",
 }
 _CONSENTS = {
     "allow_removals": "go on even if most or all galleries have vanished",
     "rebuild_store": "make a lost store anew, from Komga's copies and the galleries",
     "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
 }
-_WITH_JSON = ("status", "explain", "verify", "prune", "compact")
+_WITH_JSON = ("status", "explain", "verify", "prune", "compact", "similar")
 
 
 def main_parser() -> ArgumentParser:
@@ -84,7 +96,7 @@ def main_parser() -> ArgumentParser:
     )
     for name in _WITH_JSON:
         commands[name].add_argument(
-            "--json", action="store_true", default=SUPPRESS, help="print one JSON object"
+            "--json", action="store_true", default=SUPPRESS, help="print JSON"
         )
     commands["explain"].add_argument(
         "gallery", metavar="GID_OR_NAME", help="a gid, or any part of a folder's name"
@@ -97,6 +109,9 @@ def main_parser() -> ArgumentParser:
         action="store_true",
         help="restore the exact bytes from an intact copy or by rebuilding the book",
     )
+    _add_verbs(commands["override"])
+    commands["remove"].add_argument("gallery", metavar="GALLERY", help="as for explain")
+    commands["remove"].add_argument("--yes", action="store_true", help="do not ask first")
     commands["prune"].add_argument(
         "--older-than", type=days, required=True, metavar="DAYS", help="0 means all of them"
     )
@@ -133,7 +148,8 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
     for name in _CONSENTS:
         if getattr(arguments, name) and not arguments.once:
             parser.error(f"--{name.replace('_', '-')} needs --once")
-    if arguments.json and not (arguments.dry_run or arguments.command in _WITH_JSON):
+    prints_json = arguments.command in _WITH_JSON or getattr(arguments, "verb", None) == "list"
+    if arguments.json and not (arguments.dry_run or prints_json):
         parser.error("--json does not go with this; --log-json makes the log JSON")
 
 
@@ -147,6 +163,22 @@ def pixels(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def _add_verbs(override: ArgumentParser) -> None:
+    subparsers = override.add_subparsers(dest="verb", metavar="VERB", required=True)
+    verbs = {name: subparsers.add_parser(name, help=text) for name, text in _VERBS.items()}
+    for name, verb in verbs.items():
+        _add_config(verb, default=SUPPRESS)
+        if name.endswith("-page"):
+            verb.add_argument("page", metavar="PAGE", help="a file's path, or its SHA-256")
+        elif name in ("prefer", "hide", "distinct"):
+            count = 2 if name == "distinct" else None
+            verb.add_argument("gallery", nargs=count, metavar="GALLERY", help="as for explain")
+    verbs["list"].add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
+    which = verbs["undo"].add_mutually_exclusive_group(required=True)
+    which.add_argument("id", nargs="?", type=int, metavar="ID")
+    which.add_argument("--all", action="store_true")
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:

@@ -3,14 +3,14 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
+from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import say, say_json
-from h2hdb_ingest.config import load_config
 from h2hdb_ingest.operations.explain import Account, explain
 from h2hdb_ingest.runtime.words import counted
 
 
 async def main(arguments: Namespace) -> int:
-    explanation = await explain(load_config(arguments.config), arguments.gallery)
+    explanation = await explain(quiet_catalog(arguments), arguments.gallery)
     if arguments.json:
         say_json(explanation)
         return 0
@@ -33,11 +33,24 @@ def _in_words(account: Account) -> Iterator[str]:
         yield f"That one wins because {defeat.rule}."
     elif other := account.not_imported:
         yield from (f"Not imported: {other.cause}.", other.remedy)
+    elif account.removed_at:
+        yield f"Removed from the library on {account.removed_at[:10]}, when its folder was gone."
+    elif any(override.verb == "hide" for override in account.overrides):
+        yield "Not in the library: it is hidden."
     else:
         yield "Not in the library." if held else "Seen, and waiting to be published."
+    yield from (f"Override {entry.override} applies: {entry.verb}." for entry in account.overrides)
+    if account.deletion_requested:
+        yield "Its deletion is requested, so deleting the folder queues no download."
+    elif account.on_deletion_view:
+        yield f"Warning: the core's deletion view lists this folder, as {account.on_deletion_view}."
+    if account.download_queued:
+        yield "A download of it is queued."
     for page in account.spam.items:
         yield (
-            f"Dropped as spam: {page.name}, which {counted(page.galleries, 'gallery')} "
+            f"Dropped by an override: {page.name}"
+            if not page.artists
+            else f"Dropped as spam: {page.name}, which {counted(page.galleries, 'gallery')} "
             f"by {counted(page.artists, 'artist')} share"
         )
     if account.spam.omitted:

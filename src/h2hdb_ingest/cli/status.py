@@ -62,6 +62,7 @@ def _in_words(status: Status) -> Iterator[str]:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
         for obstacle in status.komga.items:
             yield from (f"  {obstacle.path}", f"    {obstacle.cause}. {obstacle.remedy}")
+    yield from _choices(status)
     yield from _causes("Held back: ", status.held_back)
     if status.not_imported.total:
         yield from _causes("Not imported:", status.not_imported)
@@ -95,6 +96,30 @@ def _costs(status: Status) -> Iterator[str]:
 
 def _shelf(shelf: Shelf) -> str:
     return f"{byte_size(shelf.bytes)} in {counted(shelf.books, 'book')}"
+
+
+def _choices(status: Status) -> Iterator[str]:
+    if status.overrides:
+        hidden = counted(status.hidden, "gallery")
+        yield f"Overrides:  {status.overrides:,} in effect; {hidden} hidden"
+    if gids := status.deletion_requests:
+        yield f"Deletions:  requested for {_gids(gids)}"
+    if gids := status.queued_downloads:
+        yield f"Downloads:  queued by the removal of {_gids(gids)}"
+    if status.removed.total:
+        yield f"Removed:    {status.removed.total:,}"
+        yield from (f"  {gone.removed_at[:10]}  {gone.locator}" for gone in status.removed.items)
+        yield from _more(status.removed.omitted)
+    if (listed := status.on_deletion_view).total:
+        folders = counted(listed.total, "published folder")
+        yield f"Warning:    the core's deletion view lists {folders}"
+        yield from (f"  {notice.locator}: {notice.warning}" for notice in listed.items)
+        yield from _more(listed.omitted)
+
+
+def _gids(gids: list[int]) -> str:
+    more = f" and {len(gids) - _SHOWN:,} more" if len(gids) > _SHOWN else ""
+    return f"gid {', '.join(map(str, gids[:_SHOWN]))}{more}"
 
 
 def _causes(label: str, listing: Listing[HeldBack]) -> Iterator[str]:

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from h2hdb_ingest.index.database import IS_PAGE
+from h2hdb_ingest.config import Deduplication
+from h2hdb_ingest.index.database import IS_LEFT_OUT, IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.model import Gallery, SourceFile
-from h2hdb_ingest.policy.dedup import Candidate, deciding_rule
+from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
 from h2hdb_ingest.runtime.sqlite import Database, Row
-
-_DROPS_SPAM = "content IS NOT (SELECT raw_content FROM readings WHERE id = published.reading)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +91,6 @@ class Accounts:
 
     async def not_imported(self, limit: int, text: str = "") -> Listing[HeldBack]:
         """With `text`, only those that have it in their paths."""
-        if not await self._database.value(
-            "SELECT 1 FROM sqlite_master WHERE name = ?", NOT_IMPORTED
-        ):
-            return Listing(0, [])  # No pass of this release has opened the index yet.
         total, rows = await self._first(
             f"""SELECT locator, cause, remedy FROM {NOT_IMPORTED}
             WHERE (instr(casefold(locator), casefold(?1)) OR CAST(gid AS TEXT) = ?1)
@@ -123,7 +118,7 @@ class Accounts:
         """One copy of each spam file, the most widespread first."""
         return await self._dropped(
             f"""FROM spam CROSS JOIN files USING (sha256)
-            CROSS JOIN published USING (reading) WHERE {IS_PAGE} AND {_DROPS_SPAM}
+            CROSS JOIN published USING (reading) WHERE {IS_PAGE} AND {IS_LEFT_OUT}
             GROUP BY spam.sha256""",
             "galleries DESC, locator, position",
             limit,
@@ -132,7 +127,7 @@ class Accounts:
     async def spam_in(self, locator: str, limit: int) -> Listing[DroppedPage]:
         return await self._dropped(
             f"""FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
-            WHERE locator = ? AND {IS_PAGE} AND {_DROPS_SPAM}""",
+            WHERE locator = ? AND {IS_PAGE} AND {IS_LEFT_OUT}""",
             "position",
             limit,
             locator,
@@ -142,7 +137,7 @@ class Accounts:
         rows = await self._database.run(
             f"""SELECT {FILE_COLUMNS} FROM published CROSS JOIN files USING (reading)
             WHERE locator = ? AND {IS_PAGE}
-            AND NOT ({_DROPS_SPAM} AND sha256 IN (SELECT sha256 FROM spam))
+            AND sha256 NOT IN (SELECT sha256 FROM spam WHERE {IS_LEFT_OUT})
             ORDER BY position LIMIT 1""",
             locator,
         )
@@ -152,14 +147,21 @@ class Accounts:
         galleries, winners = await self._published.size()
         return Listing(galleries - winners, await self._published.find("NOT selected", limit=limit))
 
-    async def defeat_of(self, loser: Gallery) -> Defeat:
+    async def defeat_of(self, loser: Gallery, settings: Deduplication) -> Defeat:
         """To whom a gallery that is not selected has lost, and by which rule."""
         find = self._published.find
         if owner := loser.entry.duplicate_of:
             shared, [winner] = "pages", await find("name = ?", owner, limit=1)
         else:
             shared, [winner] = "gid", await find("snapshot.gid = ?", loser.header.gid, limit=1)
-        won, lost = (Candidate(g.entry.name, g.header, incumbent=False) for g in (winner, loser))
+        query = "SELECT override FROM overridden_v1 WHERE locator = ? AND verb = 'prefer'"
+        if override := await self._database.value(query, winner.entry.locator):
+            rule = f"override {override} prefers it"
+            return Defeat(winner.entry.name, winner.entry.locator, shared, rule)
+        won, lost = (
+            Candidate(g.entry.name, g.header, False, is_resample(g.entry.locator, settings))
+            for g in (winner, loser)
+        )
         # Who came first is not recorded, but nothing else lets the lesser candidate win.
         rule = deciding_rule(replace(won, incumbent=won.precedence < lost.precedence), lost)
         return Defeat(winner.entry.name, winner.entry.locator, shared, rule)

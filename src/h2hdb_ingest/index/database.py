@@ -31,6 +31,10 @@ SNAPSHOT_COLUMNS = """(
 
 # SQLite uses the partial index on hashes only for this very condition, with no parameter in it.
 IS_PAGE = f"files.name != '{GALLERYINFO}'"
+# A row of `spam` with no artists is a page that the user has dropped, which spares no gallery.
+IS_LEFT_OUT = "(spam.artists = 0 OR files.reading NOT IN spared_v1)"
+HIDDEN = "(SELECT locator FROM overridden_v1 WHERE verb = 'hide')"
+HIDDEN_GIDS = "(SELECT gid FROM overridden_v1 WHERE verb = 'hide')"
 PAGES_BY_HASH = "files INDEXED BY files_by_hash"
 INDEX_HASHES = (
     f"CREATE INDEX IF NOT EXISTS files_by_hash ON files (sha256, reading) WHERE {IS_PAGE}"
@@ -103,7 +107,6 @@ COMMIT;
 """
 # Additions, each with a version of its own. Release 1.0.0 passes over them.
 _ADDITIONS = """
-BEGIN;
 CREATE TABLE IF NOT EXISTS setbacks_v1 (
     locator TEXT PRIMARY KEY, stamp TEXT, failures INTEGER, retry_at REAL, retry_with_free INTEGER
 ) WITHOUT ROWID;
@@ -113,13 +116,17 @@ CREATE TABLE IF NOT EXISTS restless_v1 (
 CREATE TABLE IF NOT EXISTS not_imported_v1 (
     locator TEXT PRIMARY KEY, gid INTEGER, stamp TEXT, cause TEXT, remedy TEXT
 ) WITHOUT ROWID;
+-- As of the latest plan: galleries that keep their spam, and those that an override decided.
+CREATE TABLE IF NOT EXISTS spared_v1 (reading INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS overridden_v1 (
+    locator TEXT, gid INTEGER, verb TEXT, override INTEGER, PRIMARY KEY (locator, override)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS removed_v1 (gid INTEGER PRIMARY KEY, locator TEXT, removed_at TEXT);
 CREATE TABLE IF NOT EXISTS caused_downloads_v1 (gid INTEGER PRIMARY KEY, token TEXT);
-
--- 1.0.0 let through titles that the catalog cannot store.
-UPDATE folders SET stamp = NULL
-WHERE reading IN (SELECT id FROM readings WHERE length(header) > 20000);
-COMMIT;
 """
+# 1.0.0 let through titles that the catalog cannot store.
+_READ_LONG_HEADERS_AGAIN = """UPDATE folders SET stamp = NULL
+WHERE reading IN (SELECT id FROM readings WHERE length(header) > 20000)"""
 _TABLES = set(re.findall(r"CREATE TABLE (\w+)", _SCHEMA))
 _ADDED_TABLES = set(re.findall(r"IF NOT EXISTS (\w+)", _ADDITIONS))
 
@@ -140,14 +147,22 @@ async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator
             raise _damaged(f"{path} is not an index of version {VERSION}")
         elif lost := _TABLES - {*await index.column("SELECT name FROM sqlite_master")}:
             raise _damaged(f"{path} is damaged: it lacks {min(lost)}")
-        if not read_only and _ADDED_TABLES - {
-            *await index.column("SELECT name FROM sqlite_master")
-        }:
-            await index.run_script(_ADDITIONS)
+        if lacking := _ADDED_TABLES - {*await index.column("SELECT name FROM sqlite_master")}:
+            await _add_tables(index, lacking, read_only)
         # No WAL: it needs shared memory, which network and union filesystems may lack.
         await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
         await index.define("casefold", 1, str.casefold)
         yield index
+
+
+async def _add_tables(index: Database, lacking: set[str], read_only: bool) -> None:
+    if not read_only:
+        await index.run_script(f"BEGIN; {_ADDITIONS} {_READ_LONG_HEADERS_AGAIN}; COMMIT")
+        return
+    # A reader of an older release's index sees them empty, and leaves the file as it is.
+    tables = [sql for sql in _ADDITIONS.split(";") if any(f" {name} " in sql for name in lacking)]
+    temporary = ";".join(tables).replace("CREATE TABLE", "CREATE TEMP TABLE")
+    await index.run_script(f"PRAGMA query_only = 0; {temporary}; PRAGMA query_only = 1")
 
 
 def discard_index(path: Path) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.absences import Absences
+from h2hdb_ingest.index.database import HIDDEN
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED, NotImported
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.plan import Plan
@@ -87,9 +88,10 @@ class Findings:
         """Of these locators, those that are not published nor their gid, nor known as held back."""
         return set(
             await self._database.column(
-                """SELECT candidate.key FROM json_each(?) AS candidate
+                f"""SELECT candidate.key FROM json_each(?) AS candidate
                 WHERE NOT EXISTS (SELECT 1 FROM published WHERE gid = value)
                 AND NOT EXISTS (SELECT 1 FROM published WHERE locator = candidate.key)
+                AND candidate.key NOT IN {HIDDEN}
                 AND NOT EXISTS (
                     SELECT 1 FROM folders WHERE locator = candidate.key AND cause NOT NULL
                 )""",

@@ -7,9 +7,11 @@ from pathlib import Path
 import anyio
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.errors import IndexDamagedError, IngestError
 from h2hdb_ingest.index.accounts import Accounts
 from h2hdb_ingest.index.books import Books
+from h2hdb_ingest.index.choices import Choices
 from h2hdb_ingest.index.database import open_database
 from h2hdb_ingest.index.delays import Delays
 from h2hdb_ingest.index.downloads import CausedDownloads
@@ -20,6 +22,7 @@ from h2hdb_ingest.index.orders import Order, order_behind
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.reseed import follow_catalog
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.sqlite import Database
 
@@ -28,6 +31,7 @@ class Index:
     def __init__(self, database: Database) -> None:
         self.published = IndexedSnapshot(database, "published")
         self.accounts = Accounts(database)
+        self.choices = Choices(database)
         self.books = Books(database)
         self.caused_downloads = CausedDownloads(database)
         self.delays = Delays(database)
@@ -73,11 +77,11 @@ class Index:
         """What the published book `artifact` was built from."""
         return await order_behind(self._database, artifact)
 
-    async def published_plan(self) -> Plan:
+    async def published_plan(self, settings: Deduplication, overrides: Overrides) -> Plan:
         """What is published, with its spam, ready to be staged into another catalog."""
         await self.notes.remember("plan stands", None)
         plan = await Plan.as_published(self._database)
-        await plan.find_spam()
+        await plan.find_spam(settings, overrides)
         return plan
 
     async def begin_scan(self, scope: str) -> Findings:

@@ -15,7 +15,9 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, explainin
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
 _PAGE = f"""
-SELECT position, ? AND sha256 IN (SELECT sha256 FROM spam), {FILE_COLUMNS} FROM files
+SELECT position, EXISTS (
+    SELECT 1 FROM spam WHERE spam.sha256 = files.sha256 AND (? OR artists = 0)
+), {FILE_COLUMNS} FROM files
 WHERE reading = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS}
 """
 

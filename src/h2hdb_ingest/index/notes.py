@@ -15,6 +15,7 @@ type Key = Literal[
     "obstacles v1",
     "plan stands",
     "ration",
+    "rules v1",
 ]
 
 

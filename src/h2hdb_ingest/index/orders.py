@@ -53,7 +53,7 @@ class Orders:
     async def pages(self) -> AsyncIterator[list[Order]]:
         async for rows in self._database.pages(
             """SELECT orders.rowid, plan.locator, plan.reading, header, manifest, plan.content,
-                raw_content,
+                plan.reading IN spared_v1 AS is_spared,
                 orders.bytes, folders.reading IS NOT plan.reading AS held_back, old.artifact,
                 old.reading AS old_reading,
                 (SELECT header FROM readings WHERE id = old.reading) AS old_header
@@ -155,8 +155,8 @@ class PlannedBooks:
 
 async def order_behind(database: Database, artifact: str) -> Order | None:
     rows = await database.run(
-        """SELECT published.locator, reading, header, manifest, content, raw_content, bytes,
-            0 AS held_back
+        """SELECT published.locator, reading, header, manifest, content,
+            reading IN spared_v1 AS is_spared, bytes, 0 AS held_back
         FROM published JOIN readings ON id = reading WHERE gid = ? AND artifact = ?""",
         artifact_gid(artifact),
         artifact,
@@ -167,7 +167,7 @@ async def order_behind(database: Database, artifact: str) -> Order | None:
 def _order(database: Database, row: Row, predecessor: Predecessor | None = None) -> Order:
     return Order(
         locator=row["locator"],
-        members=IndexedMembers(database.path, row["reading"], row["content"] != row["raw_content"]),
+        members=IndexedMembers(database.path, row["reading"], not row["is_spared"]),
         header=load_header(row["header"]),
         manifest=row["manifest"],
         content=row["content"],

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
-from h2hdb_ingest.index.database import SNAPSHOT_COLUMNS
+from h2hdb_ingest.config import Deduplication
+from h2hdb_ingest.index.database import HIDDEN, HIDDEN_GIDS, SNAPSHOT_COLUMNS
 from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.effects import Effects
 from h2hdb_ingest.index.names import PlannedNames
@@ -14,6 +16,7 @@ from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.spam import find_spam
 from h2hdb_ingest.policy.digests import compact_json, gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _CLEAR = f"""DROP TABLE IF EXISTS temp.plan;
@@ -65,11 +68,17 @@ class Plan:
         await database.run_script(f"{_CLEAR}; INSERT INTO plan SELECT * FROM published")
         return cls(database)
 
-    async def find_spam(self) -> None:
-        await find_spam(self._database)
+    async def find_spam(self, settings: Deduplication, overrides: Overrides) -> None:
+        await find_spam(self._database, settings, overrides)
 
-    async def deduplicate(self) -> None:
-        await deduplicate(self._database)
+    async def deduplicate(self, settings: Deduplication, overrides: Overrides) -> None:
+        await deduplicate(self._database, settings, overrides)
+
+    async def hidden_gids(self) -> set[int]:
+        """Those of which it leaves out every gallery."""
+        return set(
+            await self._database.column(f"SELECT * FROM {HIDDEN_GIDS} EXCEPT SELECT gid FROM plan")
+        )
 
     async def count_vanished(self, deletion_requests: Sequence[int] = ()) -> tuple[int, int]:
         """How many published galleries are gone unasked, and how many there were."""
@@ -112,8 +121,8 @@ class Plan:
 
     async def removed_folders(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
-            """SELECT locator FROM published
-            WHERE locator NOT IN (SELECT locator FROM plan) AND locator > ? ORDER BY locator"""
+            f"""SELECT locator FROM published WHERE locator NOT IN (SELECT locator FROM plan)
+            AND locator NOT IN {HIDDEN} AND locator > ? ORDER BY locator"""
         ):
             yield [row["locator"] for row in rows]
 
@@ -121,13 +130,20 @@ class Plan:
         """The published folders with one of `gids`, where the plan has no such gid any more."""
         return await self._database.column(
             f"""SELECT locator FROM published
-            WHERE gid IN {LISTED} AND gid NOT IN (SELECT gid FROM plan)""",
+            WHERE gid IN {LISTED} AND gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}
+            """,
             listed(gids),
         )
 
     async def promote(self, build_id: str) -> None:
         """It is published now, as this build."""
         async with self._database.transaction():
+            await self._database.run(
+                f"""INSERT OR REPLACE INTO removed_v1 SELECT gid, locator, ? FROM published
+                WHERE gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}""",
+                datetime.now(UTC).isoformat(timespec="seconds"),
+            )
+            await self._database.run("DELETE FROM removed_v1 WHERE gid IN (SELECT gid FROM plan)")
             await self._database.run(
                 """DELETE FROM published WHERE key IN (
                     SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan)

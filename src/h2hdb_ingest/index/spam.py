@@ -1,12 +1,13 @@
 """Finding the adverts in a plan, and what remains of each gallery without them."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass, field
 
+from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import INDEX_HASHES, IS_PAGE, PAGES_BY_HASH
 from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES, is_most, is_spam
 from h2hdb_ingest.policy.digests import ContentDigest
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
@@ -38,13 +39,13 @@ max((SELECT count(*) FROM ({_HASHES} ?1)), (SELECT count(*) FROM ({_HASHES} ?2))
 _REMEMBERED_PAIRS = 10_000
 
 
-async def find_spam(index: Database) -> None:
+async def find_spam(index: Database, settings: Deduplication, overrides: Overrides) -> None:
     await index.run(INDEX_HASHES)
     await index.define("is_spam", 2, is_spam)
     await index.run_script(
         f"""DROP TABLE IF EXISTS temp.suspects;
         CREATE TEMP TABLE suspects AS SELECT * FROM ({_FREQUENT_FILES})
-        WHERE is_spam(artists, most_artists)"""
+        WHERE {settings.spam} AND is_spam(artists, most_artists)"""
     )
     jury, query = _Jury(index), "SELECT rowid, sha256 FROM suspects WHERE rowid > ? ORDER BY rowid"
     async for rows in index.pages(query, after=0):
@@ -53,6 +54,17 @@ async def find_spam(index: Database) -> None:
     async with index.transaction():
         await index.run("DELETE FROM spam")
         await index.run("INSERT INTO spam SELECT sha256, galleries, artists FROM suspects")
+        kept, dropped = (
+            [(bytes.fromhex(page),) for page in overrides.pages(verb)]
+            for verb in ("keep-page", "drop-page")
+        )
+        await index.run_many("DELETE FROM spam WHERE sha256 = ?", kept)
+        await index.run_many(
+            f"""INSERT OR REPLACE INTO spam SELECT ?1, count(DISTINCT reading), 0
+            FROM {PAGES_BY_HASH}
+            WHERE sha256 = ?1 AND {IS_PAGE} AND +reading IN (SELECT reading FROM plan)""",
+            dropped,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,9 +99,9 @@ class _Jury:
 
 
 async def digest_contents(index: Database) -> None:
-    """A gallery whose content stays its raw content loses no page, whatever is spam."""
     await index.run_script(
         f"""UPDATE plan SET content = (SELECT raw_content FROM readings WHERE id = reading);
+        DELETE FROM spared_v1;
         DROP TABLE IF EXISTS temp.spammed;
         CREATE TEMP TABLE spammed (reading INTEGER PRIMARY KEY);
         INSERT OR IGNORE INTO spammed
@@ -98,35 +110,42 @@ async def digest_contents(index: Database) -> None:
     query = "SELECT reading FROM spammed WHERE reading > ? ORDER BY reading"
     async for rows in index.pages(query, after=0):
         remains = await _without_spam(index, [row[0] for row in rows])
+        spared = {
+            id_ for id_, gallery in remains.items() if is_most(gallery.adverts, gallery.pages)
+        }
+        await index.run(f"INSERT INTO spared_v1 SELECT * FROM {LISTED}", listed(spared))
         await index.run_many(
             "UPDATE plan SET content = ? WHERE reading = ?",
             [
-                (r.digest.finish(), id_)
+                ((r.spared if id_ in spared else r.cleaned).finish(), id_)
                 for id_, r in remains.items()
-                if not is_most(r.dropped, r.pages)
             ],
         )
 
 
 @dataclass(slots=True)
 class _Remains:
-    digest: ContentDigest = field(default_factory=ContentDigest)
+    """Without the pages that the user has dropped."""
+
+    spared: ContentDigest = field(default_factory=ContentDigest)
+    cleaned: ContentDigest = field(default_factory=ContentDigest)
     pages: int = 0
-    dropped: int = 0
+    adverts: int = 0
 
 
 async def _without_spam(index: Database, readings: list[int]) -> dict[int, _Remains]:
-    remains: dict[int, _Remains] = defaultdict(_Remains)
+    remains = {reading: _Remains() for reading in readings}
     async for rows in index.stream(
-        f"""SELECT reading, name, sha256, sha256 IN (SELECT sha256 FROM spam) FROM files
-        WHERE reading IN {LISTED} AND {IS_PAGE} ORDER BY reading, sha256""",
+        f"""SELECT reading, name, sha256, artists NOT NULL FROM files LEFT JOIN spam USING (sha256)
+        WHERE reading IN {LISTED} AND {IS_PAGE} AND artists IS NOT 0 ORDER BY reading, sha256""",
         listed(readings),
     ):
         for reading, name, sha256, is_advert in rows:
             gallery = remains[reading]
+            gallery.spared.add(sha256)
+            if not is_advert:
+                gallery.cleaned.add(sha256)
             if may_be_page(name):
                 gallery.pages += 1
-                gallery.dropped += is_advert
-            if not is_advert:
-                gallery.digest.add(sha256)
+                gallery.adverts += is_advert
     return remains

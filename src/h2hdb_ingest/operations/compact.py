@@ -25,6 +25,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.downloads import withdraw_needless_downloads
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.overrides import read_overrides
 
 # How long to wait for a pass of the service, so that a nightly run seldom has to give up.
 _PATIENCE_SECONDS = 30
@@ -97,7 +98,14 @@ class _Present:
         if store:
             await require_not_older(store, await current_revision(catalog))
         await index.follow(catalog, turn.progress)
-        return cls(turn, index, store, build, await index.published_plan())
+        overrides = await read_overrides(catalog.config.overrides_path)
+        return cls(
+            turn,
+            index,
+            store,
+            build,
+            await index.published_plan(catalog.config.deduplication, overrides),
+        )
 
     async def fill(self, into: Config) -> Compaction:
         old, new = self.turn.catalog, self.turn.catalog.sibling(into)

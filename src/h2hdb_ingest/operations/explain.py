@@ -1,13 +1,20 @@
 """Why a gallery is or is not in the library, and where its files are."""
 
+from contextlib import suppress
+from dataclasses import dataclass
+
 from pydantic import BaseModel
 
-from h2hdb_ingest.config import Config, Paths
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.index.accounts import Accounts, Defeat, HeldBack, Listing, Match
+from h2hdb_ingest.index.accounts import Defeat, HeldBack, Listing, Match
+from h2hdb_ingest.index.choices import Overridden, Removed
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.model import Gallery
 from h2hdb_ingest.operations.looking import peek_store
-from h2hdb_ingest.policy.names import as_text, gid_of, leaf
+from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.store.artifacts import Store
 
 _GALLERIES = 20
@@ -15,6 +22,8 @@ _LINES = 50
 
 
 class SpamPage(BaseModel):
+    """With no artists, it is an override that has dropped it."""
+
     name: str
     sha256: str
     galleries: int
@@ -22,18 +31,24 @@ class SpamPage(BaseModel):
 
 
 class Account(BaseModel):
-    """With no `name`, the catalog does not record the gallery yet."""
+    """With no `name`, the catalog does not record the gallery."""
 
     locator: str
     gid: int | None
     folder: str
-    held_back: HeldBack | None
+    held_back: HeldBack | None = None
     not_imported: HeldBack | None = None
+    removed_at: str | None = None
     name: str | None = None
     in_library: bool = False
     lost_to: Defeat | None = None
+    overrides: list[Overridden] = []
     spam: Listing[SpamPage] = Listing(0, [])
     warnings: list[str] = []
+    deletion_requested: bool = False
+    download_queued: bool = False
+    # Why the core's deletion view lists this folder, though it is the published one.
+    on_deletion_view: str | None = None
     book: str | None = None
     komga: str | None = None
 
@@ -43,50 +58,96 @@ class Explanation(BaseModel):
     more_match: bool
 
 
-async def explain(config: Config, gid_or_name: str) -> Explanation:
-    wanted = leaf(as_text(gid_or_name).strip().rstrip("/"))
+async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
+    config, deletions, downloads = catalog.config, set[int](), set[int]()
+    with suppress(IngestError):  # The rest is worth saying while the catalog is out of reach.
+        await catalog.check_ready()
+        deletions, downloads = (
+            {*await deletion_requests(catalog)},
+            {*await download_tokens(catalog)},
+        )
     async with Index.peek(config.index_path) as index, peek_store(config) as store:
-        if not (matches := await index.accounts.search(wanted, _GALLERIES + 1)):
-            raise IngestError(
-                f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
-                "It may be removed, newer than the last pass, or matched by paths.ignore.",
-            )
-        galleries = [
-            await _account(index.accounts, config.paths, store, m) for m in matches[:_GALLERIES]
-        ]
-    return Explanation(galleries=galleries, more_match=len(matches) > _GALLERIES)
+        removed = await index.choices.removed(_wanted(gid_or_name))
+        if by_gid := [gone for gone in removed if str(gone.gid) == _wanted(gid_or_name)]:
+            matches, removed = [], by_gid
+        else:
+            matches = await find_galleries(index, config, gid_or_name, required=not removed)
+            # A gid that is there is not also part of a removed gallery's name.
+            removed = [] if matches and _wanted(gid_or_name).isdigit() else removed
+        clerk = _Clerk(config, index, store, deletions)
+        accounts = [await clerk.account(match) for match in matches[:_GALLERIES]]
+    accounts += [clerk.obituary(gone) for gone in removed[: _GALLERIES - len(accounts)]]
+    for account in accounts:
+        account.deletion_requested = account.gid in deletions
+        account.download_queued = account.gid in downloads
+    return Explanation(galleries=accounts, more_match=len(matches) + len(removed) > _GALLERIES)
 
 
-async def _account(accounts: Accounts, paths: Paths, store: Store | None, match: Match) -> Account:
-    locator, gallery = match.locator, match.gallery
-    account = Account(
-        locator=locator,
-        gid=gallery.header.gid if gallery else None if match.not_imported else gid_of(locator),
-        folder=as_text(str(paths.download_path / locator)),
-        held_back=match.trouble,
-        not_imported=match.not_imported,
-    )
-    if gallery is None:
+async def find_galleries(
+    index: Index, config: Config, gid_or_name: str, *, required: bool = True
+) -> list[Match]:
+    matches = await index.accounts.search(wanted := _wanted(gid_or_name), _GALLERIES + 1)
+    if required and not matches:
+        raise IngestError(
+            f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
+            "It may be newer than the last pass, or matched by paths.ignore.",
+        )
+    return matches
+
+
+def _wanted(gid_or_name: str) -> str:
+    return leaf(as_text(gid_or_name).strip().rstrip("/"))
+
+
+@dataclass(frozen=True)
+class _Clerk:
+    config: Config
+    index: Index
+    store: Store | None
+    deletions: set[int]
+
+    async def account(self, match: Match) -> Account:
+        identity = await self.index.choices.identity_of(match.locator)
+        account = self._blank(match.locator, identity.gid if identity else None)
+        account.held_back, account.not_imported = match.trouble, match.not_imported
+        account.overrides = await self.index.choices.overridden(match.locator)
+        if match.gallery:
+            await self._add_record(account, match.gallery)
         return account
-    entry = gallery.entry
-    account.name, account.in_library = entry.name, entry.selected
-    account.lost_to = None if entry.selected else await accounts.defeat_of(gallery)
-    dropped = await accounts.spam_in(locator, _LINES)
-    account.spam = Listing(
-        dropped.total,
-        [
-            SpamPage(
-                name=as_text(page.file.disk_name),
-                sha256=page.file.sha256,
-                galleries=page.galleries,
-                artists=page.artists,
-            )
-            for page in dropped.items
-        ],
-    )
-    account.warnings = [n.warning for n in (await accounts.warnings(_LINES, locator)).items]
-    if entry.artifact and store:
-        account.book = as_text(str(store.file_of(entry.artifact.name)))
-        for path in await store.copies.paths_of(entry.artifact.name):
-            account.komga = as_text(str(store.library / path))
-    return account
+
+    def obituary(self, gone: Removed) -> Account:
+        return self._blank(gone.locator, gone.gid).model_copy(
+            update={"removed_at": gone.removed_at}
+        )
+
+    def _blank(self, locator: str, gid: int | None) -> Account:
+        folder = as_text(str(self.config.paths.download_path / locator))
+        return Account(locator=locator, gid=gid, folder=folder)
+
+    async def _add_record(self, account: Account, gallery: Gallery) -> None:
+        accounts, entry, store = self.index.accounts, gallery.entry, self.store
+        account.name, account.in_library = entry.name, entry.selected
+        if not entry.selected:
+            account.lost_to = await accounts.defeat_of(gallery, self.config.deduplication)
+        dropped = await accounts.spam_in(entry.locator, _LINES)
+        account.spam = Listing(
+            dropped.total,
+            [
+                SpamPage(
+                    name=as_text(page.file.disk_name),
+                    sha256=page.file.sha256,
+                    galleries=page.galleries,
+                    artists=page.artists,
+                )
+                for page in dropped.items
+            ],
+        )
+        account.warnings = [
+            n.warning for n in (await accounts.warnings(_LINES, entry.locator)).items
+        ]
+        listed = await self.index.choices.published_on_deletion_view(self.deletions, entry.locator)
+        account.on_deletion_view = listed.get(entry.locator)
+        if entry.artifact and store:
+            account.book = as_text(str(store.file_of(entry.artifact.name)))
+            for path in await store.copies.paths_of(entry.artifact.name):
+                account.komga = as_text(str(store.library / path))

@@ -23,6 +23,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.steps.results import Built, Leftovers, Projection, Publication
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.store.rehearsal import rehearse_store
 from h2hdb_ingest.sync import synchronize
 
@@ -43,7 +44,14 @@ async def preview(catalog: Catalog, options: Options, progress: Progress) -> Pre
             open_store(catalog, options, rehearse) as store,
             Index.rehearse(catalog.config.index_path, Path(scratch)) as index,
         ):
-            run = Pass(catalog, index, store, progress, options)
+            run = Pass(
+                catalog,
+                index,
+                store,
+                progress,
+                options,
+                await read_overrides(catalog.config.overrides_path),
+            )
             summary = await synchronize(run, _IdleBuilder(), publisher := _ListingPublisher(run))
     changes = sorted(publisher.changes, key=lambda change: (change.effect, change.locator))
     counts = Counter(change.effect for change in changes)

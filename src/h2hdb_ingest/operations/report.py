@@ -9,11 +9,13 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.imaging.thumbnails import thumbnail
 from h2hdb_ingest.index.accounts import Defeat, DroppedPage, HeldBack, Listing
+from h2hdb_ingest.index.choices import Overridden
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.store.overrides import read_overrides
 
 # With thumbnails of about 10 kB, these keep a report under 10 MB.
 _PICTURED = 300
@@ -31,6 +33,9 @@ class Report:
     covers: dict[str, SourceFile | None]
     held_back: Listing[HeldBack]
     not_imported: Listing[HeldBack]
+    overridden: Listing[Overridden]
+    # The numbers of the overrides that drop pages, by their hashes.
+    dropped: dict[str, int]
     thumbnails: dict[_Page, bytes | None]
 
 
@@ -39,10 +44,11 @@ async def report(config: Config) -> Report:
         spam = await index.accounts.spam(_PICTURED)
         held_back = await index.accounts.held_back(_LISTED)
         not_imported = await index.accounts.not_imported(_LISTED)
+        overridden = await index.choices.overridden()
         losers = await index.accounts.duplicates(_PICTURED)
         groups: dict[str, list[tuple[str, Defeat]]] = {}
         for loser in losers.items:
-            defeat = await index.accounts.defeat_of(loser)
+            defeat = await index.accounts.defeat_of(loser, config.deduplication)
             groups.setdefault(defeat.winner_locator, []).append((loser.entry.locator, defeat))
         covers = {winner: await index.accounts.first_page(winner) for winner in groups}
     pages = [(page.locator, page.file) for page in spam.items]
@@ -58,6 +64,8 @@ async def report(config: Config) -> Report:
         covers,
         held_back,
         not_imported,
+        Listing(len(overridden), overridden[:_LISTED]),
+        (await read_overrides(config.overrides_path)).pages("drop-page"),
         dict(zip(pages, jpegs, strict=True)),
     )
 

@@ -7,10 +7,17 @@ from anyio import to_thread
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision, downloading_since, unfinished_scope
+from h2hdb_ingest.catalog.published import (
+    current_revision,
+    deletion_requests,
+    download_tokens,
+    downloading_since,
+    unfinished_scope,
+)
 from h2hdb_ingest.catalog.swapping import backup_of
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
+from h2hdb_ingest.index.choices import Removed
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.obstacles import Obstacle
 from h2hdb_ingest.operations.looking import peek_store
@@ -55,6 +62,14 @@ class Status(BaseModel):
     catalog: CatalogSize | None = None
     waiting: Waiting | None = None
     downloading_since: datetime | None = None
+    overrides: int = 0
+    hidden: int = 0
+    deletion_requests: list[int] = []
+    # The gids whose downloads our own removals have queued.
+    queued_downloads: list[int] = []
+    removed: Listing[Removed] = Listing(0, [])
+    # Published folders that the core's deletion view lists, each with the reason.
+    on_deletion_view: Listing[Notice] = Listing(0, [])
     komga: Listing[Obstacle] = Listing(0, [])
 
 
@@ -67,6 +82,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
         has_index=config.index_path.exists(),
         has_unfinished_build=await unfinished_scope(catalog) is not None,
         downloading_since=await downloading_since(catalog),
+        deletion_requests=sorted(await deletion_requests(catalog)),
     )
     for role in get_args(Role.__value__):
         if pulse := await live_pulse(config, role):
@@ -74,6 +90,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
     if status.has_index:
         async with Index.peek(config.index_path) as index:
             await _read_index(status, index, limit)
+            await _read_choices(status, catalog, index, limit)
             status.catalog = _measure_catalog(config, status.revision, await index.published.bulk())
     async with peek_store(config) as store:
         if store:
@@ -93,6 +110,22 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
     status.held_back = await index.accounts.held_back(limit)
     status.not_imported = await index.accounts.not_imported(limit)
     status.warnings = await index.accounts.warnings(limit)
+
+
+async def _read_choices(status: Status, catalog: Catalog, index: Index, limit: int) -> None:
+    overridden, removed = await index.choices.overridden(), await index.choices.removed()
+    status.overrides = len({entry.override for entry in overridden})
+    status.hidden = len({entry.locator for entry in overridden if entry.verb == "hide"})
+    status.removed = Listing(len(removed), removed[:limit])
+    if caused := await index.caused_downloads.tokens():
+        queued = await download_tokens(catalog)
+        status.queued_downloads = sorted(
+            gid for gid in caused if gid in queued and caused[gid] in (None, queued[gid])
+        )
+    listed = await index.choices.published_on_deletion_view(status.deletion_requests)
+    status.on_deletion_view = Listing(
+        len(listed), [Notice(*item) for item in listed.items()][:limit]
+    )
 
 
 def _measure_catalog(config: Config, revision: int, bulk: Bulk) -> CatalogSize:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
+from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.model import Header
+from h2hdb_ingest.policy.names import resample_of
 
 SPAM_OCCURRENCES = 3
 
 # Why one gallery beats another, in the order of `Candidate.precedence`.
 RULES = (
+    "an override prefers it",
+    "it is the full-size download",
     "it is not tagged 'already uploaded'",
     "its title is longer",
     "it was downloaded later",
@@ -26,6 +30,10 @@ def is_most(part: int, whole: int) -> bool:
     return 2 * part > whole
 
 
+def is_resample(locator: str, settings: Deduplication) -> bool:
+    return settings.prefer_originals and resample_of(locator) is not None
+
+
 def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
     rest = file_count - repeated_hashes
     return rest > 0 and 10 * repeated_hashes > 9 * rest
@@ -36,6 +44,10 @@ class Candidate:
     name: str
     header: Header
     incumbent: bool
+    # Only if the user has asked for originals.
+    resample: bool = False
+    # The number of the latest override that prefers it, and how surely that means this one.
+    preferred: tuple[int, int] = (0, 0)
 
     @property
     def precedence(self) -> tuple[object, ...]:
@@ -43,7 +55,8 @@ class Candidate:
         header = self.header
         original = all(tag.value.casefold() != "already uploaded" for tag in header.tags)
         title_length = len(header.title)
-        return original, title_length, header.downloaded, self.incumbent, header.gid, self.name
+        usual = original, title_length, header.downloaded, self.incumbent, header.gid, self.name
+        return self.preferred, not self.resample, *usual
 
 
 def deciding_rule(winner: Candidate, loser: Candidate) -> str:

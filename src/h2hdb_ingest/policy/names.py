@@ -13,6 +13,7 @@ from h2hdb_ingest.policy.formats import without_archive_suffix
 MAX_NAME = 255
 
 _GID = re.compile(r"\[\s*([0-9]+)(?:-[0-9]+x)?\s*\][^\[]*\Z|\A([0-9]+)(?:-[0-9]+x)?\Z")
+_RESAMPLE = re.compile(r"\[\s*[0-9]+-([0-9]+x)\s*\][^\[]*\Z|\A[0-9]+-([0-9]+x)\Z")
 _LEADING_NUMBER = re.compile(r"([0-9]+)[ -]")
 _UNSTORABLE = re.compile(r"[/\\\udc80-\udcff]")
 # Controls, line separators, and the marks that make a name read as another.
@@ -30,6 +31,12 @@ def gid_of(locator: str) -> int | None:
     """The gid in `Title [123]`, `Title [123-1280x] (copy)`, `123` or `123-1280x`."""
     match = _GID.search(leaf(locator).strip())
     return int(match[1] or match[2]) if match else None
+
+
+def resample_of(locator: str) -> str | None:
+    """The `1280x` of a resampled download."""
+    match = _RESAMPLE.search(without_archive_suffix(leaf(locator)).strip())
+    return match[1] or match[2] if match else None
 
 
 def gid_hint(locator: str) -> int | None:

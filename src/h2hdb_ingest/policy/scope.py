@@ -2,6 +2,7 @@
 
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.recipes import recipe
 
 # Raise one of these when the same folder would be read or judged differently.
@@ -30,9 +31,10 @@ def build_scope(config: Config) -> str:
     return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, shaping])}"
 
 
-def planning_rules(config: Config) -> str:
+def planning_rules(config: Config, overrides: Overrides) -> str:
     """While these hold, the same folders give the same plan."""
-    return f"{build_scope(config)} {digest_of(config.paths.cbz_folders)} {PLANNING_VERSION}"
+    choices = [config.paths.cbz_folders, dict(config.deduplication), overrides.digest]
+    return f"{build_scope(config)} {digest_of(choices)} {PLANNING_VERSION}"
 
 
 def _reading_scope(paths: Paths) -> str:

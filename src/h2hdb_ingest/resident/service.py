@@ -10,6 +10,7 @@ import anyio
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.errors import LeaseBusyError, causes, expected
+from h2hdb_ingest.model import Signature
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
@@ -17,6 +18,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.store.files import regular_file
 
 _MAX_BACKOFF_SECONDS = 300
 _FIRST_RETRY_SECONDS = 15
@@ -43,6 +45,7 @@ class _Service:
         self._progress = progress
         self._watcher = watcher
         self._scan_at = self._rested_at = -math.inf
+        self._overrides_seen: Signature | None = None
         self._warn_at: float | None = None
         self._retry_seconds: float = _FIRST_RETRY_SECONDS
 
@@ -69,8 +72,14 @@ class _Service:
             log.warning("Changes are waiting for the lease", cause=cause)
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
+    def _overrides_stamp(self) -> Signature | None:
+        status = regular_file(self._catalog.config.overrides_path)
+        return Signature.of(status) if status else None
+
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()
+        if self._overrides_stamp() != self._overrides_seen:  # The user is waiting for this one.
+            return True
         return now >= self._scan_at or (self._watcher.has_news and now >= self._rested_at)
 
     async def _wait(self) -> None:
@@ -84,6 +93,7 @@ class _Service:
         await prepare_folders(self._catalog, Options())
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
             self._note_blocked(None)
+            self._overrides_seen = self._overrides_stamp()
             self._watcher.has_news, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
             # A downloader hands over finished galleries, and waits to see them in the catalog.

@@ -21,6 +21,7 @@ from h2hdb_ingest.steps.recover import require_store
 from h2hdb_ingest.steps.results import Summary
 from h2hdb_ingest.steps.workshop import Workshop
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.sync import synchronize
 
 type _Opener = Callable[[Path, Path], AbstractAsyncContextManager[Store]]
@@ -57,12 +58,13 @@ async def _with_a_sound_index(turn: Turn, options: Options) -> Summary:
 async def _synchronize(turn: Turn, options: Options) -> Summary:
     started = time.monotonic()
     catalog = turn.catalog
+    overrides = await read_overrides(catalog.config.overrides_path)
     turn.progress.begin("opening the store")
     async with (
         open_store(catalog, options) as store,
         Index.open(catalog.config.index_path) as index,
     ):
-        run = Pass(catalog, index, store, turn.progress, options)
+        run = Pass(catalog, index, store, turn.progress, options, overrides)
         summary = await synchronize(run, Workshop(run), CatalogPublisher(run, turn))
         summary.seconds = round(time.monotonic() - started, 2)
         summary.finished = datetime.now(UTC)

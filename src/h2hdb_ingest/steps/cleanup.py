@@ -3,7 +3,6 @@
 from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.index.findings import Backlog, Findings
-from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.downloads import withdraw_needless_downloads
@@ -23,7 +22,7 @@ async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publi
     await findings.forget_the_rest(run.tree.root)
     await run.index.delays.forget_the_past()
     is_final = not (publication.waiting or publication.projection.shortfall.count)
-    await findings.let_plan_stand(planning_rules(run.config) if is_final else None)
+    await findings.let_plan_stand(run.rules if is_final else None)
     if run.store:
         async with run.store.lock():
             if not publication.waiting:

@@ -7,6 +7,8 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.policy.digests import digest_of
+from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.store.artifacts import Store
@@ -32,6 +34,7 @@ class Pass:
     store: Store | None
     progress: Progress
     options: Options
+    overrides: Overrides
 
     @property
     def config(self) -> Config:
@@ -40,6 +43,10 @@ class Pass:
     @property
     def paths(self) -> Paths:
         return self.config.paths
+
+    @cached_property
+    def rules(self) -> str:
+        return planning_rules(self.config, self.overrides)
 
     @cached_property
     def tree(self) -> Tree:

@@ -4,19 +4,18 @@ from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
 
 
 async def decide_winners(run: Pass, findings: Findings) -> Plan:
     run.progress.begin("deduplicating")
-    if plan := await findings.standing_plan(planning_rules(run.config)):
+    if plan := await findings.standing_plan(run.rules):
         return plan
     plan = await findings.draft_plan()
     if not run.options.allow_removals:
         await _guard_against_lost_mount(run, plan)
-    await plan.deduplicate()
+    await plan.deduplicate(run.config.deduplication, run.overrides)
     return plan
 
 

@@ -1,9 +1,16 @@
-"""Withdrawing a download that a removal queued, once the gallery is back."""
+"""Withdrawing a download that a removal queued, once the gallery is back or is only hidden."""
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import download_tokens, withdraw_download
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.runtime.logs import log
+
+
+async def withdraw_hidden_downloads(catalog: Catalog, hidden: set[int]) -> None:
+    """The core has no way to hide a gallery but to leave it out, for which it queues a download."""
+    for gid, token in (await download_tokens(catalog)).items() if hidden else ():
+        if gid in hidden:
+            await withdraw_download(catalog, gid, token)
 
 
 async def withdraw_needless_downloads(catalog: Catalog, index: Index) -> dict[int, str]:

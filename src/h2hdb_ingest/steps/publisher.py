@@ -13,6 +13,7 @@ from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.cleanup import clean_up
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.downloads import withdraw_hidden_downloads
 from h2hdb_ingest.steps.project import no_room_in_komga, tell_komga
 from h2hdb_ingest.steps.publish import (
     finish_interrupted,
@@ -50,18 +51,15 @@ class CatalogPublisher:
         counts, digest = await plan.counts(), await plan.digest()
         if (build := await existing_build(run, turn, plan, digest)) is None:
             active = await Build.active(turn)
-            # An import and a change of settings are the user's doing, not the watcher's.
-            if (
-                findings.postponed.galleries
-                or not active
-                or active.scope != build_scope(run.config)
-            ):
+            if findings.postponed.galleries or not active or await self._rules_changed(active):
                 self._rationed = False
             elif self._rationed and (until := await next_revision_at(run)):
                 return await self._wait(active, counts, until)
             build = await new_build(run, turn, plan, digest)
         if (projection := await publish(run, findings, plan, build, insist=insist)) is None:
             return None
+        await withdraw_hidden_downloads(run.catalog, await plan.hidden_gids())
+        await run.index.notes.remember("rules v1", run.rules)
         if self._rationed and not build.was_published:
             await spend(run, revision_bytes(await plan.snapshot.bulk()))
         return Publication(counts, projection)
@@ -73,6 +71,13 @@ class CatalogPublisher:
             await self._turn.prune_spent_builds()  # The turn will not get as far as that.
             raise no_room_in_komga(self._run, publication.projection)
         return Leftovers(backlog, again_at is None, again_at or math.inf)
+
+    async def _rules_changed(self, active: Build) -> bool:
+        """A new setting or override is the user's doing, as an import is: it does not wait."""
+        published_under = await self._run.index.notes.recall("rules v1")
+        return active.scope != build_scope(self._run.config) or (
+            published_under not in (None, self._run.rules)
+        )
 
     async def _wait(self, active: Build, counts: Counts, until: datetime) -> Publication:
         waiting = Waiting(

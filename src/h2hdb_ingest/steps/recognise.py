@@ -1,14 +1,19 @@
 """Telling whether a book in the store would serve an order. All of this blocks."""
 
+import hashlib
 import itertools
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from h2hdb_ingest.cbz.manifest import read_recipe
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.orders import Order, Predecessor
 from h2hdb_ingest.model import GALLERYINFO, Member, Profile
+from h2hdb_ingest.policy.digests import ManifestDigest
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.pages import claimed_suffix
 from h2hdb_ingest.policy.recipes import accepted_recipes, digests_in, recipe
@@ -25,23 +30,26 @@ def recognise(
         published = [order.predecessor.artifact] if order.predecessor else []
         for name in [*published, *stored.get(order.header.gid, [])]:
             if (artifact := describe(file := store.file_of(name), name)) and (
-                served := _served(order, name, read_recipe(file), config)
+                served := _served(order, name, file, config)
             ):
                 found[order.locator] = Book(artifact, served)
                 break
     return found
 
 
-def _served(order: Order, name: str, stored: str, config: Config) -> str | None:
-    """The order's recipe, if the book with this name and `stored` recipe will do for it."""
-    source, _ = digests_in(stored)
+def _served(order: Order, name: str, file: Path, config: Config) -> str | None:
+    """The order's recipe, if the book with this name will do for it."""
+    source, _ = digests_in(stored := read_recipe(file))
     before, legacy = order.predecessor, not config.paths.rebuild_legacy_cbz
     if source is None:
         is_placeholder = stored == recipe(config.profile, None, None)
         return stored if is_placeholder and order.held_back and not before else None
-    if stored in accepted_recipes(config.profile, source, order.content, legacy=legacy) and (
-        source == order.manifest
-        or (before and before.artifact == name and _reads_as(order, before, config.profile))
+    if stored not in accepted_recipes(config.profile, source, order.content, legacy=legacy):
+        return None
+    if source == order.manifest or (
+        _reads_as(order, before, config.profile)
+        if before and before.artifact == name
+        else _proves_the_same(file, source, order, config.profile)
     ):
         return stored.replace(source, order.manifest)
     return None
@@ -58,6 +66,22 @@ def _reads_as(order: Order, before: Predecessor, profile: Profile) -> bool:
     if not (old.category or old.url):  # A reading from the catalog has neither.
         old = replace(old, category=new.category, url=new.url)
     return same_files and comicinfo(new, 0, profile) == comicinfo(old, 0, profile)
+
+
+def _proves_the_same(file: Path, source: str, order: Order, profile: Profile) -> bool:
+    """For a book from history: do today's files, with its own galleryinfo.txt, give its digest?"""
+    from h2hdb_ingest.cbz.comicinfo import comicinfo
+
+    with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(file) as book:
+        info, digest = book.read(GALLERYINFO), ManifestDigest()
+        files = {f.name: (f.sha256, f.signature.size) for f, _ in order.members}
+        files[GALLERYINFO] = hashlib.sha256(info).hexdigest(), len(info)
+        for name in sorted(files, key=lambda name: (name.casefold(), name)):
+            digest.add(name, *files[name])
+        pages = sum(name[0].isdigit() for name in book.namelist())
+        same_files = digest.finish(files[GALLERYINFO][0]) == source
+        return same_files and book.read("ComicInfo.xml") == comicinfo(order.header, pages, profile)
+    return False
 
 
 def _contents(members: Iterable[Member]) -> Iterator[tuple[str, str | None]]:

@@ -1,0 +1,42 @@
+"""`similar`: list the pairs of books that look alike."""
+
+import logging
+from argparse import Namespace
+
+from pydantic import RootModel
+
+from h2hdb_ingest.cli.looking import quiet_catalog
+from h2hdb_ingest.cli.screen import bar, say, say_json
+from h2hdb_ingest.operations.similar import Evidence, Pair, similar
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.words import byte_size, counted
+
+
+async def main(arguments: Namespace) -> int:
+    catalog = quiet_catalog(arguments)
+    catalog.take_logging(logging.StreamHandler())
+    async with bar(progress := Progress()):
+        pairs = await similar(catalog.config, progress)
+    if arguments.json:
+        say_json(RootModel[list[Pair]](pairs))
+        return 0
+    for pair in pairs:
+        keep, other = pair.books
+        if pair.relation == "variant":
+            labels, detail = ("", ""), f", {pair.differing_pages:,} with other lettering"
+        else:
+            labels, detail = ("keep", "other"), ""
+        say(
+            f"{pair.relation}: {counted(pair.matching_pages, 'matching page')}{detail}",
+            f"  {labels[0]:<6}{_described(keep)}",
+            f"  {labels[1]:<6}{_described(other)}",
+        )
+    say(f"Found {counted(len(pairs), 'pair')}.")
+    if any(pair.relation != "variant" for pair in pairs):
+        say("`override hide GID` hides a book; `override distinct GID GID` dismisses a pair.")
+    return 0
+
+
+def _described(book: Evidence) -> str:
+    size = f"{book.source_short_side:,} px, {byte_size(book.source_bytes)}"
+    return f"{book.locator} (gid {book.gid}; {counted(book.pages, 'page')}, {size})"

@@ -1,0 +1,1 @@
+"""Finding books that look alike: candidates by hash, confirmed on pixels."""

@@ -1,0 +1,132 @@
+"""What a worker does with stored books: take one's fingerprint, and compare two."""
+
+import itertools
+import statistics
+import zipfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.imaging.likeness import compare, look_of
+from h2hdb_ingest.imaging.thumbnails import short_side
+from h2hdb_ingest.model import GALLERYINFO, Fingerprint
+from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, claimed_suffix
+from h2hdb_ingest.sources.source import Source
+
+# Other pages are 14 bits or more apart.
+_MAX_DISTANCE = 10
+# One credit page more or less makes no difference, where at least so many others match.
+_SPARE_PAGES, _TELLING_PAGES = 1, 3
+_MEASURED_PAGES = 3
+
+type Relation = Literal["same", "contained", "variant"]
+
+
+class Book(NamedTuple):
+    path: Path
+    fingerprint: Fingerprint
+    source: Source
+
+
+class Verdict(NamedTuple):
+    relation: Relation
+    matching: int
+    differing: int
+    # For each of the two: the pages that only it has, and its source's short side.
+    extra: tuple[int, int]
+    sides: tuple[int, int]
+
+
+def fingerprint_of(path: Path) -> Fingerprint | None:
+    """None if the book cannot be read."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+        pages = _pages(book)
+        looks = {n: look for n, page in enumerate(pages) if (look := look_of(book.read(page)))}
+        hashes = np.array([look.hash for look in looks.values()], "<u8").tobytes()
+        coloured = sum(look.has_colour for look in looks.values())
+        return Fingerprint(hashes, np.array([*looks], "<u4").tobytes(), len(pages), coloured)
+    return None
+
+
+def judge(one: Book, other: Book) -> Verdict | None:
+    prints = one.fingerprint, other.fingerprint
+    counts = [len(each.hashes) // 8 for each in prints]
+    near = _near_pages(*prints)
+    if 2 * len(near) <= min(counts):
+        return None
+    outcomes, taken = [], set()
+    with (
+        suppress(OSError, zipfile.BadZipFile),
+        zipfile.ZipFile(one.path) as ours,
+        zipfile.ZipFile(other.path) as theirs,
+    ):
+        our_pages, their_pages = _pages(ours), _pages(theirs)
+        for page, candidates in near.items():
+            data, best = ours.read(our_pages[page]), None
+            for candidate in (c for c in candidates if c not in taken):
+                outcome = compare(data, theirs.read(their_pages[candidate]))
+                if outcome == "same" or (outcome == "variant" and best is None):
+                    best = outcome, candidate
+                if outcome == "same":
+                    break
+            if best:
+                outcomes.append(best[0])
+                taken.add(best[1])
+    extra = counts[0] - len(outcomes), counts[1] - len(outcomes)
+    if not (relation := _relation(len(outcomes), differing := outcomes.count("variant"), extra)):
+        return None
+    sides = _source_side(one.source), _source_side(other.source)
+    return Verdict(relation, len(outcomes), differing, extra, sides)
+
+
+def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation | None:
+    is_telling = matching >= _TELLING_PAGES
+    spare = _SPARE_PAGES if is_telling else 0
+    # Two shared pages may be a cover and an advert, unless they are all that both books have.
+    if matching < 2 or not (is_telling or max(extra) == 0):
+        return None
+    if differing:
+        return "variant" if matching > min(extra) else None
+    return None if min(extra) > spare else "same" if max(extra) <= spare else "contained"
+
+
+def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
+    """For each page of `one` that has any, the few of `other` that are most like it."""
+    theirs, their_numbers = np.frombuffer(other.hashes, "<u8"), np.frombuffer(other.numbers, "<u4")
+    near = {}
+    for ours, number in zip(
+        np.frombuffer(one.hashes, "<u8"), np.frombuffer(one.numbers, "<u4"), strict=True
+    ):
+        distances = np.bitwise_count(theirs ^ ours)
+        close = np.flatnonzero(distances <= _MAX_DISTANCE)
+        # Among equals, such as one picture with several captions, the nearest in the book first.
+        order = np.lexsort(
+            (np.abs(their_numbers[close].astype(int) - int(number)), distances[close])
+        )
+        if len(close):
+            near[int(number)] = their_numbers[close[order][:16]].tolist()
+    return near
+
+
+def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [
+        member
+        for member in book.infolist()
+        if claimed_suffix(member.filename) and member.file_size <= MAX_PAGE_BYTES
+    ]
+
+
+def _source_side(source: Source) -> int:
+    """Books are all shrunk alike, so only their sources tell which is the larger. 0 if unknown."""
+    pages = (f for f, is_spam in source.members if not is_spam and f.name != GALLERYINFO)
+    sides = [0]
+    with suppress(GalleryError), closing(source):
+        for file in itertools.islice(
+            (f for f in pages if claimed_suffix(f.disk_name)), _MEASURED_PAGES
+        ):
+            with source.open(file) as content:
+                sides.append(short_side(content.read(MAX_PAGE_BYTES)))
+    return statistics.median_high(sides)

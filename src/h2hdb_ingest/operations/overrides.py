@@ -1,0 +1,165 @@
+"""Making, listing and undoing overrides, and asking the core to let a gallery go."""
+
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from anyio import to_thread
+from pydantic import BaseModel
+
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.choices import Identity
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.model import Signature
+from h2hdb_ingest.operations.explain import find_galleries
+from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.policy.overrides import (
+    Distinct,
+    GalleryOverride,
+    Override,
+    Overrides,
+    PageOverride,
+)
+from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.store.overrides import change_overrides, read_overrides
+
+
+class Listed(BaseModel):
+    """`matches` is false for one that nothing in the download folder answers to any more."""
+
+    id: int
+    verb: str
+    about: str
+    made: datetime | None
+    matches: bool
+
+
+class Removal(BaseModel):
+    gid: int
+    folders: list[str]
+
+
+async def override_page(
+    config: Config, verb: Literal["keep-page", "drop-page"], page: str
+) -> Override:
+    async with Index.peek(config.index_path) as index:
+        sha256 = await _hash_of(config, index, page)
+        if not await index.choices.has_page(sha256):
+            raise RefusedError(
+                f"No gallery has the page {as_text(page)}", "Is it newer than the last pass?"
+            )
+    return await _add(config, PageOverride(verb=verb, sha256=sha256, about=as_text(page)))
+
+
+async def override_gallery(
+    config: Config, verb: Literal["prefer", "hide"], gallery: str
+) -> Override:
+    locator, (gid, contents) = await _the_gallery(config, gallery, any_folder=verb == "hide")
+    return await _add(config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator))
+
+
+async def call_distinct(config: Config, one: str, other: str) -> Override:
+    (first, a), (second, b) = [
+        await _the_gallery(config, name, any_folder=True) for name in (one, other)
+    ]
+    return await _add(
+        config, Distinct(verb="distinct", gids=(a.gid, b.gid), about=f"{first} and {second}")
+    )
+
+
+async def undo(config: Config, number: int | None) -> list[int]:
+    """All of them, for None. Returns their numbers."""
+    undone: list[int] = []
+
+    def remove(overrides: Overrides) -> Overrides:
+        undone.extend(entry.id for entry in overrides.overrides if number in (None, entry.id))
+        if number is not None and not undone:
+            raise RefusedError(f"There is no override {number}", "`override list` shows them.")
+        return overrides.without(set(undone))
+
+    await change_overrides(config.overrides_path, remove)
+    return undone
+
+
+async def list_overrides(config: Config) -> list[Listed]:
+    entries = (await read_overrides(config.overrides_path)).overrides
+    matching = {entry.id for entry in entries}
+    if config.index_path.exists():
+        async with Index.peek(config.index_path) as index:
+            applied = {found.override for found in await index.choices.overridden()}
+            matching = {e.id for e in entries if e.id in applied or await _matches(index, e)}
+    return [Listed(**dict(entry), matches=entry.id in matching) for entry in entries]
+
+
+async def plan_removal(config: Config, gallery: str) -> Removal:
+    _, (gid, _) = await _the_gallery(config, gallery, any_folder=True)
+    async with Index.peek(config.index_path) as index:
+        locators = await index.choices.folders_of(gid)
+    return Removal(
+        gid=gid, folders=[as_text(str(config.paths.download_path / p)) for p in locators]
+    )
+
+
+async def _add(config: Config, entry: Override) -> Override:
+    dated = entry.model_copy(update={"made": datetime.now(UTC).replace(microsecond=0)})
+    changed = await change_overrides(config.overrides_path, lambda present: present.plus(dated))
+    return changed.overrides[-1]
+
+
+async def _matches(index: Index, entry: Override) -> bool:
+    if isinstance(entry, PageOverride):
+        return await index.choices.has_page(entry.sha256)
+    if isinstance(entry, Distinct):
+        return all([await index.choices.folders_of(gid) for gid in entry.gids])
+    folders = await index.choices.folders_of(entry.gid)
+    return any(entry.verb == "hide" or entry.likeness(place, entry.gid, None) for place in folders)
+
+
+async def _the_gallery(config: Config, text: str, *, any_folder: bool) -> tuple[str, Identity]:
+    """With `any_folder`, several will do if they share a gid."""
+    async with Index.peek(config.index_path) as index:
+        matches = await find_galleries(index, config, text)
+        found = {
+            m.locator: known
+            for m in matches
+            if (known := await index.choices.identity_of(m.locator))
+        }
+    path = as_text(text).strip().rstrip("/")
+    by_path = {place: found[place] for place in found if f"/{path}".endswith(f"/{place}")}
+    by_name = {place: found[place] for place in found if leaf(place) == path}
+    found = by_path or by_name or found
+    if not found:
+        raise RefusedError(
+            f"{as_text(text)} is no gallery with a gid", "`explain` says what it is."
+        )
+    if len({identity.gid for identity in found.values()} if any_folder else found) > 1:
+        raise RefusedError(
+            f"{as_text(text)} could mean {' or '.join(list(found)[:5])}",
+            "Give the whole name of one.",
+        )
+    return next(iter(found.items()))
+
+
+async def _hash_of(config: Config, index: Index, page: str) -> str:
+    if re.fullmatch("[0-9a-fA-F]{64}", page):
+        return page.lower()
+    root = config.paths.download_path
+    for path in (await to_thread.run_sync(Path(page).resolve), root / page):
+        if await to_thread.run_sync(path.is_file):
+            file = ListedFile(str(path), Signature.of(await to_thread.run_sync(path.stat)), page)
+            await to_thread.run_sync(file.read)
+            if file.problem:
+                raise RefusedError(file.problem.cause, "Give its SHA-256 instead.")
+            return file.sha256
+        # A member of an archive is known by the path that the catalog has for it.
+        for gallery in path.parents if path.is_relative_to(root) else ():
+            if gallery.is_relative_to(root) and (
+                sha256 := await index.choices.page_at(
+                    as_text(str(gallery.relative_to(root))), os.fsencode(path.relative_to(gallery))
+                )
+            ):
+                return sha256
+    raise RefusedError(f"There is no file {as_text(page)}", "Give a page's path, or its SHA-256.")

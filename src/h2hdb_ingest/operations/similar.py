@@ -1,0 +1,126 @@
+"""The pairs of published books that look alike. It changes nothing but its own cache."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from anyio import to_thread
+from pydantic import BaseModel
+
+from h2hdb_ingest.cbz.crew import Crew
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.fingerprints import Fingerprints
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.orders import Order
+from h2hdb_ingest.lookalikes.books import Book, Relation, Verdict, fingerprint_of, judge
+from h2hdb_ingest.lookalikes.search import candidate_pairs
+from h2hdb_ingest.policy.names import artifact_gid, resample_of
+from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.store.overrides import read_overrides
+
+_PAIRS_AT_ONCE = 64
+
+
+class Evidence(BaseModel):
+    gid: int
+    locator: str
+    pages: int
+    coloured_pages: int
+    source_bytes: int
+    source_short_side: int
+
+
+class Pair(BaseModel):
+    """Of the matching pages, the differing ones have other lettering."""
+
+    relation: Relation
+    keep: int
+    other: int
+    matching_pages: int
+    differing_pages: int
+    books: tuple[Evidence, Evidence]
+
+
+async def similar(config: Config, progress: Progress) -> list[Pair]:
+    if (store := config.paths.artifact_store_path) is None:
+        raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
+    dismissed = (await read_overrides(config.overrides_path)).distinct_pairs()
+    async with (
+        Index.peek(config.index_path) as index,
+        Fingerprints.open(config.beside_index("fingerprints")) as cache,
+    ):
+        with Crew.hire(config.paths.cbz_workers, progress) as crew:
+            current = index.published.artifacts()
+            progress.begin("taking fingerprints", await cache.keep_only(current), "books")
+            async for names in cache.missing():
+                taken = await crew.map(fingerprint_of, [(store / name,) for name in names])
+                await cache.record(
+                    {n: found for n, found in zip(names, taken, strict=True) if found}
+                )
+                for name in (n for n, found in zip(names, taken, strict=True) if not found):
+                    log.warning("Cannot read a book; run verify", path=store / name)
+
+            progress.begin("searching")
+            candidates = await find_candidates(cache)
+            candidates = [c for c in candidates if frozenset(map(artifact_gid, c)) not in dismissed]
+            progress.begin("comparing pages", len(candidates), "pairs")
+            pairs = []
+            for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
+                pairs += await _confirm(config, index, cache, crew, batch)
+    return sorted(pairs, key=lambda pair: (pair.relation, pair.keep, pair.other))
+
+
+async def find_candidates(cache: Fingerprints) -> list[tuple[str, str]]:
+    names, counts, hashes = await cache.all_hashes()
+    found = await to_thread.run_sync(
+        candidate_pairs, np.frombuffer(hashes, np.uint64), np.array(counts, np.int64)
+    )
+    return [(names[one], names[other]) for one, other in found]
+
+
+async def _confirm(
+    config: Config,
+    index: Index,
+    cache: Fingerprints,
+    crew: Crew,
+    candidates: Sequence[tuple[str, str]],
+) -> list[Pair]:
+    known: dict[str, tuple[Order, Book]] = {}
+    for name in set(itertools.chain(*candidates)):
+        # A pass may have replaced it meanwhile.
+        if (order := await index.order_behind(name)) and (
+            store := config.paths.artifact_store_path
+        ):
+            source = Source(config.paths.download_path / order.locator, order.members)
+            known[name] = order, Book(store / name, await cache.of(name), source)
+    sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
+    verdicts = await crew.map(judge, [(a[1], b[1]) for a, b in sides])
+    return [_pair(verdict, both) for verdict, both in zip(verdicts, sides, strict=True) if verdict]
+
+
+def _pair(verdict: Verdict, both: Sequence[tuple[Order, Book]]) -> Pair:
+    ranked = []
+    for (order, book), extra, side in zip(both, verdict.extra, verdict.sides, strict=True):
+        *_, pages, coloured = book.fingerprint
+        evidence = Evidence(
+            gid=order.header.gid,
+            locator=order.locator,
+            pages=pages,
+            coloured_pages=coloured,
+            source_bytes=order.bytes,
+            source_short_side=side,
+        )
+        quality = 2 * coloured > pages, side, not resample_of(order.locator), order.bytes / pages
+        ranked.append(((extra if verdict.relation == "contained" else 0, *quality), evidence))
+    (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
+    return Pair(
+        relation=verdict.relation,
+        keep=keep.gid,
+        other=other.gid,
+        matching_pages=verdict.matching,
+        differing_pages=verdict.differing,
+        books=(keep, other),
+    )

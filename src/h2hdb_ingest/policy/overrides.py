@@ -1,0 +1,105 @@
+"""The user's own decisions, which come before every rule."""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from h2hdb_ingest.policy.names import leaf, resample_of
+
+type Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+type Gid = Annotated[int, Field(ge=1, lt=2**63)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    id: int = Field(default=0, ge=0, lt=2**63)
+    made: datetime | None = None
+    # What the user named, for the user to read.
+    about: str = ""
+
+
+class PageOverride(_Entry):
+    verb: Literal["keep-page", "drop-page"]
+    sha256: Sha256
+
+    @property
+    def subject(self) -> object:
+        return self.sha256
+
+
+class GalleryOverride(_Entry):
+    """`about` is the folder's locator, and `contents` its digests with and without spam."""
+
+    verb: Literal["prefer", "hide"]
+    gid: Gid
+    contents: tuple[Sha256, ...] = ()
+
+    @property
+    def subject(self) -> object:
+        return self.verb, self.gid
+
+    def likeness(self, locator: str, gid: int, raw_content: str | None) -> int:
+        """How surely a gallery is the one meant, after a rename or a new download. 0 if not."""
+        if gid != self.gid:
+            return 0
+        same_size = resample_of(locator) == resample_of(self.about)
+        return (
+            4 * (raw_content in self.contents) + 2 * (leaf(locator) == leaf(self.about)) + same_size
+        )
+
+
+class Distinct(_Entry):
+    verb: Literal["distinct"]
+    gids: tuple[Gid, Gid]
+
+    @property
+    def subject(self) -> object:
+        return frozenset(self.gids)
+
+
+type Override = Annotated[PageOverride | GalleryOverride | Distinct, Field(discriminator="verb")]
+
+
+class Overrides(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    version: Literal[1]
+    # So that a number which the user has seen never comes to mean another override.
+    last_id: int = 0
+    overrides: tuple[Override, ...]
+
+    @classmethod
+    def none(cls) -> Overrides:
+        return cls(version=1, overrides=())
+
+    @property
+    def digest(self) -> str:
+        """Of those that shape a plan."""
+        shaping = (entry.model_dump_json() for entry in self.overrides if entry.verb != "distinct")
+        return hashlib.sha256("".join(shaping).encode()).hexdigest()
+
+    def pages(self, verb: str) -> dict[str, int]:
+        """The overrides' numbers, by the pages' hashes."""
+        return {
+            o.sha256: o.id for o in self.overrides if isinstance(o, PageOverride) and o.verb == verb
+        }
+
+    def galleries(self, verb: str) -> list[GalleryOverride]:
+        return [o for o in self.overrides if isinstance(o, GalleryOverride) and o.verb == verb]
+
+    def distinct_pairs(self) -> set[object]:
+        return {entry.subject for entry in self.overrides if isinstance(entry, Distinct)}
+
+    def plus(self, new: Override) -> Overrides:
+        """It takes the place of one about the same thing."""
+        number = max([self.last_id, *(entry.id for entry in self.overrides)]) + 1
+        kept = (entry for entry in self.overrides if entry.subject != new.subject)
+        entries = (*kept, new.model_copy(update={"id": number}))
+        return Overrides(version=1, last_id=number, overrides=entries)
+
+    def without(self, numbers: set[int]) -> Overrides:
+        kept = tuple(entry for entry in self.overrides if entry.id not in numbers)
+        return Overrides(version=1, last_id=self.last_id, overrides=kept)

@@ -1,0 +1,69 @@
+"""The file that holds the user's overrides. It is data, so damage is never taken for emptiness."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from pydantic import ValidationError
+
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.locks import flock
+from h2hdb_ingest.store.litter import MARKER_PREFIX
+
+
+async def read_overrides(path: Path) -> Overrides:
+    try:
+        text = (await anyio.Path(path).read_bytes()).decode("utf-8-sig")
+        return Overrides.model_validate(json.loads(text))
+    except FileNotFoundError:
+        return Overrides.none()
+    except UnicodeDecodeError as error:
+        line, cause = error.object.count(b"\n", 0, error.start) + 1, "it is not UTF-8"
+    except json.JSONDecodeError as error:
+        line, cause = error.lineno, error.msg
+    except ValidationError as error:
+        problem = error.errors()[0]
+        line, cause = (
+            _line_of(problem["loc"], text),
+            f"{(problem['loc'] or ['it'])[-1]}: {problem['msg']}",
+        )
+    raise RefusedError(
+        f"Cannot use the overrides in {path}, line {line}: {cause}",
+        "Correct it, or restore it from a backup.",
+    )
+
+
+async def change_overrides(path: Path, change: Callable[[Overrides], Overrides]) -> Overrides:
+    await to_thread.run_sync(durable.make_folder, path.parent)
+    # The folder is locked, since a rename replaces the file and a lock file would have an owner.
+    async with flock(path.parent):
+        changed = change(await read_overrides(path))
+        await to_thread.run_sync(_write, path, changed)
+    return changed
+
+
+def _write(path: Path, overrides: Overrides) -> None:
+    entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
+    text = f'{{"version": 1, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
+    with durable.private_file(draft := durable.temporary_path(path.parent, MARKER_PREFIX)) as file:
+        file.write(text.encode())
+        if os.geteuid() == 0:  # Or the service could not read what was written with sudo.
+            owner = path.parent.stat()
+            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
+    durable.rename(draft, path)
+    durable.sync_folders([path.parent])
+
+
+def _line_of(place: tuple[int | str, ...], text: str) -> int:
+    """Where the entry with this fault begins, however the file is laid out."""
+    if len(place) < 2 or not isinstance(place[1], int):
+        return 1
+    strings_blanked = re.sub(r'"(?:[^"\\]|\\.)*"', '""', text)
+    starts = [match.start() for match in re.finditer(r"\{", strings_blanked)]
+    return strings_blanked.count("\n", 0, starts[min(place[1] + 1, len(starts) - 1)]) + 1
