@@ -263,3 +263,51 @@ def test_remove_asks_first_and_status_follows_the_gallery(library, monkeypatch):
         "Removed from the library" in (words := library.call("explain", 2).stdout)
         and "is queued" in words
     )
+
+
+def test_no_command_acts_on_a_gallery_that_only_resembles_the_one_named(library):
+    gone = library.add("Harbour [1001]")
+    library.add("Meadow [21001]")
+    write(library.downloads, {"Meadow/1.jpg": page("loose")})
+    library.sync()
+    library.remove(gone, queues=1001)
+    library.sync()
+    for words in (
+        ["remove", 1001, "--yes"],
+        ["override", "hide", 1001],
+        ["override", "hide", library.downloads / "Meadow"],
+    ):
+        assert library.call(*words).returncode == 2
+    assert library.core.get_gallery_deletion_requests() == library.answer("override", "list") == []
+
+
+def test_a_gallery_that_is_hidden_and_then_deleted_queues_no_download(library):
+    first, _ = library.add_many(2)
+    library.sync()
+    override(library, "hide", 1)
+    assert "Override 1 hides" in library.call("override", "prefer", 1).stderr
+    library.remove(first)
+    assert (library.sync().publications, library.answer("status")["queued_downloads"]) == (1, [])
+
+
+def test_one_of_two_namesakes_can_be_preferred(library):
+    library.add("old/Atlas [1]", ["same"])
+    library.add("new/Atlas [1]", ["same"], title="A much longer title")
+    library.sync()
+    override(library, "prefer", "old/Atlas [1]")
+    library.sync()
+    accounts = library.answer("explain", 1)["galleries"]
+    assert [account["locator"] for account in accounts if account["in_library"]] == [
+        "old/Atlas [1]"
+    ]
+
+
+def test_explain_says_what_an_override_does_to_a_held_back_gallery(chapters):
+    override(chapters, "hide", 1)
+    chapters.sync()
+    for gid in (1, 2):
+        (chapters.downloads / f"Chapter [{gid}]/galleryinfo.txt").write_text("damaged")
+    override(chapters, "drop-page", "Chapter [2]/2.jpg")
+    chapters.sync()
+    assert "it is hidden" in chapters.call("explain", 1).stdout
+    assert "keeps the pages that it had" in chapters.call("explain", 2).stdout

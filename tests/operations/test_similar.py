@@ -60,6 +60,8 @@ def test_each_relation_is_told_and_nothing_else_makes_a_pair(library):
         blanks = [nearly_blank(""), nearly_blank("The end"), nearly_blank(str(gid))]
         add(library, gid, [art("cover"), *blanks, art(gid), art("advert")], quality=80 + gid)
     add(library, 11, [art("cover"), art("advert")])
+    add(library, 12, work("e"))
+    add(library, 13, [*work("e"), art("small").resize((150, 212)).resize(SIZE)])
     library.sync()
     before = signatures(library.komga), library.revision
     assert found(library) == {
@@ -67,13 +69,14 @@ def test_each_relation_is_told_and_nothing_else_makes_a_pair(library):
         ("contained", 4, 3),
         ("variant", 5, 6),
         ("same", 8, 7),
+        ("same", 13, 12),
     }
     assert (signatures(library.komga), library.revision) == before
 
     assert library.call("override", "distinct", 2, 1).returncode == 0
     cache = library.config.beside_index("fingerprints")
     taken, words = cache.read_bytes(), library.call("similar").stdout
-    assert ("Found 3 pairs" in words, "keep  Book [4]" in words, cache.read_bytes()) == (
+    assert ("Found 4 pairs" in words, "keep  Book [4]" in words, cache.read_bytes()) == (
         True,
         True,
         taken,

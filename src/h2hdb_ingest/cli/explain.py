@@ -40,6 +40,8 @@ def _in_words(account: Account) -> Iterator[str]:
     else:
         yield "Not in the library." if held else "Seen, and waiting to be published."
     yield from (f"Override {entry.override} applies: {entry.verb}." for entry in account.overrides)
+    if held and account.in_library and any(o.verb.endswith("-page") for o in account.overrides):
+        yield "While it is held back, its book keeps the pages that it had."
     if account.deletion_requested:
         yield "Its deletion is requested, so deleting the folder queues no download."
     elif account.on_deletion_view:

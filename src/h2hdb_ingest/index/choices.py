@@ -74,8 +74,10 @@ class Choices:
 
     async def page_at(self, locator: str, disk_name: bytes) -> str | None:
         sha256 = await self._database.value(
-            """SELECT sha256 FROM folders CROSS JOIN files USING (reading)
-            WHERE locator = ? AND disk_name = ?""",
+            """SELECT sha256 FROM files WHERE disk_name = ?2 AND reading = coalesce(
+                (SELECT reading FROM folders WHERE locator = ?1),
+                (SELECT reading FROM published WHERE locator = ?1)
+            )""",
             locator,
             disk_name,
         )

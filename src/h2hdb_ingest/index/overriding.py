@@ -36,8 +36,9 @@ async def _hide(index: Database, overrides: Overrides) -> None:
             UNION ALL SELECT content, ? FROM plan WHERE gid = ? AND content NOT NULL""",
             *(entry.id, listed(entry.contents), entry.id, entry.gid),
         )
-        query = f"{_NOTE} SELECT locator, gid, 'hide', ? FROM plan WHERE gid = ?"
-        await index.run(query, entry.id, entry.gid)
+        for table in ("plan", "folders"):  # One that is held back is only in the second.
+            query = f"{_NOTE} SELECT locator, gid, 'hide', ? FROM {table} WHERE gid = ?"
+            await index.run(query, entry.id, entry.gid)
     await index.run(
         f"""{_NOTE} SELECT plan.locator, gid, 'hide', override
         FROM plan CROSS JOIN readings ON id = reading

@@ -58,6 +58,10 @@ async def override_gallery(
     config: Config, verb: Literal["prefer", "hide"], gallery: str
 ) -> Override:
     locator, (gid, contents) = await _the_gallery(config, gallery, any_folder=verb == "hide")
+    if verb == "prefer":
+        for hiding in (await read_overrides(config.overrides_path)).galleries("hide"):
+            if hiding.gid == gid or {*hiding.contents} & {*contents}:
+                raise RefusedError(f"Override {hiding.id} hides {locator}", "Undo that one first.")
     return await _add(config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator))
 
 
@@ -120,20 +124,22 @@ async def _matches(index: Index, entry: Override) -> bool:
 
 async def _the_gallery(config: Config, text: str, *, any_folder: bool) -> tuple[str, Identity]:
     """With `any_folder`, several will do if they share a gid."""
-    async with Index.peek(config.index_path) as index:
-        matches = await find_galleries(index, config, text)
-        found = {
-            m.locator: known
-            for m in matches
-            if (known := await index.choices.identity_of(m.locator))
-        }
     path = as_text(text).strip().rstrip("/")
-    by_path = {place: found[place] for place in found if f"/{path}".endswith(f"/{place}")}
-    by_name = {place: found[place] for place in found if leaf(place) == path}
-    found = by_path or by_name or found
+    async with Index.peek(config.index_path) as index:
+        places = [match.locator for match in await find_galleries(index, config, text)]
+        if not path.isdigit():
+            by_path = [place for place in places if f"/{path}".endswith(f"/{place}")]
+            places = by_path or [place for place in places if leaf(place) == path] or places
+        found = {
+            place: known
+            for place in places
+            # Acting on 21001 because 1001 is gone would be worse than asking again.
+            if (known := await index.choices.identity_of(place))
+            and (not path.isdigit() or path == str(known.gid))
+        }
     if not found:
         raise RefusedError(
-            f"{as_text(text)} is no gallery with a gid", "`explain` says what it is."
+            f"{as_text(text)} is no gallery in the download folder", "`explain` says what it is."
         )
     if len({identity.gid for identity in found.values()} if any_folder else found) > 1:
         raise RefusedError(

@@ -113,7 +113,7 @@ def _pair(verdict: Verdict, both: Sequence[tuple[Order, Book]]) -> Pair:
             source_bytes=order.bytes,
             source_short_side=side,
         )
-        quality = 2 * coloured > pages, side, not resample_of(order.locator), order.bytes / pages
+        quality = 2 * coloured > pages, side, not resample_of(order.locator), order.bytes
         ranked.append(((extra if verdict.relation == "contained" else 0, *quality), evidence))
     (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
     return Pair(

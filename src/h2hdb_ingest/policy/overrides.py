@@ -45,10 +45,13 @@ class GalleryOverride(_Entry):
         """How surely a gallery is the one meant, after a rename or a new download. 0 if not."""
         if gid != self.gid:
             return 0
-        same_size = resample_of(locator) == resample_of(self.about)
-        return (
-            4 * (raw_content in self.contents) + 2 * (leaf(locator) == leaf(self.about)) + same_size
+        signs = (
+            raw_content in self.contents,
+            leaf(locator) == leaf(self.about),
+            resample_of(locator) == resample_of(self.about),
+            locator == self.about,
         )
+        return sum(sign << weight for weight, sign in enumerate(reversed(signs)))
 
 
 class Distinct(_Entry):

@@ -58,7 +58,8 @@ class CatalogPublisher:
             build = await new_build(run, turn, plan, digest)
         if (projection := await publish(run, findings, plan, build, insist=insist)) is None:
             return None
-        await withdraw_hidden_downloads(run.catalog, await plan.hidden_gids())
+        named = {entry.gid for entry in run.overrides.galleries("hide")}  # Gone ones too.
+        await withdraw_hidden_downloads(run.catalog, named | await plan.hidden_gids())
         await run.index.notes.remember("rules v1", run.rules)
         if self._rationed and not build.was_published:
             await spend(run, revision_bytes(await plan.snapshot.bulk()))
