@@ -112,10 +112,20 @@ class Relay:
                 sink.shutdown(socket.SHUT_WR)
 
 
+# The schema check is one call, and on a loaded machine it alone outlasts the short patience.
+IMPATIENT_ONCE_STARTED = """
+import h2hdb, h2hdb_ingest.catalog.core as core
+def check_compatibility(self, check=h2hdb.H2HDB.check_compatibility):
+    result, core._LEAST_PATIENCE_SECONDS = check(self), 8
+    return result
+core._LEAST_PATIENCE_SECONDS, h2hdb.H2HDB.check_compatibility = 600, check_compatibility
+"""
+
+
 @pytest.mark.parametrize("backend", ["mariadb"], indirect=True)
 @pytest.mark.parametrize("call", ["seal_catalog_build", "claim_gallery_ingest"])
 def test_a_server_that_goes_silent_fails_the_pass_and_no_more(library, in_every_process, call):
-    in_every_process("import h2hdb_ingest.catalog.core as c; c._LEAST_PATIENCE_SECONDS = 8")
+    in_every_process(IMPATIENT_ONCE_STARTED)
     library.add_many(1)
     library.sync()
     library.add("New [2]")
