@@ -25,7 +25,7 @@ def total_mb(folder):
 def _similarities(folder, book_path):
     sources = sorted(path for path in folder.iterdir() if path.suffix != ".txt")
     with zipfile.ZipFile(book_path) as book:
-        members = sorted(name for name in book.namelist() if name[0].isdigit())
+        members = sorted(name for name in book.namelist() if not name.endswith((".txt", ".xml")))
         for source, member in list(zip(sources, members, strict=True))[:_PAGES_PER_BOOK]:
             page = Image.open(book.open(member)).convert("RGB")
             ideal = Image.open(source).convert("RGB").resize(page.size, Image.Resampling.LANCZOS)
