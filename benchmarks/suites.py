@@ -29,7 +29,7 @@ def pages():
                 ssim[version] = quality.mean_ssim(root, site.komga)
                 size[version] = quality.total_mb(site.komga)
     ours, released, theirs = (median_low(costs[version]) for version in versions)
-    yield _ratio("first import, median of 3", ours, theirs, 3)
+    yield _ratio("first import, median of 3", ours, theirs, 3.6)
     yield _ratio("first import, median of 3", ours, released, 1, RELEASE)
     yield f"floor: decoding alone takes {floors.decoding_seconds(root):.1f} s"
     yield f"SSIM: ours {ssim[None]:.4f}, {RIVAL} {ssim[RIVAL]:.4f} (target: within 0.005)"
