@@ -1,14 +1,16 @@
 """Seeded download folders: `pages` has full-size scans, and `wide` has many tiny files."""
 
 import random
+import shutil
 import zipfile
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from support import REPOSITORY
-from support.galleries import encoded, galleryinfo
+from support.galleries import encoded, galleryinfo, page
 
 HOME = REPOSITORY / ".cache" / "benchmarks"
 PAGES_PER_GALLERY = 24
@@ -32,6 +34,26 @@ def pages():
 
 def wide(galleries):
     return _cached(f"wide-{galleries}", range(1, galleries + 1), write_tiny)
+
+
+def untidy(galleries):
+    """As `wide`, with duplicates, a thousand adverts, bad galleries and folders that are none."""
+
+    def write(root, gid):
+        folder = _folder(root, gid) if gid % 200 != 3 else root / f"Scans {gid}"
+        folder.mkdir(exist_ok=True)
+        for file in _folder(tidy, gid - (gid % 20 == 0)).glob("*.jpg"):
+            (folder / file.name).hardlink_to(file)
+        for name, advert in {"x.jpg": gid % 2 and gid % 997, "y.jpg": -(gid % 3 == 0)}.items():
+            if advert:
+                (folder / name).write_bytes(page(f"advert {advert}"))
+        if gid % 200 == 5:
+            (folder / "galleryinfo.txt").write_text("Title: cut short")
+        elif gid % 200 != 3:
+            _write_info(folder, gid)
+
+    tidy = wide(galleries)
+    return _cached(f"untidy-{galleries}", range(1, galleries + 1), write)
 
 
 def giant(files):
@@ -69,6 +91,15 @@ def write_tiny(root, gid, count=PAGES_PER_GALLERY):
         (folder / f"{number:03}.jpg").write_bytes(encoded(speck, comment=f"{gid}-{number}"))
     _write_info(folder, gid)
     return folder
+
+
+@contextmanager
+def one_more_gallery(root, gid=900_000):
+    folder = write_tiny(root, gid)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 def write_like(original, root, gid):

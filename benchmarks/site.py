@@ -28,6 +28,8 @@ class Cost(NamedTuple):
 
 
 class Site:
+    exit_codes = (0,)
+
     def __init__(
         self, downloads, version=None, *, with_books=True, server=None, paths=None, **sections
     ):
@@ -94,7 +96,7 @@ class Site:
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         done = subprocess.run([self.python, *arguments], capture_output=True, text=True)
         seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        if done.returncode:
+        if done.returncode not in self.exit_codes:
             raise SystemExit(f"{arguments} failed:\n{done.stderr[-2000:]}")
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         return Cost(seconds, cpu, (after.ru_oublock - before.ru_oublock) * 512 / 1e6)

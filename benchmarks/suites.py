@@ -1,15 +1,14 @@
 """The measurements. Each suite yields the lines of its report."""
 
 import os
-import shutil
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from operator import itemgetter
 from pathlib import Path
 from statistics import median_low
 
-from benchmarks import corpus, floors, formats, lookalikes, quality, years
+from benchmarks import corpus, floors, formats, lookalikes, quality, web, years
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
@@ -124,17 +123,8 @@ def _three_passes(root, run, repeats=3):
     first = run()
     # It is so short that one hiccup would decide it, so the median counts.
     unchanged = sorted((run() for _ in range(repeats)), key=itemgetter(0))[repeats // 2]
-    with _one_more_gallery(root):
+    with corpus.one_more_gallery(root):
         return first, unchanged, run()
-
-
-@contextmanager
-def _one_more_gallery(root, gid=900_000):
-    folder = corpus.write_tiny(root, gid)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder)
 
 
 def _resident(site, root):
@@ -146,7 +136,7 @@ def _resident(site, root):
         before = _cpu_seconds(service.pid)
         time.sleep(60)
         idle, workers = (_cpu_seconds(service.pid) - before) / 60, len(service.workers())
-        with _one_more_gallery(root, 900_001) as folder:
+        with corpus.one_more_gallery(root, 900_001) as folder:
             started = time.perf_counter()
             wait_until((site.komga / f"{folder.name}.cbz").exists, 3600)
             pickup = time.perf_counter() - started
@@ -180,6 +170,6 @@ SUITES = {
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
         *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
-        *(lookalikes.likeness, lookalikes.search),
+        *(lookalikes.likeness, lookalikes.search, web.web),
     )
 }

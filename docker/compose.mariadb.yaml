@@ -29,5 +29,8 @@ services:
   ingest:
     environment: *database
 
+  web:
+    environment: *database
+
   opds:
     environment: *database

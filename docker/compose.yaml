@@ -1,4 +1,4 @@
-# Ingest, Komga and OPDS on a SQLite catalog. See docs/deployment.md.
+# Ingest, its web page, Komga and OPDS on a SQLite catalog. See docs/deployment.md.
 name: h2hdb
 
 x-service: &service
@@ -29,9 +29,10 @@ services:
     build: *ingest-image
     depends_on:
       migrate: {condition: service_completed_successfully}
-    environment:
+    environment: &ingest-environment
       <<: *database
       KOMGA_API_KEY: ${KOMGA_API_KEY:-}
+      WEB_TOKEN: ${WEB_TOKEN:-}
       KOMGA_PATH: /komga-library
       STORE_PATH: /opds-artifacts
       # An .env from before these existed keeps its library as it is.
@@ -39,12 +40,23 @@ services:
       BOOK_SERIES: ${BOOK_SERIES:-false}
       OTHER_FORMATS: ${OTHER_FORMATS:-false}
       INSTALMENTS: ${INSTALMENTS:-false}
-    volumes:
+    volumes: &ingest-volumes
       - ./config:/config:ro
       - ${DOWNLOADS:?set it in .env}:/download:ro
       - ${DATA}/catalog:/catalog
       - ${DATA}/store:/opds-artifacts
       - ${DATA}/komga:/komga-library
+
+  web:
+    <<: *service
+    build: *ingest-image
+    command: [web, --listen, "0.0.0.0:8765"]
+    healthcheck: {disable: true}
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+    environment: *ingest-environment
+    ports: ["${WEB_LISTEN:-127.0.0.1:8765}:8765"]
+    volumes: *ingest-volumes
 
   opds:
     <<: *service

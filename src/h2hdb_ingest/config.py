@@ -58,11 +58,19 @@ def _mark(*parts: object) -> str:
     return hashlib.sha256(os.fsencode("\0".join(map(str, parts)))).hexdigest()[:16]
 
 
+def _fit_a_header(value: SecretStr) -> SecretStr:
+    key = value.get_secret_value().strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise ValueError("must be one line of ASCII text")
+    return SecretStr(key)
+
+
 def _default_workers() -> int:
     return min(4, usable_cpus())
 
 
 ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
+_Key = Annotated[SecretStr, AfterValidator(_fit_a_header)]
 
 
 class _Section(BaseModel):
@@ -173,15 +181,12 @@ class Retention(_Section):
 class Komga(_Section):
     url: HttpUrl
     library_id: str = Field(min_length=1)
-    api_key: SecretStr
+    api_key: _Key
 
-    @field_validator("api_key")
-    @classmethod
-    def _fit_a_header(cls, value: SecretStr) -> SecretStr:
-        key = value.get_secret_value().strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise ValueError("must be one line of ASCII text")
-        return SecretStr(key)
+
+class Web(_Section):
+    # An unset variable in a compose file arrives as "".
+    token: Annotated[_Key | None, BeforeValidator(lambda token: token or None)] = None
 
 
 class Config(_Section):
@@ -192,6 +197,7 @@ class Config(_Section):
     resident: Resident = Resident()
     retention: Retention = Retention()
     komga: Komga | None = None
+    web: Web = Web()
 
     @field_validator("core")
     @classmethod

@@ -115,3 +115,7 @@ def expected(error: BaseException) -> IngestError | None:
             )
         case _:
             return None
+
+
+def in_words(error: BaseException) -> str:
+    return str(expected(error) or repr(causes(error)[0]))

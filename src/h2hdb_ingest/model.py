@@ -14,6 +14,8 @@ GALLERYINFO = "galleryinfo.txt"
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 
 type Format = Literal["jpeg", "webp", "original"]
+# Between two books that look alike.
+type Relation = Literal["same", "contained", "variant"]
 
 
 class Signature(NamedTuple):

@@ -19,7 +19,7 @@ from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
 from h2hdb_ingest.policy.formats import is_archive
 from h2hdb_ingest.policy.names import as_text, leaf
-from h2hdb_ingest.policy.pages import SIGNATURE_BYTES, claimed_suffix, true_suffix
+from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, claimed_suffix, true_suffix
 from h2hdb_ingest.runtime.durable import private_file, require_room
 
 # Far beyond what the pixel limit allows a sound page. The signal ends the worker.
@@ -80,7 +80,7 @@ def _add_pages(
     archive: ZipWriter, job: BookJob, count: int, earlier: EarlierPages
 ) -> tuple[str, ...]:
     width = max(4, len(str(count)))
-    warnings = [] if count else ["the book has no pages"]
+    warnings = [] if count else [NO_PAGES]
     warned = len(warnings)
     for number, (file, page) in enumerate(_rendered(job, earlier), start=1):
         with page.encoded or job.source.open(file) as content:

@@ -13,6 +13,7 @@ _COMMANDS = {
     "status": "show the revision, the counts, the work in progress and what needs attention",
     "explain": "say why a gallery is or is not in the library, and where its files are",
     "report": "write an HTML page of dropped pages, duplicates and galleries that are held back",
+    "web": "serve a page to watch the library and review its decisions, and metrics",
     "verify": "rehash every published book and every Komga copy; exit 1 on damage",
     "override": "keep or drop a page, prefer or hide a gallery; list and undo these",
     "remove": "request a gallery's deletion, and print the folders to delete",
@@ -104,6 +105,13 @@ def main_parser() -> ArgumentParser:
     commands["report"].add_argument(
         "--output", type=Path, required=True, metavar="FILE", help="the HTML file to write"
     )
+    commands["web"].add_argument(
+        "--listen",
+        type=address,
+        default="127.0.0.1:8765",
+        metavar="HOST:PORT",
+        help="where to listen (default: %(default)s); 0.0.0.0:8765 opens it to your network",
+    )
     commands["verify"].add_argument(
         "--repair",
         action="store_true",
@@ -151,6 +159,13 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
     prints_json = arguments.command in _WITH_JSON or getattr(arguments, "verb", None) == "list"
     if arguments.json and not (arguments.dry_run or prints_json):
         parser.error("--json does not go with this; --log-json makes the log JSON")
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (host and 0 <= int(port) < 2**16):
+        raise ValueError(text)
+    return host.strip("[]"), int(port)
 
 
 def days(text: str) -> float:

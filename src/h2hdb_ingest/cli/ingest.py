@@ -10,7 +10,8 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.cli.screen import say, showing
 from h2hdb_ingest.config import load_config
-from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError
+from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError, in_words
+from h2hdb_ingest.resident.logbook import note_failure
 from h2hdb_ingest.resident.process import check_startup, pulsing, stopping_on_signal
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
@@ -34,7 +35,11 @@ async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
 
     async def take_turn(progress: Progress) -> Summary:
         async with leased_turn(catalog, progress) as turn:
-            return await run_pass(turn, replace(options_of(arguments), instalments=instalments))
+            try:
+                return await run_pass(turn, replace(options_of(arguments), instalments=instalments))
+            except Exception as error:  # Whatever it is, it is raised again.
+                await note_failure(catalog.config, in_words(error))
+                raise
 
     return conclude(await supervise(catalog, arguments, "once", take_turn))
 

@@ -51,6 +51,8 @@ async def main(arguments: Namespace) -> int:
         "",
         *_advice(config.paths),
         "",
+        "To look at it in a browser, run:",
+        f"  {shlex.join([*_launcher(), 'web', '--config', str(config_file)])}",
         "To keep the library current, run:",
         f"  {shlex.join([*_launcher(), '--config', str(config_file)])}",
     )

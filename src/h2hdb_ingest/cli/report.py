@@ -6,16 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import aiofiles
-import jinja2
 from anyio import to_thread
 
 from h2hdb_ingest.cli.screen import say
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.operations.report import Report, report
-from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.runtime.logs import printable
 from h2hdb_ingest.runtime.words import counted
+from h2hdb_ingest.web.rendering import render
 
 
 async def main(arguments: Namespace) -> int:
@@ -32,21 +30,16 @@ async def main(arguments: Namespace) -> int:
     others = f", {result.not_imported.total:,} not imported" if result.not_imported.total else ""
     say(
         f"Wrote {output}: {counted(result.spam.total, 'spam page')}, "
-        f"{counted(result.duplicates, 'duplicate')}, {result.held_back.total:,} held back{others}."
+        f"{counted(result.duplicates.total, 'duplicate')}, "
+        f"{result.held_back.total:,} held back{others}."
     )
     return 0
 
 
 def _render(result: Report, root: Path) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("h2hdb_ingest.cli", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {
-        "text": lambda name: printable(as_text(str(name))),
-        "counted": counted,
-        "inline": lambda jpeg: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}",
+    inline = {
+        sha256: f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+        for sha256, jpeg in result.thumbnails.items()
+        if jpeg
     }
-    now = datetime.now(UTC).astimezone()
-    return templates.get_template("report.html.jinja").render(vars(result), root=root, now=now)
+    return render("report", **vars(result), inline=inline, root=root, now=datetime.now(UTC))

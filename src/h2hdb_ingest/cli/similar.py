@@ -7,7 +7,8 @@ from pydantic import RootModel
 
 from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import bar, say, say_json
-from h2hdb_ingest.operations.similar import Evidence, Pair, similar
+from h2hdb_ingest.operations.lookalikes import Evidence, Pair
+from h2hdb_ingest.operations.similar import similar
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size, counted
 
@@ -16,7 +17,7 @@ async def main(arguments: Namespace) -> int:
     catalog = quiet_catalog(arguments)
     catalog.take_logging(logging.StreamHandler())
     async with bar(progress := Progress()):
-        pairs = await similar(catalog.config, progress)
+        pairs = await similar(catalog, progress)
     if arguments.json:
         say_json(RootModel[list[Pair]](pairs))
         return 0

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import say, say_json
-from h2hdb_ingest.index.accounts import HeldBack, Listing
+from h2hdb_ingest.index.accounts import HeldBack
+from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted
 from h2hdb_ingest.store.artifacts import Shelf
 
 _SHOWN = 20
-_SHOWN_IN_JSON = 10_000
 
 
 async def main(arguments: Namespace) -> int:
     if arguments.json:
-        say_json(await status(quiet_catalog(arguments), _SHOWN_IN_JSON))
+        say_json(await status(quiet_catalog(arguments)))
     else:
         say(*_in_words(await status(quiet_catalog(arguments), _SHOWN)))
     return 0

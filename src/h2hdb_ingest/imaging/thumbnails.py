@@ -6,7 +6,6 @@ from PIL import Image
 
 from h2hdb_ingest.imaging.decoding import Page, UnfitError
 
-_SIDE = 160
 # A preview is not worth the memory that a larger page takes.
 _MAX_PIXELS = 16_000_000
 
@@ -24,21 +23,20 @@ def preview(data: bytes, least_side: int) -> Image.Image | None:
     return image if turn is None else image.transpose(turn)
 
 
-def short_side(data: bytes) -> int:
+def dimensions(data: bytes) -> tuple[int, int] | None:
     try:
-        return min(Page(data).size)
+        return Page(data).size
     except UnfitError, Image.DecompressionBombError:
-        return 0
-
-
-def thumbnail(data: bytes) -> bytes | None:
-    """A small JPEG of the top of a page."""
-    if not (image := preview(data, 2 * _SIDE)):
         return None
-    side = min(image.size)
-    image = image.crop((0, 0, min(image.width, 2 * side), min(image.height, 2 * side)))
-    image.thumbnail((image.width * _SIDE / side, image.height * _SIDE / side))
+
+
+def thumbnail(data: bytes, side: int) -> bytes | None:
+    """A JPEG of the top of a page, of at most so many pixels on its short side."""
+    if not (image := preview(data, 2 * side)):
+        return None
+    short = min(image.size)
+    image = image.crop((0, 0, min(image.width, 2 * short), min(image.height, 2 * short)))
+    image.thumbnail((image.width * side / short, image.height * side / short))
     image.info.clear()
-    small = io.BytesIO()
-    image.save(small, "JPEG", quality=70)
+    image.save(small := io.BytesIO(), "JPEG", quality=75)
     return small.getvalue()

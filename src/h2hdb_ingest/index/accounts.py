@@ -1,27 +1,19 @@
 """What the index can tell a person: trouble, warnings, dropped pages and duplicates."""
 
+import os
 from dataclasses import dataclass, replace
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import IS_LEFT_OUT, IS_PAGE
-from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
+from h2hdb_ingest.index.listing import Listing, Window, select
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.model import Gallery, SourceFile
+from h2hdb_ingest.model import Gallery
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
-from h2hdb_ingest.runtime.sqlite import Database, Row
-
-
-@dataclass(frozen=True, slots=True)
-class Listing[T]:
-    """The first few of `total` things."""
-
-    total: int
-    items: list[T]
-
-    @property
-    def omitted(self) -> int:
-        return self.total - len(self.items)
+from h2hdb_ingest.policy.digests import gallery_key
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.policy.pages import NO_PAGES
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +30,11 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
-class DroppedPage:
-    """One copy of a spam file, and how widely the file has spread."""
+class SpamPage:
+    """With no artists, it is an override that has dropped it."""
 
-    locator: str
-    file: SourceFile
+    name: str
+    sha256: str
     galleries: int
     artists: int
 
@@ -57,7 +49,7 @@ class Defeat:
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """A folder or a published gallery that answers a search."""
+    """What is known at one locator."""
 
     locator: str
     trouble: HeldBack | None
@@ -70,90 +62,76 @@ class Accounts:
         self._database = database
         self._published = IndexedSnapshot(database, "published")
 
-    async def search(self, text: str, limit: int) -> list[Match]:
+    async def search(self, text: str, limit: int) -> list[str]:
         """A number is a gid if any gallery has it, and only otherwise part of a name."""
-        query = f"""SELECT locator, cause, remedy FROM published FULL JOIN folders USING (locator)
+        query = f"""SELECT locator FROM published FULL JOIN folders USING (locator)
         WHERE CAST(coalesce(published.gid, folders.gid) AS TEXT) = ?1
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, locator LIMIT {limit}"""
-        by_gid, matches = await self._database.run(query, text, False), []
-        for locator, cause, remedy in by_gid or await self._database.run(query, text, True):
-            published = await self._published.find("snapshot.locator = ?", locator, limit=1)
-            trouble = HeldBack(locator, cause, remedy) if cause else None
-            matches.append(Match(locator, trouble, published[0] if published else None))
-        others = [] if by_gid else (await self.not_imported(limit, text)).items
-        return matches + [Match(other.locator, None, None, other) for other in others]
+        if by_gid := await self._database.column(query, text, False):
+            return by_gid
+        others = (await self.not_imported(Window(limit), text)).items
+        by_name = await self._database.column(query, text, True)
+        return list(dict.fromkeys([*by_name, *(other.locator for other in others)]))
 
-    async def held_back(self, limit: int) -> Listing[HeldBack]:
+    async def match(self, locator: str) -> Match:
+        async def trouble_in(table: str) -> HeldBack | None:
+            query = (
+                f"SELECT locator, cause, remedy FROM {table} WHERE locator = ? AND cause NOT NULL"
+            )
+            return next((HeldBack(*row) for row in await self._database.run(query, locator)), None)
+
+        gallery = next(iter(await self._published.find("snapshot.locator = ?", locator)), None)
+        other = None if gallery else await trouble_in(NOT_IMPORTED)
+        return Match(locator, await trouble_in("folders"), gallery, other)
+
+    async def held_back(self, window: Window) -> Listing[HeldBack]:
         query = "SELECT locator, cause, remedy FROM folders WHERE cause NOT NULL"
-        total, rows = await self._first(query, limit)
-        return Listing(total, [HeldBack(*row) for row in rows])
+        return await select(self._database, HeldBack, query, window=window)
 
-    async def not_imported(self, limit: int, text: str = "") -> Listing[HeldBack]:
+    async def not_imported(self, window: Window, text: str = "") -> Listing[HeldBack]:
         """With `text`, only those that have it in their paths."""
-        total, rows = await self._first(
-            f"""SELECT locator, cause, remedy FROM {NOT_IMPORTED}
-            WHERE (instr(casefold(locator), casefold(?1)) OR CAST(gid AS TEXT) = ?1)
-            AND locator NOT IN (SELECT locator FROM published)""",
-            limit,
-            text,
-        )
-        return Listing(total, [HeldBack(*row) for row in rows])
+        query = f"""SELECT locator, cause, remedy FROM {NOT_IMPORTED}
+        WHERE (instr(casefold(locator), casefold(?1)) OR CAST(gid AS TEXT) = ?1)
+        AND locator NOT IN (SELECT locator FROM published)"""
+        return await select(self._database, HeldBack, query, text, window=window)
 
-    async def warnings(self, limit: int, locator: str | None = None) -> Listing[Notice]:
-        total, rows = await self._first(
-            """SELECT * FROM (
-                SELECT published.locator, value FROM published
-                JOIN readings ON readings.id = reading, json_each(warnings)
-                UNION ALL
-                SELECT locator, value FROM published
-                JOIN books USING (artifact), json_each(warnings)
-            ) WHERE ?1 IS NULL OR locator = ?1""",
-            limit,
-            locator,
-        )
-        return Listing(total, [Notice(*row) for row in rows])
+    async def warnings(self, window: Window, locator: str | None = None) -> Listing[Notice]:
+        """Books with no pages come first."""
+        values = [] if locator is None else [locator]
+        # For all galleries, it is quicker to begin at the few rows that have any.
+        join, wanted = ("JOIN", "published.locator = ?1") if values else ("CROSS JOIN", "true")
+        query = f"""SELECT published.locator, value
+        FROM readings {join} published ON reading = readings.id, json_each(warnings)
+        WHERE warnings != '[]' AND {wanted}
+        UNION ALL SELECT locator, value
+        FROM books {join} published USING (gid, artifact), json_each(warnings)
+        WHERE warnings != '[]' AND {wanted}"""
+        order = f"value != '{NO_PAGES}', locator"
+        return await select(self._database, Notice, query, *values, window=window, order=order)
 
-    async def spam(self, limit: int) -> Listing[DroppedPage]:
-        """One copy of each spam file, the most widespread first."""
-        return await self._dropped(
-            f"""FROM spam CROSS JOIN files USING (sha256)
-            CROSS JOIN published USING (reading) WHERE {IS_PAGE} AND {IS_LEFT_OUT}
-            GROUP BY spam.sha256""",
-            "galleries DESC, locator, position",
-            limit,
-        )
+    async def spam_in(self, locator: str, window: Window) -> Listing[SpamPage]:
+        def page(name: bytes, sha256: bytes, galleries: int, artists: int, _: bytes) -> SpamPage:
+            return SpamPage(as_text(os.fsdecode(name)), sha256.hex(), galleries, artists)
 
-    async def spam_in(self, locator: str, limit: int) -> Listing[DroppedPage]:
-        return await self._dropped(
-            f"""FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
-            WHERE locator = ? AND {IS_PAGE} AND {IS_LEFT_OUT}""",
-            "position",
-            limit,
-            locator,
-        )
+        query = f"""SELECT disk_name, sha256, galleries, artists, position
+        FROM published CROSS JOIN files USING (reading) JOIN spam USING (sha256)
+        WHERE locator = ? AND {IS_PAGE} AND {IS_LEFT_OUT}"""
+        return await select(self._database, page, query, locator, window=window, order="position")
 
-    async def first_page(self, locator: str) -> SourceFile | None:
-        rows = await self._database.run(
-            f"""SELECT {FILE_COLUMNS} FROM published CROSS JOIN files USING (reading)
-            WHERE locator = ? AND {IS_PAGE}
-            AND sha256 NOT IN (SELECT sha256 FROM spam WHERE {IS_LEFT_OUT})
-            ORDER BY position LIMIT 1""",
-            locator,
-        )
-        return source_file(*rows[0]) if rows else None
-
-    async def duplicates(self, limit: int) -> Listing[Gallery]:
-        galleries, winners = await self._published.size()
-        return Listing(galleries - winners, await self._published.find("NOT selected", limit=limit))
+    async def duplicates(self, window: Window) -> Listing[Gallery]:
+        query = "SELECT key, locator FROM published WHERE NOT selected"
+        keys = await select(self._database, lambda key, _: key, query, window=window)
+        losers = await self._published.find(f"key IN {LISTED}", listed(keys.items))
+        return Listing(keys.total, sorted(losers, key=lambda loser: loser.entry.locator))
 
     async def defeat_of(self, loser: Gallery, settings: Deduplication) -> Defeat:
         """To whom a gallery that is not selected has lost, and by which rule."""
         find = self._published.find
         if owner := loser.entry.duplicate_of:
-            shared, [winner] = "pages", await find("name = ?", owner, limit=1)
+            shared, [winner] = "pages", await find("key = ?", gallery_key(owner))
         else:
-            shared, [winner] = "gid", await find("snapshot.gid = ?", loser.header.gid, limit=1)
+            shared, [winner, *_] = "gid", await find("snapshot.gid = ?", loser.header.gid)
         query = "SELECT override FROM overridden_v1 WHERE locator = ? AND verb = 'prefer'"
         if override := await self._database.value(query, winner.entry.locator):
             rule = f"override {override} prefers it"
@@ -165,18 +143,3 @@ class Accounts:
         # Who came first is not recorded, but nothing else lets the lesser candidate win.
         rule = deciding_rule(replace(won, incumbent=won.precedence < lost.precedence), lost)
         return Defeat(winner.entry.name, winner.entry.locator, shared, rule)
-
-    async def _dropped(
-        self, source: str, order: str, limit: int, *values: object
-    ) -> Listing[DroppedPage]:
-        query = f"SELECT locator, galleries, artists, position, {FILE_COLUMNS} {source}"
-        total, rows = await self._first(query, limit, *values, order=order)
-        return Listing(total, [DroppedPage(r[0], source_file(*r[4:]), r[1], r[2]) for r in rows])
-
-    async def _first(
-        self, query: str, limit: int, *values: object, order: str = "locator"
-    ) -> tuple[int, list[Row]]:
-        total = await self._database.value(f"SELECT count(*) FROM ({query})", *values)
-        return total, await self._database.run(
-            f"SELECT * FROM ({query}) ORDER BY {order} LIMIT {limit}", *values
-        )

@@ -8,6 +8,7 @@ from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # The core's deletion view, worked out from what we have told it.
+# With no locator, the range is from the least text to a blob, which sorts after any text.
 _ON_THE_VIEW = f"""
 SELECT * FROM (
     SELECT published.locator, CASE
@@ -22,7 +23,7 @@ SELECT * FROM (
         ) THEN 'another folder with its gid was downloaded later'
     END AS reason
     FROM published CROSS JOIN readings ON id = reading
-    WHERE selected AND coalesce(published.locator = ?2, 1)
+    WHERE selected AND published.locator BETWEEN coalesce(?2, '') AND coalesce(?2, X'')
 ) WHERE reason NOT NULL ORDER BY locator
 """
 
@@ -53,12 +54,12 @@ class Choices:
     async def identity_of(self, locator: str) -> Identity | None:
         rows = await self._database.run(
             """SELECT coalesce(published.gid, folders.gid), raw_content, content
-            FROM published FULL JOIN folders USING (locator)
-            LEFT JOIN readings ON id = coalesce(folders.reading, published.reading)
-            WHERE coalesce(published.locator, folders.locator) = ?""",
+            FROM (SELECT ? AS locator)
+            LEFT JOIN published USING (locator) LEFT JOIN folders USING (locator)
+            LEFT JOIN readings ON id = coalesce(folders.reading, published.reading)""",
             locator,
         )
-        gid, *contents = rows[0] if rows else [None]
+        [(gid, *contents)] = rows
         return Identity(gid, tuple(sorted(set(filter(None, contents))))) if gid else None
 
     async def folders_of(self, gid: int) -> list[str]:

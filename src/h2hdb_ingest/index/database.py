@@ -10,6 +10,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.sqlite import Database
 
 # An index of any other version is discarded and re-seeded, so it needs no migrations.
@@ -152,6 +153,7 @@ async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator
         # No WAL: it needs shared memory, which network and union filesystems may lack.
         await index.run_script("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
         await index.define("casefold", 1, str.casefold)
+        await index.define("may_be_page", 1, may_be_page)
         yield index
 
 

@@ -14,11 +14,13 @@ from h2hdb_ingest.index.books import Books
 from h2hdb_ingest.index.choices import Choices
 from h2hdb_ingest.index.database import open_database
 from h2hdb_ingest.index.delays import Delays
+from h2hdb_ingest.index.directory import Directory
 from h2hdb_ingest.index.downloads import CausedDownloads
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.hashes import IndexedHashes
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.orders import Order, order_behind
+from h2hdb_ingest.index.pages import Pages
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.reseed import follow_catalog
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
@@ -32,6 +34,8 @@ class Index:
         self.published = IndexedSnapshot(database, "published")
         self.accounts = Accounts(database)
         self.choices = Choices(database)
+        self.directory = Directory(database)
+        self.pages = Pages(database)
         self.books = Books(database)
         self.caused_downloads = CausedDownloads(database)
         self.delays = Delays(database)

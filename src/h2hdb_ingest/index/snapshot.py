@@ -43,11 +43,9 @@ class IndexedSnapshot:
         async for rows in self._database.pages(query, size=page_size):
             yield [_gallery(row) for row in rows]
 
-    async def find(self, condition: str, *values: object, limit: int) -> list[Gallery]:
+    async def find(self, condition: str, *values: object) -> list[Gallery]:
         query = f"{self._select(_RECORD)} WHERE {condition} ORDER BY selected DESC, name"
-        return [
-            _gallery(row) for row in await self._database.run(f"{query} LIMIT {limit}", *values)
-        ]
+        return [_gallery(row) for row in await self._database.run(query, *values)]
 
     def files(self, entries: Sequence[Entry], page_size: int) -> AsyncIterator[list[Row]]:
         return self._database.stream(

@@ -5,14 +5,14 @@ import statistics
 import zipfile
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.imaging.likeness import compare, look_of
-from h2hdb_ingest.imaging.thumbnails import short_side
-from h2hdb_ingest.model import GALLERYINFO, Fingerprint
+from h2hdb_ingest.imaging.thumbnails import dimensions
+from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, claimed_suffix
 from h2hdb_ingest.sources.source import Source
 
@@ -21,8 +21,6 @@ _MAX_DISTANCE = 10
 # One credit page more or less makes no difference, where at least so many others match.
 _SPARE_PAGES, _TELLING_PAGES = 1, 3
 _MEASURED_PAGES = 3
-
-type Relation = Literal["same", "contained", "variant"]
 
 
 class Book(NamedTuple):
@@ -128,5 +126,5 @@ def _source_side(source: Source) -> int:
             (f for f in pages if claimed_suffix(f.disk_name)), _MEASURED_PAGES
         ):
             with source.open(file) as content:
-                sides.append(short_side(content.read(MAX_PAGE_BYTES)))
+                sides.append(min(dimensions(content.read(MAX_PAGE_BYTES)) or [0]))
     return statistics.median_high(sides)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -9,25 +10,17 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.index.accounts import Defeat, HeldBack, Listing, Match
+from h2hdb_ingest.index.accounts import Defeat, HeldBack, SpamPage
 from h2hdb_ingest.index.choices import Overridden, Removed
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.model import Gallery
 from h2hdb_ingest.operations.looking import peek_store
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.store.artifacts import Store
 
 _GALLERIES = 20
-_LINES = 50
-
-
-class SpamPage(BaseModel):
-    """With no artists, it is an override that has dropped it."""
-
-    name: str
-    sha256: str
-    galleries: int
-    artists: int
+_LINES = Window(50)
 
 
 class Account(BaseModel):
@@ -58,14 +51,23 @@ class Explanation(BaseModel):
     more_match: bool
 
 
-async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
-    config, deletions, downloads = catalog.config, set[int](), set[int]()
+class Queues(NamedTuple):
+    """The gids that the catalog is asked to delete, and to download."""
+
+    deletions: frozenset[int] = frozenset()
+    downloads: frozenset[int] = frozenset()
+
+
+async def read_queues(catalog: Catalog) -> Queues:
     with suppress(IngestError):  # The rest is worth saying while the catalog is out of reach.
         await catalog.check_ready()
-        deletions, downloads = (
-            {*await deletion_requests(catalog)},
-            {*await download_tokens(catalog)},
-        )
+        deletions, downloads = await deletion_requests(catalog), await download_tokens(catalog)
+        return Queues(frozenset(deletions), frozenset(downloads))
+    return Queues()
+
+
+async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
+    config, queues = catalog.config, await read_queues(catalog)
     async with Index.peek(config.index_path) as index, peek_store(config) as store:
         removed = await index.choices.removed(_wanted(gid_or_name))
         if by_gid := [gone for gone in removed if str(gone.gid) == _wanted(gid_or_name)]:
@@ -74,18 +76,15 @@ async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
             matches = await find_galleries(index, config, gid_or_name, required=not removed)
             # A gid that is there is not also part of a removed gallery's name.
             removed = [] if matches and _wanted(gid_or_name).isdigit() else removed
-        clerk = _Clerk(config, index, store, deletions)
+        clerk = Clerk(config, index, store, queues)
         accounts = [await clerk.account(match) for match in matches[:_GALLERIES]]
     accounts += [clerk.obituary(gone) for gone in removed[: _GALLERIES - len(accounts)]]
-    for account in accounts:
-        account.deletion_requested = account.gid in deletions
-        account.download_queued = account.gid in downloads
     return Explanation(galleries=accounts, more_match=len(matches) + len(removed) > _GALLERIES)
 
 
 async def find_galleries(
     index: Index, config: Config, gid_or_name: str, *, required: bool = True
-) -> list[Match]:
+) -> list[str]:
     matches = await index.accounts.search(wanted := _wanted(gid_or_name), _GALLERIES + 1)
     if required and not matches:
         raise IngestError(
@@ -100,17 +99,18 @@ def _wanted(gid_or_name: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Clerk:
+class Clerk:
     config: Config
     index: Index
     store: Store | None
-    deletions: set[int]
+    queues: Queues
 
-    async def account(self, match: Match) -> Account:
-        identity = await self.index.choices.identity_of(match.locator)
-        account = self._blank(match.locator, identity.gid if identity else None)
+    async def account(self, locator: str) -> Account:
+        match = await self.index.accounts.match(locator)
+        identity = await self.index.choices.identity_of(locator)
+        account = self._blank(locator, identity.gid if identity else None)
         account.held_back, account.not_imported = match.trouble, match.not_imported
-        account.overrides = await self.index.choices.overridden(match.locator)
+        account.overrides = await self.index.choices.overridden(locator)
         if match.gallery:
             await self._add_record(account, match.gallery)
         return account
@@ -122,30 +122,26 @@ class _Clerk:
 
     def _blank(self, locator: str, gid: int | None) -> Account:
         folder = as_text(str(self.config.paths.download_path / locator))
-        return Account(locator=locator, gid=gid, folder=folder)
+        return Account(
+            locator=locator,
+            gid=gid,
+            folder=folder,
+            deletion_requested=gid in self.queues.deletions,
+            download_queued=gid in self.queues.downloads,
+        )
 
     async def _add_record(self, account: Account, gallery: Gallery) -> None:
         accounts, entry, store = self.index.accounts, gallery.entry, self.store
         account.name, account.in_library = entry.name, entry.selected
         if not entry.selected:
             account.lost_to = await accounts.defeat_of(gallery, self.config.deduplication)
-        dropped = await accounts.spam_in(entry.locator, _LINES)
-        account.spam = Listing(
-            dropped.total,
-            [
-                SpamPage(
-                    name=as_text(page.file.disk_name),
-                    sha256=page.file.sha256,
-                    galleries=page.galleries,
-                    artists=page.artists,
-                )
-                for page in dropped.items
-            ],
-        )
+        account.spam = await accounts.spam_in(entry.locator, _LINES)
         account.warnings = [
             n.warning for n in (await accounts.warnings(_LINES, entry.locator)).items
         ]
-        listed = await self.index.choices.published_on_deletion_view(self.deletions, entry.locator)
+        listed = await self.index.choices.published_on_deletion_view(
+            self.queues.deletions, entry.locator
+        )
         account.on_deletion_view = listed.get(entry.locator)
         if entry.artifact and store:
             account.book = as_text(str(store.file_of(entry.artifact.name)))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -37,13 +38,19 @@ class Listed(BaseModel):
     matches: bool
 
 
+class Locator(str):
+    """A gallery's exact path, as opposed to a gid or a name that a person has typed."""
+
+    __slots__ = ()
+
+
 class Removal(BaseModel):
     gid: int
     folders: list[str]
 
 
 async def override_page(
-    config: Config, verb: Literal["keep-page", "drop-page"], page: str
+    config: Config, verb: Literal["keep-page", "drop-page"], page: str, about: str = ""
 ) -> Override:
     async with Index.peek(config.index_path) as index:
         sha256 = await _hash_of(config, index, page)
@@ -51,7 +58,7 @@ async def override_page(
             raise RefusedError(
                 f"No gallery has the page {as_text(page)}", "Is it newer than the last pass?"
             )
-    return await _add(config, PageOverride(verb=verb, sha256=sha256, about=as_text(page)))
+    return await _add(config, PageOverride(verb=verb, sha256=sha256, about=about or as_text(page)))
 
 
 async def override_gallery(
@@ -88,8 +95,10 @@ async def undo(config: Config, number: int | None) -> list[int]:
     return undone
 
 
-async def list_overrides(config: Config) -> list[Listed]:
-    entries = (await read_overrides(config.overrides_path)).overrides
+async def list_overrides(config: Config, entries: Sequence[Override] | None = None) -> list[Listed]:
+    """All of them, unless some are given."""
+    if entries is None:
+        entries = (await read_overrides(config.overrides_path)).overrides
     matching = {entry.id for entry in entries}
     if config.index_path.exists():
         async with Index.peek(config.index_path) as index:
@@ -126,7 +135,11 @@ async def _the_gallery(config: Config, text: str, *, any_folder: bool) -> tuple[
     """With `any_folder`, several will do if they share a gid."""
     path = as_text(text).strip().rstrip("/")
     async with Index.peek(config.index_path) as index:
-        places = [match.locator for match in await find_galleries(index, config, text)]
+        if isinstance(text, Locator):
+            if identity := await index.choices.identity_of(text):
+                return str(text), identity
+            raise RefusedError(f"{text} is no gallery any more", "It may have moved or gone.")
+        places = await find_galleries(index, config, text)
         if not path.isdigit():
             by_path = [place for place in places if f"/{path}".endswith(f"/{place}")]
             places = by_path or [place for place in places if leaf(place) == path] or places

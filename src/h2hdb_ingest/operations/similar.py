@@ -2,20 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 from anyio import to_thread
-from pydantic import BaseModel
 
+from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.cbz.crew import Crew
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Order
-from h2hdb_ingest.lookalikes.books import Book, Relation, Verdict, fingerprint_of, judge
+from h2hdb_ingest.lookalikes.books import Book, Verdict, fingerprint_of, judge
 from h2hdb_ingest.lookalikes.search import candidate_pairs
+from h2hdb_ingest.operations.lookalikes import Evidence, Found, Pair
 from h2hdb_ingest.policy.names import artifact_gid, resample_of
+from h2hdb_ingest.resident.process import pulsing
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.sources.source import Source
@@ -24,32 +28,14 @@ from h2hdb_ingest.store.overrides import read_overrides
 _PAIRS_AT_ONCE = 64
 
 
-class Evidence(BaseModel):
-    gid: int
-    locator: str
-    pages: int
-    coloured_pages: int
-    source_bytes: int
-    source_short_side: int
-
-
-class Pair(BaseModel):
-    """Of the matching pages, the differing ones have other lettering."""
-
-    relation: Relation
-    keep: int
-    other: int
-    matching_pages: int
-    differing_pages: int
-    books: tuple[Evidence, Evidence]
-
-
-async def similar(config: Config, progress: Progress) -> list[Pair]:
+async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
+    config = catalog.config
     if (store := config.paths.artifact_store_path) is None:
         raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
     dismissed = (await read_overrides(config.overrides_path)).distinct_pairs()
     async with (
         Index.peek(config.index_path) as index,
+        pulsing(catalog, progress, "similar"),
         Fingerprints.open(config.beside_index("fingerprints")) as cache,
     ):
         with Crew.hire(config.paths.cbz_workers, progress) as crew:
@@ -69,8 +55,10 @@ async def similar(config: Config, progress: Progress) -> list[Pair]:
             progress.begin("comparing pages", len(candidates), "pairs")
             pairs = []
             for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
-                pairs += await _confirm(config, index, cache, crew, batch)
-    return sorted(pairs, key=lambda pair: (pair.relation, pair.keep, pair.other))
+                pairs += await _confirm(config, store, index, cache, crew, batch)
+        pairs.sort(key=lambda pair: (pair.relation, pair.keep, pair.other))
+        await Found(searched=datetime.now(UTC), pairs=pairs).keep(config)
+    return pairs
 
 
 async def find_candidates(cache: Fingerprints) -> list[tuple[str, str]]:
@@ -83,6 +71,7 @@ async def find_candidates(cache: Fingerprints) -> list[tuple[str, str]]:
 
 async def _confirm(
     config: Config,
+    store: Path,
     index: Index,
     cache: Fingerprints,
     crew: Crew,
@@ -91,9 +80,7 @@ async def _confirm(
     known: dict[str, tuple[Order, Book]] = {}
     for name in set(itertools.chain(*candidates)):
         # A pass may have replaced it meanwhile.
-        if (order := await index.order_behind(name)) and (
-            store := config.paths.artifact_store_path
-        ):
+        if order := await index.order_behind(name):
             source = Source(config.paths.download_path / order.locator, order.members)
             known[name] = order, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]

@@ -1,7 +1,6 @@
 """The state of the library at a glance."""
 
 from datetime import datetime
-from typing import get_args
 
 from anyio import to_thread
 from pydantic import BaseModel
@@ -16,23 +15,19 @@ from h2hdb_ingest.catalog.published import (
 )
 from h2hdb_ingest.catalog.swapping import backup_of
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.accounts import HeldBack, Listing, Notice
+from h2hdb_ingest.index.accounts import HeldBack, Notice
 from h2hdb_ingest.index.choices import Removed
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.komga.obstacles import Obstacle
 from h2hdb_ingest.operations.looking import peek_store
 from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
-from h2hdb_ingest.resident.process import live_pulse
+from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.steps.project import last_shortfall
 from h2hdb_ingest.steps.results import Summary, Waiting
-from h2hdb_ingest.store.artifacts import Shelf, Store
+from h2hdb_ingest.store.artifacts import StoreSize
 from h2hdb_ingest.store.files import regular_file
-
-
-class StoreSize(BaseModel):
-    current: Shelf = Shelf()
-    historical: Shelf = Shelf()
 
 
 class CatalogSize(BaseModel):
@@ -73,7 +68,7 @@ class Status(BaseModel):
     komga: Listing[Obstacle] = Listing(0, [])
 
 
-async def status(catalog: Catalog, limit: int) -> Status:
+async def status(catalog: Catalog, limit: int = 10_000) -> Status:
     """Each list has `limit` items at most."""
     config = catalog.config
     await catalog.check_ready()
@@ -84,9 +79,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
         downloading_since=await downloading_since(catalog),
         deletion_requests=sorted(await deletion_requests(catalog)),
     )
-    for role in get_args(Role.__value__):
-        if pulse := await live_pulse(config, role):
-            status.running[role] = pulse.progress
+    status.running = await running_passes(config)
     if status.has_index:
         async with Index.peek(config.index_path) as index:
             await _read_index(status, index, limit)
@@ -94,7 +87,7 @@ async def status(catalog: Catalog, limit: int) -> Status:
             status.catalog = _measure_catalog(config, status.revision, await index.published.bulk())
     async with peek_store(config) as store:
         if store:
-            status.store = await _measure(store)
+            status.store = await store.size()
             status.reflinks = await to_thread.run_sync(store.shares_blocks)
     return status
 
@@ -107,25 +100,23 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
         status.waiting = status.last_pass.waiting
     shortfall = await last_shortfall(index)
     status.komga = Listing(shortfall.count, shortfall.obstacles)
-    status.held_back = await index.accounts.held_back(limit)
-    status.not_imported = await index.accounts.not_imported(limit)
-    status.warnings = await index.accounts.warnings(limit)
+    status.held_back = await index.accounts.held_back(Window(limit))
+    status.not_imported = await index.accounts.not_imported(Window(limit))
+    status.warnings = await index.accounts.warnings(Window(limit))
 
 
 async def _read_choices(status: Status, catalog: Catalog, index: Index, limit: int) -> None:
     overridden, removed = await index.choices.overridden(), await index.choices.removed()
     status.overrides = len({entry.override for entry in overridden})
     status.hidden = len({entry.locator for entry in overridden if entry.verb == "hide"})
-    status.removed = Listing(len(removed), removed[:limit])
+    status.removed = Listing.of(removed, Window(limit))
     if caused := await index.caused_downloads.tokens():
         queued = await download_tokens(catalog)
         status.queued_downloads = sorted(
             gid for gid in caused if gid in queued and caused[gid] in (None, queued[gid])
         )
     listed = await index.choices.published_on_deletion_view(status.deletion_requests)
-    status.on_deletion_view = Listing(
-        len(listed), [Notice(*item) for item in listed.items()][:limit]
-    )
+    status.on_deletion_view = Listing.of([Notice(*item) for item in listed.items()], Window(limit))
 
 
 def _measure_catalog(config: Config, revision: int, bulk: Bulk) -> CatalogSize:
@@ -139,14 +130,4 @@ def _measure_catalog(config: Config, revision: int, bulk: Bulk) -> CatalogSize:
             size.history_bytes = max(0, size.bytes - fresh_catalog_bytes(bulk))
         if backup := regular_file(backup_of(path.resolve())):
             size.backup_bytes = backup.st_size
-    return size
-
-
-async def _measure(store: Store) -> StoreSize:
-    size = StoreSize()
-
-    async for books in store.published():
-        current = {name for name, is_current in books.items() if is_current}
-        size.current += await to_thread.run_sync(store.measure, current)
-        size.historical += await to_thread.run_sync(store.measure, books.keys() - current)
     return size

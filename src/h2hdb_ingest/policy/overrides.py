@@ -93,6 +93,17 @@ class Overrides(BaseModel):
     def galleries(self, verb: str) -> list[GalleryOverride]:
         return [o for o in self.overrides if isinstance(o, GalleryOverride) and o.verb == verb]
 
+    def about(self, subject: object) -> Override | None:
+        return next((entry for entry in self.overrides if entry.subject == subject), None)
+
+    def numbered(self, number: int | None) -> Override | None:
+        return next((entry for entry in self.overrides if entry.id == number), None)
+
+    def deciding(self, verb: str, gid: int, locator: str) -> Override | None:
+        """`hide` is about all folders of a gid, and `prefer` about one."""
+        entry = self.about((verb, gid))
+        return entry if entry and (verb == "hide" or leaf(entry.about) == leaf(locator)) else None
+
     def distinct_pairs(self) -> set[object]:
         return {entry.subject for entry in self.overrides if isinstance(entry, Distinct)}
 

@@ -8,6 +8,7 @@ MAX_PIXELS = 89_478_485
 MAX_PAGE_BYTES = 256 << 20
 MAX_JPEG_SIDE, MAX_WEBP_SIDE = 65_500, 16_383
 SIGNATURE_BYTES = 16
+NO_PAGES = "the book has no pages"
 
 _SIGNATURES = {
     ".jpg": rb"\xff\xd8\xff",

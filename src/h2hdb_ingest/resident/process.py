@@ -48,6 +48,11 @@ async def live_pulse(config: Config, role: Role) -> Pulse | None:
     return await Pulse.read(config.beside_index(f"{role}.json"))
 
 
+async def running_passes(config: Config) -> dict[Role, Progress]:
+    roles: tuple[Role, ...] = ("service", "once")
+    return {role: pulse.progress for role in roles if (pulse := await live_pulse(config, role))}
+
+
 @asynccontextmanager
 async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
     """Cancel the block on SIGTERM or Ctrl-C. A second signal, or a slow stop, ends the process."""

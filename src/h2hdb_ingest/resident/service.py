@@ -3,14 +3,18 @@
 import math
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.errors import LeaseBusyError, causes, expected
+from h2hdb_ingest.errors import LeaseBusyError, causes, expected, in_words
 from h2hdb_ingest.model import Signature
+from h2hdb_ingest.resident.logbook import note_failure
+from h2hdb_ingest.resident.summons import answer_summons, is_summoned
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
@@ -78,16 +82,20 @@ class _Service:
 
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()
-        if self._overrides_stamp() != self._overrides_seen:  # The user is waiting for this one.
-            return True
+        if self._overrides_stamp() != self._overrides_seen or is_summoned(self._catalog.config):
+            return True  # The user is waiting for this one.
         return now >= self._scan_at or (self._watcher.has_news and now >= self._rested_at)
 
     async def _wait(self) -> None:
         """Until the next poll for a downloader's hand-over, or until a scan falls due."""
         was_due = self._scan_is_due()  # If so, the lease was busy, and asking sooner is no use.
         with anyio.move_on_after(self._settings.poll_seconds):
-            while was_due or not self._scan_is_due():  # noqa: ASYNC110
-                await anyio.sleep(_TICK_SECONDS)
+            await self._until(lambda: not was_due and self._scan_is_due())
+
+    @staticmethod
+    async def _until(condition: Callable[[], bool]) -> None:
+        while not condition():  # noqa: ASYNC110
+            await anyio.sleep(_TICK_SECONDS)
 
     async def _take_turn(self) -> None:
         await prepare_folders(self._catalog, Options())
@@ -96,9 +104,10 @@ class _Service:
             self._overrides_seen = self._overrides_stamp()
             self._watcher.has_news, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
+            rationed = not answer_summons(self._catalog.config)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
             if not await turn.is_awaited():
-                options = replace(options, settle=self._settings.settle_seconds, rationed=True)
+                options = replace(options, settle=self._settings.settle_seconds, rationed=rationed)
             summary = await run_pass(turn, options)
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
@@ -122,8 +131,7 @@ class _Service:
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
-        known = expected(error)
-        progress.last_error = str(known) if known else repr(causes(error)[0])
+        known, progress.last_error = expected(error), in_words(error)
         delay = min(
             self._settings.poll_seconds * 2 ** min(progress.failures, 16), _MAX_BACKOFF_SECONDS
         )
@@ -131,5 +139,10 @@ class _Service:
         progress.begin("idle")
         details = {} if known else {"traceback": "".join(traceback.format_exception(error))}
         log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
+        await note_failure(self._catalog.config, progress.last_error)
         self._scan_at = -math.inf
-        await anyio.sleep(delay)
+        with suppress(OSError):  # One that has led to this failure must not end the rest.
+            answer_summons(self._catalog.config)
+        with anyio.move_on_after(delay):
+            await anyio.sleep(self._settings.poll_seconds)
+            await self._until(lambda: is_summoned(self._catalog.config))

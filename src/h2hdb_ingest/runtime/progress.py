@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import aiofiles
-import aiofiles.os
 import anyio
-from pydantic import BaseModel, ValidationError
 
+from h2hdb_ingest.runtime.jottings import Jotting
 from h2hdb_ingest.runtime.locks import Presence
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.words import byte_size, duration
@@ -19,7 +17,7 @@ LOG_SECONDS = 30
 IDLE_SECONDS = 30
 BUSY_SECONDS = 2
 
-type Role = Literal["service", "once"]
+type Role = Literal["service", "once", "similar"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,25 +82,11 @@ class Progress:
             self.seconds_left = round((time.monotonic() - self._begun_at) * share_left)
 
 
-class Pulse(BaseModel):
+class Pulse(Jotting):
     """A process's progress as it last wrote it down."""
 
     written_at: float
     progress: Progress
-
-    @classmethod
-    async def read(cls, path: Path) -> Pulse | None:
-        try:
-            async with aiofiles.open(path, "rb") as file:
-                return cls.model_validate_json(await file.read())
-        except FileNotFoundError, ValidationError:
-            return None
-
-    async def write(self, path: Path) -> None:
-        draft = Path(f"{path}.new")
-        async with aiofiles.open(draft, "w", encoding="utf-8") as file:
-            await file.write(self.model_dump_json())
-        await aiofiles.os.replace(draft, path)
 
 
 async def write_pulse(

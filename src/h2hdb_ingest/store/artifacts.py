@@ -43,6 +43,11 @@ class Shelf(BaseModel):
         return self + Shelf(books=-other.books, bytes=-other.bytes)
 
 
+class StoreSize(BaseModel):
+    current: Shelf = Shelf()
+    historical: Shelf = Shelf()
+
+
 @dataclass(frozen=True)
 class Store:
     """Every method that writes expects its caller to hold `lock()`."""
@@ -155,6 +160,14 @@ class Store:
         """Blocks."""
         sizes = [status.st_size for name in names if (status := regular_file(self.file_of(name)))]
         return Shelf(books=len(sizes), bytes=sum(sizes))
+
+    async def size(self) -> StoreSize:
+        size = StoreSize()
+        async for books in self.published():
+            current = {name for name, is_current in books.items() if is_current}
+            size.current += await to_thread.run_sync(self.measure, current)
+            size.historical += await to_thread.run_sync(self.measure, books.keys() - current)
+        return size
 
     async def remove_litter(self, age_seconds: float) -> int:
         return await to_thread.run_sync(remove_litter, self.root, self.library, age_seconds)

@@ -1,0 +1,42 @@
+"""Is the service alive and advancing?"""
+
+import time
+from contextlib import suppress
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.lease import MAINTENANCE
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import CatalogBusyError, IngestError
+from h2hdb_ingest.resident.process import live_pulse
+from h2hdb_ingest.runtime.progress import IDLE_SECONDS
+
+_SILENT_SECONDS = 4 * IDLE_SECONDS
+# One call into the core can take minutes on a large library, and a VACUUM far longer.
+_STALLED_SECONDS = 30 * 60
+_STALLED_MAINTENANCE_SECONDS = 6 * 3600
+_REPEATED_FAILURES = 3
+
+
+async def examine(catalog: Catalog) -> str:
+    """What the service is doing. Raises IngestError with the reason if it is unhealthy."""
+    doing = await examine_service(catalog.config)
+    # A database that is locked, most likely by the service itself, is there and working.
+    with suppress(CatalogBusyError):
+        await catalog.check_ready()
+    return doing
+
+
+async def examine_service(config: Config) -> str:
+    """The part that leaves the catalog alone."""
+    pulse = await live_pulse(config, "service")
+    if pulse is None:
+        raise IngestError("the service is not running")
+    progress, now = pulse.progress, time.time()
+    if (silent := now - pulse.written_at) > _SILENT_SECONDS:
+        raise IngestError(f"the service has not answered for {silent:,.0f} s")
+    if progress.failures >= _REPEATED_FAILURES:
+        raise IngestError(f"{progress.failures} passes in a row failed: {progress.last_error}")
+    patience = _STALLED_MAINTENANCE_SECONDS if progress.phase == MAINTENANCE else _STALLED_SECONDS
+    if progress.phase != "idle" and (stalled := now - progress.advanced_at) > patience:
+        raise IngestError(f"{progress.phase} has not advanced for {stalled / 60:,.0f} minutes")
+    return progress.blocked_by or f"{progress.phase} {progress.amount}".rstrip()

@@ -1,0 +1,43 @@
+"""What the search for look-alikes finds. Apart from it, since reading this needs no NumPy."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.model import Relation
+from h2hdb_ingest.runtime.jottings import Jotting
+
+
+class Evidence(BaseModel):
+    gid: int
+    locator: str
+    pages: int
+    coloured_pages: int
+    source_bytes: int
+    source_short_side: int
+
+
+class Pair(BaseModel):
+    """Of the matching pages, the differing ones have other lettering."""
+
+    relation: Relation
+    keep: int
+    other: int
+    matching_pages: int
+    differing_pages: int
+    books: tuple[Evidence, Evidence]
+
+
+class Found(Jotting):
+    version: Literal[1] = 1
+    searched: datetime
+    pairs: list[Pair]
+
+    @classmethod
+    async def last(cls, config: Config) -> Found | None:
+        return await cls.read(config.beside_index("lookalikes.json"))
+
+    async def keep(self, config: Config) -> None:
+        await self.write(config.beside_index("lookalikes.json"), mode=0o600)

@@ -1,0 +1,27 @@
+"""Small JSON files through which one process tells others. Losing one loses nothing that counts."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import aiofiles
+import aiofiles.os
+from pydantic import BaseModel, ValidationError
+
+
+class Jotting(BaseModel):
+    @classmethod
+    async def read(cls, path: Path) -> Self | None:
+        with suppress(FileNotFoundError, ValidationError):
+            async with aiofiles.open(path, "rb") as file:
+                return cls.model_validate_json(await file.read())
+        return None
+
+    async def write(self, path: Path, *, mode: int = 0o666) -> None:
+        draft = Path(f"{path}.new")
+        opener = partial(os.open, mode=mode)
+        async with aiofiles.open(draft, "w", encoding="utf-8", opener=opener) as file:
+            await file.write(self.model_dump_json())
+        await aiofiles.os.replace(draft, path)

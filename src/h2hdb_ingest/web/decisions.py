@@ -1,0 +1,106 @@
+"""What a click changes, and telling the visitor when that takes effect."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+from starlette.responses import Response
+
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.operations import overrides
+from h2hdb_ingest.operations.overrides import Locator
+from h2hdb_ingest.policy.overrides import Sha256
+from h2hdb_ingest.resident.process import running_passes
+from h2hdb_ingest.resident.summons import summon
+from h2hdb_ingest.store.overrides import read_overrides
+from h2hdb_ingest.web.visit import Visit
+
+
+class _OnPage(BaseModel):
+    verb: Literal["keep-page", "drop-page"]
+    sha256: Sha256
+    about: str = ""
+
+
+class _OnGallery(BaseModel):
+    verb: Literal["prefer", "hide"]
+    path: str
+
+
+class _OnPair(BaseModel):
+    path: str
+    other: str
+
+
+class _Undoing(BaseModel):
+    id: int
+
+
+class _News(BaseModel):
+    done: int | None = None
+    undone: int | None = None
+
+
+async def decide_page(visit: Visit) -> Response:
+    asked = visit.asked(_OnPage)
+    async with visit.desk.turn():
+        made = await overrides.override_page(
+            visit.desk.config, asked.verb, asked.sha256, asked.about
+        )
+    return visit.go_back(done=made.id)
+
+
+async def decide_gallery(visit: Visit) -> Response:
+    asked = visit.asked(_OnGallery)
+    async with visit.desk.turn():
+        made = await overrides.override_gallery(visit.desk.config, asked.verb, Locator(asked.path))
+    return visit.go_back(done=made.id)
+
+
+async def decide_pair(visit: Visit) -> Response:
+    asked = visit.asked(_OnPair)
+    async with visit.desk.turn():
+        made = await overrides.call_distinct(
+            visit.desk.config, Locator(asked.path), Locator(asked.other)
+        )
+    return visit.go_back(done=made.id)
+
+
+async def undo(visit: Visit) -> Response:
+    [number] = await overrides.undo(visit.desk.config, visit.asked(_Undoing).id)
+    return visit.go_back(undone=number)
+
+
+async def ask_for_pass(visit: Visit) -> Response:
+    summon(visit.desk.config)
+    return visit.go_back()
+
+
+async def start_search(visit: Visit) -> Response:
+    visit.desk.search.start()
+    return visit.go_back()
+
+
+async def show_with_decisions(visit: Visit, template: str, /, **context: object) -> Response:
+    """A screen with buttons, which also says what the last click did."""
+    config, news = visit.desk.config, visit.asked(_News)
+    made = await read_overrides(config.overrides_path)
+    return visit.show(
+        template,
+        overrides=made,
+        done=made.numbered(news.done),
+        undone=news.undone,
+        takes_effect=await _takes_effect(config) if news.done or news.undone else None,
+        **context,
+    )
+
+
+async def _takes_effect(config: Config) -> str:
+    if (service := (await running_passes(config)).get("service")) is None:
+        return "The service is not running, so it takes effect with the next pass."
+    if service.failures:
+        return "It takes effect with the next pass that succeeds; the last one failed."
+    if service.blocked_by:
+        return f"It takes effect once the service gets its turn. {service.blocked_by}."
+    if service.phase != "idle":
+        return "It takes effect with the pass after the one that is running."
+    return "It takes effect with the pass that starts now."

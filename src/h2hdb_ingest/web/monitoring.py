@@ -1,0 +1,77 @@
+"""What programs read: Prometheus metrics, and the status as JSON."""
+
+from collections.abc import Mapping
+
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    disable_created_metrics,
+    generate_latest,
+)
+from starlette.responses import JSONResponse, Response
+
+from h2hdb_ingest.operations.stock import ailment
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.resident.logbook import Logbook
+from h2hdb_ingest.resident.process import running_passes
+from h2hdb_ingest.web.visit import Visit
+
+# Within Prometheus's usual timeout of ten.
+_PATIENCE_SECONDS = 5
+_PREFIX = "h2hdb_ingest_"
+
+
+async def api_status(visit: Visit) -> Response:
+    stock = await visit.desk.stock.get(_PATIENCE_SECONDS)
+    if stock.trouble or not stock.status:
+        return JSONResponse({"error": as_text(str(stock.trouble))}, 503)
+    status = stock.status.model_copy(update={"running": await running_passes(visit.desk.config)})
+    return Response(status.model_dump_json(ensure_ascii=True), media_type="application/json")
+
+
+async def metrics(visit: Visit) -> Response:
+    """A figure that is not known is left out, so that no alert takes it for zero."""
+    config, stock = visit.desk.config, await visit.desk.stock.get(_PATIENCE_SECONDS)
+    logbook, registry = await Logbook.of(config), CollectorRegistry()
+
+    def gauge(name: str, meaning: str, value: float | None) -> None:
+        if value is not None:
+            Gauge(_PREFIX + name, meaning, registry=registry).set(value)
+
+    def gauges(name: str, meaning: str, label: str, values: Mapping[str, int]) -> None:
+        family = Gauge(_PREFIX + name, meaning, [label], registry=registry)
+        for key, value in values.items():
+            family.labels(key.replace(" ", "_")).set(value)
+
+    gauge("healthy", "1 if `health` would exit 0", await ailment(config, stock) is None)
+    gauge(
+        "consecutive_failures",
+        "Passes that failed since the last good one",
+        logbook.failures_in_a_row,
+    )
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    Counter(f"{_PREFIX}failures", "Passes that failed", registry=registry).inc(logbook.failures)
+    gauges("free_bytes", "Free space where these are kept", "place", stock.free_bytes)
+    if status := stock.status:
+        gauges(
+            "galleries",
+            "Galleries by state",
+            "state",
+            {str(s): n for s, n in stock.galleries.items()},
+        )
+        if (last := status.last_pass) and last.finished:
+            gauge(
+                "last_success_timestamp_seconds",
+                "End of the last good pass",
+                last.finished.timestamp(),
+            )
+            gauge("last_pass_duration_seconds", "Length of the last good pass", last.seconds)
+        if store := status.store:
+            gauge("store_bytes", "Current books in the store", store.current.bytes)
+            gauge("history_bytes", "Books that `prune` could delete", store.historical.bytes)
+        if catalog := status.catalog:
+            gauge("catalog_bytes", "A SQLite catalog's file", catalog.bytes)
+            gauge("catalog_history_bytes", "About what `compact` would free", catalog.history_bytes)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,59 @@
+"""The templates, which the web page and the report share. Whatever they are given stays text."""
+
+import re
+from datetime import UTC, datetime
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from h2hdb_ingest import __version__
+from h2hdb_ingest.operations.sentences import standing
+from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.runtime.words import byte_size, counted, duration
+
+# Controls, and the marks that make a name read as another.
+_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def _showable(value: object) -> object:
+    if isinstance(value, Markup):
+        return value
+    return _UNSHOWABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
+
+
+def _ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return f"{duration(seconds)} ago" if seconds >= 10 else "just now"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("h2hdb_ingest.web"),
+    autoescape=True,
+    finalize=_showable,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {
+    "version": __version__,
+    "frozenset": frozenset,
+    "style_sheet": lambda: Markup(
+        files("h2hdb_ingest.web").joinpath("static/style.css").read_text()
+    ),
+}
+_templates.filters |= {
+    "ago": _ago,
+    "bytes": byte_size,
+    "counted": counted,
+    "duration": duration,
+    "leaf": leaf,
+    "local": lambda moment: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}",
+    "number": "{:,}".format,
+    "standing": standing,
+}
+
+
+def render(template: str, /, **context: object) -> str:
+    return _templates.get_template(f"{template}.html.jinja").render(context)

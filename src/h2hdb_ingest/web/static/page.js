@@ -1,0 +1,59 @@
+// Every screen works without this. It adds live figures, a kept place, and one key.
+"use strict";
+
+const REFRESH_MS = 2000;
+
+async function refresh() {
+  const shown = document.querySelector("#live[data-live]");
+  if (!shown) return;
+  if (!document.hidden) {
+    try {
+      const answer = await fetch(location.href);
+      if (answer.status === 401) return location.reload();
+      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+      replace(shown, page.getElementById("live"));
+    } catch {
+      replace(shown, null);
+    }
+  }
+  setTimeout(refresh, REFRESH_MS);
+}
+
+function replace(shown, fresh) {
+  document.getElementById("lost").hidden = Boolean(fresh);
+  if (!fresh || fresh.isEqualNode(shown) || !getSelection().isCollapsed) return;
+  const controls = (region) => [...region.querySelectorAll("a, button")];
+  const focused = controls(shown).indexOf(document.activeElement);
+  shown.replaceWith(fresh);
+  controls(fresh)[focused]?.focus({ preventScroll: true });
+}
+
+// An action leads back to the same list, which should not seem to have moved.
+addEventListener("submit", (event) => {
+  const pressed = [...document.querySelectorAll("main button")].indexOf(event.submitter);
+  if (event.target.method === "post") sessionStorage.place = `${location.pathname} ${scrollY} ${pressed}`;
+});
+addEventListener("load", () => {
+  const [path, y, pressed] = (sessionStorage.place ?? "").split(" ");
+  sessionStorage.removeItem("place");
+  if (path !== location.pathname) return;
+  scrollTo(0, Number(y));
+  document.querySelectorAll("main button")[pressed]?.focus({ preventScroll: true });
+});
+
+addEventListener("click", (event) => {
+  if (!event.target.matches(".close")) return;
+  event.preventDefault();
+  history.replaceState(null, "", event.target.href);
+  event.target.parentElement.remove();
+});
+
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !search || event.target === search) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+});
+
+setTimeout(refresh, REFRESH_MS);

@@ -1,0 +1,249 @@
+"""What the screens show and what their buttons do, over plain HTTP."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import anyio
+from prometheus_client.parser import text_string_to_metric_families
+
+from h2hdb_ingest.model import Signature, SourceFile
+from h2hdb_ingest.operations import pictures
+from h2hdb_ingest.web import app
+from h2hdb_ingest.web.latest import Latest
+from support import on_both_databases, wait_until
+from support.checker import signatures
+from support.web import Web, text_of
+
+SCREENS = [path for path in app._LOOKING if "{" not in path and path != "/gallery"]
+
+
+def gids(web, **asked):
+    return [
+        int(g) for g in web.page("/library", **asked).xpath("//ul[@class='grid']/li/small/text()")
+    ]
+
+
+def metrics(web):
+    families = text_string_to_metric_families(web.client.get("/metrics").text)
+    return {
+        " ".join([s.name.removeprefix("h2hdb_ingest_"), *s.labels.values()]): s.value
+        for family in families
+        for s in family.samples
+    }
+
+
+def test_before_the_first_pass_every_screen_says_so_and_nothing_is_made(library):
+    web = Web(library)
+    assert [web.client.get(path).status_code for path in SCREENS] == [200] * len(SCREENS)
+    assert "The service is not running" in text_of(web.page("/"))
+    assert "Nothing here yet" in text_of(web.page("/library"))
+    assert "last_success_timestamp_seconds" not in metrics(web)
+    assert not library.store.exists()
+
+
+def test_the_library_is_searched_and_filtered(web):
+    web.library.call("override", "hide", 2003)
+    web.library.sync()
+    before = signatures(web.library.store), web.library.config.sqlite_path.read_bytes()
+    assert gids(web, q="GARDEN") == [2001, 1003]
+    assert gids(web, q="1004") == [1004]
+    assert gids(web, q="artist:notes already") == [2001]
+    assert gids(web, q='"artist:pine studio"') == [2004, 1005]
+    assert gids(web, q='"artist:pine"') == gids(web, q="%") == []
+    assert gids(web, q="garden", state="published") == [1003]
+    assert gids(web, state="duplicate") == [2001, 1010]
+    assert gids(web, state="hidden") == [2003]
+    assert gids(web, state="held back") == [3001]
+    assert "Holiday scans" in text_of(web.page("/library", state="not imported"))
+    assert "16 galleries" in text_of(web.page("/library"))
+    for link in web.page("/library").xpath("//a[@class='cover']/@href"):
+        page = web.page(link)
+        path = page.xpath("//dd/code/text()")[0]
+        said = web.library.call("explain", path.rpartition("/")[2]).stdout.split("\n\n")
+        [lines] = [part.splitlines()[1:] for part in said if f"Folder: {path}\n" in f"{part}\n"]
+        for line in (line.strip() for line in lines if "Dropped" not in line):
+            assert line.split(": ", 1)[-1].strip() in text_of(page)
+    assert [web.client.get(path).status_code for path in SCREENS] == [200] * len(SCREENS)
+    assert (signatures(web.library.store), web.library.config.sqlite_path.read_bytes()) == before
+
+
+def test_pages_are_kept_and_dropped_and_that_is_undone(web):
+    library = web.library
+    doubtful, advert = web.page("/review/pages").xpath("//article")
+    assert text_of(doubtful).startswith("In 3 galleries by 3 artists")
+    everywhere = web.page(advert.xpath(".//a[starts-with(text(), 'All 8')]/@href")[0])
+    assert len(everywhere.xpath("//article//li")) == 8
+    after = web.click(doubtful, "Keep")
+    assert "The service is not running, so it takes effect with the next pass" in text_of(after)
+    gallery = web.page("/gallery", path="Garden Notes [1003]")
+    assert gallery.xpath("//li[@class='dropped']/span[@class='name']/text()") == ["y.jpg", "z.jpg"]
+    web.click(gallery.get_element_by_id("file-2"), "Drop")
+    library.sync()
+    gallery = web.page("/gallery", path="Garden Notes [1003]")
+    assert gallery.xpath("//li[@class='dropped']/span[@class='name']/text()") == ["2.jpg", "z.jpg"]
+    assert "dropped by override 2" in text_of(gallery.get_element_by_id("file-2"))
+    stale = after.xpath("//aside")[0]
+    assert "Undone" in text_of(web.click(stale, "Undo"))
+    [button] = stale.xpath(".//button")
+    again = web.client.post(button.getparent().action, data={"key": button.get("value")})
+    assert (again.status_code, "There is no override 1" in again.text) == (409, True)
+    assert "overruled nothing" in text_of(web.click(web.page("/review/decisions"), "Undo"))
+
+
+def test_duplicates_stand_side_by_side_and_the_loser_can_be_preferred(web):
+    _, by_gid = web.page("/review/duplicates").xpath("//article")
+    facts = [side.xpath(".//dd/text()")[:2] for side in by_gid.xpath(".//section")]
+    assert facts == [["5", "500 × 700"], ["6", "250 × 350"]]
+    web.click(by_gid, "Prefer this one")
+    web.library.sync()
+    assert "Long Valley [1010]" in web.library.winners()
+    _, by_gid = web.page("/review/duplicates").xpath("//article")
+    assert "because override 1 prefers it" in text_of(by_gid)
+    assert len(by_gid.xpath(".//button[text() = 'Undo']")) == 1
+
+
+def test_a_folder_named_by_its_gid_alone_can_be_preferred(library):
+    library.add("7", title="A")
+    library.add("The winner [7]", title="The longer title")
+    library.sync()
+    web = Web(library)
+    web.click(web.page("/review/duplicates"), "Prefer this one")
+    library.sync()
+    assert library.winners() == {"7"}
+
+
+def test_problems_begin_with_emptied_books_and_a_lost_page_has_no_preview(web):
+    web.library.add("Zero [5]", {})
+    web.library.sync()
+    rows = web.page("/review/problems", kind="warnings").xpath("//main/ul/li")
+    assert [text_of(row) for row in rows] == [
+        "Zero [5] the book has no pages",
+        "Winter Orchard [1006] 6.jpg: cannot be decoded; stored unchanged",
+    ]
+    web.library.call("report", "--output", report := web.library.home / "report.html")
+    assert "the book has no pages" in report.read_text()
+    assert report.read_text().index("In 3 galleries") < report.read_text().index("In 8 galleries")
+    (web.library.downloads / "Winter Orchard [1006]" / "1.jpg").write_bytes(b"changed")
+    sources = web.page("/gallery", path="Winter Orchard [1006]").xpath("//main//img/@src")
+    kinds = [web.client.get(source).headers["content-type"] for source in sources]
+    assert [n for n, kind in enumerate(kinds, start=1) if kind != "image/jpeg"] == [1, 6]
+
+
+@on_both_databases
+def test_metrics_and_the_api_agree_with_status(library):
+    library.add_many(2)
+    library.sync()
+    library.add("Book [1]", 2)
+    (library.add("Broken [3]") / "galleryinfo.txt").write_text("")
+    library.sync()
+    web, status = Web(library), library.answer("status")
+    assert web.client.get("/api/status").json() == status
+    found = metrics(web)
+    assert found.pop("free_bytes store") > 0
+    assert {name: value for name, value in found.items() if "galleries" in name and value} == {
+        "galleries published": 2,
+        "galleries held_back": 1,
+    }
+    assert (found["healthy"], found["failures_total"]) == (0, 0)
+    assert found["last_pass_duration_seconds"] == status["last_pass"]["seconds"]
+    assert found["store_bytes"] == status["store"]["current"]["bytes"]
+    assert found["history_bytes"] == status["store"]["historical"]["bytes"] > 0
+    assert found.get("catalog_bytes") == status["catalog"]["bytes"]
+
+
+def test_failures_are_counted_and_a_lost_catalog_leaves_the_library_open(web):
+    library = web.library
+    library.config.overrides_path.write_text("{")
+    assert [library.call("--once").returncode for _ in range(2)] == [2, 2]
+    assert "× 2" in text_of(web.page("/"))
+    assert (metrics(web)["consecutive_failures"], metrics(web)["failures_total"]) == (2, 2)
+    assert "Cannot use the overrides" in web.client.get("/review/pages").text
+    library.config.overrides_path.unlink()
+    library.sync()
+    assert (metrics(web)["consecutive_failures"], metrics(web)["failures_total"]) == (0, 2)
+
+    library.config.sqlite_path.rename(library.home / "elsewhere")
+    wait_until(lambda: web.client.get("/api/status").status_code == 503)
+    assert "does not exist" in text_of(web.page("/"))
+    assert "In the library" in text_of(web.page("/gallery", path="Dunes [1009]"))
+
+
+def test_twenty_visitors_get_no_error_and_fail_no_pass(web):
+    library = web.library
+    library.configure("resident", settle_seconds=0)
+    service = library.start()
+    service.wait_for("Pass done")
+    library.add_many(30)
+
+    def visit(number):
+        statuses = set()
+        while len(library.komga_names()) < 42 or not statuses:
+            statuses |= {web.client.get(SCREENS[(number := number + 1) % len(SCREENS)]).status_code}
+        return statuses
+
+    with ThreadPoolExecutor(20) as threads:
+        assert set.union(*threads.map(visit, range(20))) == {200}
+    assert (service.logged("Pass failed"), metrics(web)["healthy"]) == ([], 1)
+
+
+def test_the_lists_are_read_while_the_catalog_is_locked(web):
+    with closing(sqlite3.connect(web.library.config.sqlite_path)) as writer:
+        web.page("/"), web.page("/gallery", path="Dunes [1009]")
+        writer.execute("BEGIN EXCLUSIVE")
+        for path in ("/", "/library", "/review/duplicates", "/gallery?path=Dunes+[1009]"):
+            assert "locked" not in text_of(web.page(path))
+
+
+def test_a_pass_that_is_asked_for_does_not_wait_for_the_ration(library):
+    library.configure("resident", settle_seconds=0, catalog_mb_per_day=1e-6)
+    library.add("Book [1]")
+    service = library.start()
+    service.wait_for("Pass done")
+    library.add("Book [2]")
+    wait_until(lambda: len(library.komga_names()) == 2)
+    library.add("Book [3]")
+    service.wait_for("Changes wait for resident.catalog_mb_per_day")
+    web = Web(library)
+    wait_until(lambda: "1 added, 0 changed and 0 removed wait" in text_of(web.page("/")))
+    web.click(web.page("/"), "Make a pass now")
+    wait_until(lambda: len(library.komga_names()) == 3)
+
+
+async def test_visitors_share_one_costly_answer_and_are_not_kept_waiting_for_the_next():
+    calls, stamp, go = [], [1], anyio.Event()
+
+    async def find():
+        calls.append(stamp[0])
+        await go.wait()
+        return calls[-1]
+
+    async with anyio.create_task_group() as tasks:
+        latest = Latest(find, lambda: stamp[0], tasks)
+        async with anyio.create_task_group() as visitors:
+            for _ in range(20):
+                visitors.start_soon(latest.get, 0)
+            await anyio.wait_all_tasks_blocked()
+            go.set()
+        stamp[0], go = 2, anyio.Event()
+        assert await latest.get(0) == 1
+        go.set()
+        assert (await latest.get(60), calls) == (2, [1, 2])
+
+
+async def test_two_thumbnails_are_made_at_once(monkeypatch, tmp_path):
+    begun = []
+
+    async def never_done(*arguments):
+        begun.append(arguments)
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(pictures, "_in_worker", never_done)
+    maker = pictures.Pictures()
+    async with anyio.create_task_group() as tasks:
+        for number in range(9):
+            file = SourceFile("", "", str(number), Signature(0, 0, 0, 0, 0))
+            tasks.start_soon(maker.thumbnail, pictures.Original(tmp_path, file), 100)
+        await anyio.wait_all_tasks_blocked()
+        tasks.cancel_scope.cancel()
+    assert len(begun) == 2
