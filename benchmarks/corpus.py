@@ -56,6 +56,16 @@ def untidy(galleries):
     return _cached(f"untidy-{galleries}", range(1, galleries + 1), write)
 
 
+def half_of_pages():
+    """One gallery of each kind."""
+
+    def link(root, gid):
+        for file in _folder(pages(), gid).iterdir():
+            (_folder(root, gid) / file.name).hardlink_to(file)
+
+    return _cached("half-of-pages", range(1, len(_SCANS) + 1), link)
+
+
 def giant(files):
     return _cached(f"giant-{files}", [1], lambda root, gid: write_tiny(root, gid, files))
 

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import re
 import sys
 import threading
@@ -19,6 +20,11 @@ def peak_mb(process):
         status = Path(f"/proc/{process}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
     return 0
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def note_peak(name, value):
@@ -60,6 +66,7 @@ def run():
     report = Path(sys.argv.pop(1))
     exit_code = main()
     note_peak("main_mb", peak_mb("self"))
+    findings["loop_cpu_seconds"] = time.thread_time()
     report.write_text(json.dumps(findings))
     return exit_code
 

@@ -1,14 +1,13 @@
 """The measurements. Each suite yields the lines of its report."""
 
-import os
 import sys
 import time
 from contextlib import closing
 from operator import itemgetter
-from pathlib import Path
 from statistics import median_low
 
-from benchmarks import corpus, floors, formats, lookalikes, quality, web, years
+from benchmarks import cluster, corpus, floors, formats, lookalikes, quality, web, years
+from benchmarks.probe import cpu_seconds
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
@@ -133,9 +132,9 @@ def _resident(site, root):
     try:
         first = wait_until(lambda: service.logged("Pass done"), 3600)[0]
         time.sleep(first["seconds"] + 5)  # It rests for as long as a pass took.
-        before = _cpu_seconds(service.pid)
+        before = cpu_seconds(service.pid)
         time.sleep(60)
-        idle, workers = (_cpu_seconds(service.pid) - before) / 60, len(service.workers())
+        idle, workers = (cpu_seconds(service.pid) - before) / 60, len(service.workers())
         with corpus.one_more_gallery(root, 900_001) as folder:
             started = time.perf_counter()
             wait_until((site.komga / f"{folder.name}.cbz").exists, 3600)
@@ -146,11 +145,6 @@ def _resident(site, root):
         f"service: idles at {idle:.2%} of a core with {workers} workers (target: under 1%, none); "
         f"a new gallery is in Komga after {pickup:.1f} s (target: 15)"
     )
-
-
-def _cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def _ratio(name, ours, theirs, target=None, rival=RIVAL):
@@ -170,6 +164,6 @@ SUITES = {
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
         *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
-        *(lookalikes.likeness, lookalikes.search, web.web),
+        *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster),
     )
 }

@@ -12,10 +12,24 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install /source
 
-FROM base AS ingest
-COPY --from=build /opt/venv /opt/venv
+FROM build AS build-cluster
+RUN /opt/venv/bin/pip install "/source[cluster]"
+
+# A Dask scheduler or worker, for the machine that helps.
+FROM base AS helper
+COPY --from=build-cluster /opt/venv /opt/venv
+USER 1000:1000
+ENTRYPOINT ["dask"]
+
+FROM base AS service
 USER 1000:1000
 HEALTHCHECK --interval=60s --timeout=30s --start-period=60s \
     CMD ["h2hdb-ingest", "--config", "/config/ingest.json", "health"]
 # In exec form, so that SIGTERM reaches the service itself.
 ENTRYPOINT ["h2hdb-ingest", "--config", "/config/ingest.json"]
+
+FROM service AS ingest-cluster
+COPY --from=build-cluster /opt/venv /opt/venv
+
+FROM service AS ingest
+COPY --from=build /opt/venv /opt/venv

@@ -15,7 +15,7 @@ x-database: &database
 services:
   migrate:
     <<: *service
-    build: &ingest-image {context: .., dockerfile: docker/Dockerfile, target: ingest}
+    build: &ingest-image {context: .., dockerfile: docker/Dockerfile, target: "${INGEST_TARGET:-ingest}"}
     entrypoint: [python, -m, h2hdb, migrate, --config, /config/core.json]
     healthcheck: {disable: true}
     restart: "no"

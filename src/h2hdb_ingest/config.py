@@ -4,8 +4,11 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import string
 from collections.abc import Callable
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -70,6 +73,8 @@ def _default_workers() -> int:
 
 
 ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
+# As an unset variable in a compose file arrives.
+_BlankIsNone = BeforeValidator(lambda value: None if value == "" else value)
 _Key = Annotated[SecretStr, AfterValidator(_fit_a_header)]
 
 
@@ -185,8 +190,45 @@ class Komga(_Section):
 
 
 class Web(_Section):
-    # An unset variable in a compose file arrives as "".
-    token: Annotated[_Key | None, BeforeValidator(lambda token: token or None)] = None
+    token: Annotated[_Key | None, _BlankIsNone] = None
+
+
+class Cluster(_Section):
+    address: Annotated[str | None, _BlankIsNone] = None
+    ca_file: ResolvedPath | None = None
+    cert_file: ResolvedPath | None = None
+    key_file: ResolvedPath | None = None
+    encode_locally: bool = True
+
+    @property
+    def uses_tls(self) -> bool:
+        return (self.address or "").startswith("tls://")
+
+    @model_validator(mode="after")
+    def _keep_strangers_out(self) -> Self:
+        if self.address is None:
+            return self
+        if not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", self.address):
+            raise ValueError("address must look like tls://desktop:8786")
+        if not is_private_line(self.address):
+            raise ValueError(
+                "address must be tls:// unless it is loopback, since whoever reaches a Dask "
+                "scheduler can run code on its workers and clients"
+            )
+        if {file is not None for file in (self.ca_file, self.cert_file, self.key_file)} != {
+            self.uses_tls
+        }:
+            raise ValueError("tls:// needs ca_file, cert_file and key_file, and tcp:// takes none")
+        return self
+
+
+def is_private_line(address: str) -> bool:
+    """Is this Dask address encrypted, or on this very machine?"""
+    scheme, _, place = address.rpartition("://")
+    host = place.rpartition(":")[0].strip("[]")
+    with suppress(ValueError):
+        return scheme == "tls" or host == "localhost" or ip_address(host).is_loopback
+    return False
 
 
 class Config(_Section):
@@ -198,6 +240,7 @@ class Config(_Section):
     retention: Retention = Retention()
     komga: Komga | None = None
     web: Web = Web()
+    cluster: Cluster = Cluster()
 
     @field_validator("core")
     @classmethod

@@ -39,6 +39,7 @@ def test_a_book_is_found_hidden_and_brought_back_by_keyboard(web):
         tab.wait_for_url("/library?q=ferry")
         tab.get_by_role("link", name="The Night Ferry").press("Enter")
         tab.get_by_role("button", name="Hide").press("Enter")
+        expect(tab.locator("#gallery button")).to_be_focused()
         expect(tab.get_by_role("status")).to_contain_text("It takes effect with the pass")
         wait_until(lambda: "The Night Ferry [1004].cbz" not in library.komga_names())
         tab.get_by_role("status").get_by_role("button", name="Undo").press("Enter")

@@ -1,10 +1,12 @@
 """What the screens show and what their buttons do, over plain HTTP."""
 
+import io
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import anyio
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from h2hdb_ingest.model import Signature, SourceFile
@@ -13,6 +15,7 @@ from h2hdb_ingest.web import app
 from h2hdb_ingest.web.latest import Latest
 from support import on_both_databases, wait_until
 from support.checker import signatures
+from support.galleries import page
 from support.web import Web, text_of
 
 SCREENS = [path for path in app._LOOKING if "{" not in path and path != "/gallery"]
@@ -38,7 +41,7 @@ def test_before_the_first_pass_every_screen_says_so_and_nothing_is_made(library)
     assert [web.client.get(path).status_code for path in SCREENS] == [200] * len(SCREENS)
     assert "The service is not running" in text_of(web.page("/"))
     assert "Nothing here yet" in text_of(web.page("/library"))
-    assert "last_success_timestamp_seconds" not in metrics(web)
+    assert [name for name in metrics(web) if name.startswith(("last_", "galleries"))] == []
     assert not library.store.exists()
 
 
@@ -50,6 +53,7 @@ def test_the_library_is_searched_and_filtered(web):
     assert gids(web, q="1004") == [1004]
     assert gids(web, q="artist:notes already") == [2001]
     assert gids(web, q='"artist:pine studio"') == [2004, 1005]
+    assert gids(web, q='"artist:pine studio" resampled') == [2004]
     assert gids(web, q='"artist:pine"') == gids(web, q="%") == []
     assert gids(web, q="garden", state="published") == [1003]
     assert gids(web, state="duplicate") == [2001, 1010]
@@ -58,12 +62,12 @@ def test_the_library_is_searched_and_filtered(web):
     assert "Holiday scans" in text_of(web.page("/library", state="not imported"))
     assert "16 galleries" in text_of(web.page("/library"))
     for link in web.page("/library").xpath("//a[@class='cover']/@href"):
-        page = web.page(link)
-        path = page.xpath("//dd/code/text()")[0]
+        shown = web.page(link)
+        path = shown.xpath("//dd/code/text()")[0]
         said = web.library.call("explain", path.rpartition("/")[2]).stdout.split("\n\n")
         [lines] = [part.splitlines()[1:] for part in said if f"Folder: {path}\n" in f"{part}\n"]
         for line in (line.strip() for line in lines if "Dropped" not in line):
-            assert line.split(": ", 1)[-1].strip() in text_of(page)
+            assert line.split(": ", 1)[-1].strip() in text_of(shown)
     assert [web.client.get(path).status_code for path in SCREENS] == [200] * len(SCREENS)
     assert (signatures(web.library.store), web.library.config.sqlite_path.read_bytes()) == before
 
@@ -111,6 +115,30 @@ def test_a_folder_named_by_its_gid_alone_can_be_preferred(library):
     web.click(web.page("/review/duplicates"), "Prefer this one")
     library.sync()
     assert library.winners() == {"7"}
+
+
+def test_undoing_a_preference_brings_back_the_one_that_it_replaced(library):
+    for place in "abc":
+        library.add(f"{place}/Book [1]", [place])
+    library.sync()
+    library.call("override", "prefer", "b/Book [1]")
+    library.sync()
+    web = Web(library)
+    rival = web.page("/gallery", path="c/Book [1]")
+    assert "Hide, with its winner" in text_of(rival)
+    web.click(web.click(rival, "Prefer").xpath("//aside")[0], "Undo")
+    assert [entry["about"] for entry in library.answer("override", "list")] == ["b/Book [1]"]
+
+
+def test_a_long_strip_is_whole_when_it_is_large(library):
+    library.add("Strip [1]", {"1.jpg": page(1, (600, 4000))})
+    library.sync()
+    web = Web(library)
+    addresses = web.page("/gallery", path="Strip [1]").xpath(
+        "//li[@id]/a//@*[name() = 'href' or name() = 'src']"
+    )
+    sizes = [Image.open(io.BytesIO(web.client.get(address).content)).size for address in addresses]
+    assert sizes == [(600, 4000), (280, 560)]
 
 
 def test_problems_begin_with_emptied_books_and_a_lost_page_has_no_preview(web):

@@ -13,7 +13,7 @@ from functools import partial
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.cbz.pages import Page, render_page
+from h2hdb_ingest.cbz.pages import Page, page_from_ahead, render_page
 from h2hdb_ingest.cbz.reuse import EarlierPages, earlier_pages
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, SourceFile
@@ -41,7 +41,7 @@ def build_book(job: BookJob) -> BuiltBook:
 
 def _build(job: BookJob) -> BuiltBook:
     started = time.monotonic()
-    page_count = sum(1 for _ in _files(job, pages=True))
+    page_count = sum(1 for _ in kept_files(job, pages=True))
     with (
         private_file(job.draft) as draft,
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
@@ -61,7 +61,7 @@ def _build(job: BookJob) -> BuiltBook:
     return BuiltBook(sha256, page_count, warnings, time.monotonic() - started)
 
 
-def _files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
+def kept_files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
     for file, is_spam in job.source.members:
         if not is_spam and _is_page(job, file) == pages:
             yield file
@@ -99,7 +99,7 @@ def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
                 io.BytesIO(job.galleryinfo) if job.galleryinfo else job.source.open(file) as source
             ):
                 archive.add(GALLERYINFO, source)
-    others = (file for file in _files(job, pages=False) if file.name != GALLERYINFO)
+    others = (file for file in kept_files(job, pages=False) if file.name != GALLERYINFO)
     unread: list[str] = []
     for number, file in enumerate(others, start=1):
         with job.source.open(file) as source:
@@ -117,10 +117,12 @@ def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile,
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)
         with job.budget.turn(job.threads) as claim, job.source.open(file) as source:
+            if page := page_from_ahead(job.ahead, file.sha256):
+                return file, page
             name, size = file.disk_name, file.signature.size
             return file, render_page(source, name, size, job.profile, earlier(file), claim)
 
-    files = _files(job, pages=True)
+    files = kept_files(job, pages=True)
     try:
         if job.threads == 1:
             yield from map(render, files)

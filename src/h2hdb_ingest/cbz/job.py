@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.model import Header, Member, Profile
@@ -17,9 +18,23 @@ class EarlierBook:
     members: Iterable[Member]
 
 
+class Spooled(NamedTuple):
+    offset: int
+    size: int
+    warning: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedAhead:
+    """Pages that were encoded elsewhere: their places in one file, by their sources' hashes."""
+
+    path: Path
+    pages: dict[str, Spooled]
+
+
 @dataclass(frozen=True, slots=True)
 class BookJob:
-    """Self-contained and picklable, so that any `Executor` which sees these paths can run it."""
+    """Picklable, for a worker process on this machine."""
 
     source: Source
     header: Header
@@ -29,6 +44,7 @@ class BookJob:
     budget: PageBudget
     threads: int = 1
     earlier: EarlierBook | None = None
+    ahead: EncodedAhead | None = None
     # In place of the source's, to make again a book that was kept through a repeat download.
     galleryinfo: bytes | None = None
 

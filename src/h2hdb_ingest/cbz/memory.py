@@ -43,6 +43,10 @@ class PageBudget:
         """What each worker may use, or keep for its next page, without waiting."""
         return int(self.bytes * _SHARED_PART / self.workers)
 
+    @property
+    def largest_page(self) -> float:
+        return self.bytes * (1 - _SHARED_PART)
+
     @contextmanager
     def turn(self, threads: int) -> Iterator[Callable[[int], None]]:
         """Gives a function that returns once the page may take so many bytes in all."""
@@ -50,7 +54,7 @@ class PageBudget:
 
         def claim(needed: int) -> None:
             nonlocal held
-            if needed > (most := self.bytes * (1 - _SHARED_PART)):
+            if needed > (most := self.largest_page):
                 raise TooLargeError(
                     f"needs {needed / 1e6:,.0f} MB of memory, and may take {most / 1e6:,.0f}"
                 )

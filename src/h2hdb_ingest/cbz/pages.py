@@ -1,10 +1,12 @@
 """One source file as a page of a book: its suffix, and its bytes until they are written."""
 
 import io
+import os
 import tempfile
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
+from h2hdb_ingest.cbz.job import EncodedAhead
 from h2hdb_ingest.cbz.memory import TooLargeError
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
@@ -45,6 +47,15 @@ def render_page(
     if converted:
         return Page(policy.true_suffix(converted) or suffix, _spooled(converted), warning)
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)
+
+
+def page_from_ahead(ahead: EncodedAhead | None, sha256: str) -> Page | None:
+    if not (ahead and (place := ahead.pages.get(sha256))):
+        return None
+    with ahead.path.open("rb") as spool:
+        data = os.pread(spool.fileno(), place.size, place.offset)
+    suffix = len(data) == place.size and policy.true_suffix(data)
+    return Page(suffix, _spooled(data), place.warning) if suffix else None
 
 
 def _spooled(data: bytes) -> IO[bytes]:

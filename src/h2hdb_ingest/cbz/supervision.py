@@ -10,7 +10,7 @@ from contextlib import suppress
 import anyio
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.cbz.worker import convert_sound_page, run_job, start_worker
+from h2hdb_ingest.cbz.worker import build, convert_sound_page, run_errand, start_worker
 from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.runtime.durable import FULL_ERRORS
 from h2hdb_ingest.runtime.logs import log
@@ -65,8 +65,24 @@ class Worker:
             "for a damaged page, or lower paths.page_memory_mb.",
         )
 
+    async def attempt[R](self, errand: Callable[[BookJob], R], job: BookJob) -> R | None:
+        """None if it fails. Building the book will meet the same trouble, and account for it."""
+        with_numpy = Worker._with_numpy
+        try:
+            return await asyncio.wrap_future(
+                self._started().submit(run_errand, errand, job, with_numpy)
+            )
+        except IngestError, OSError:
+            return None
+        except BrokenExecutor, MemoryError:
+            self._stop()
+        if await self._survives_a_sound_page(with_numpy):
+            return None
+        await self._do_without_numpy()
+        return await self.attempt(errand, job)
+
     async def _result(self, job: BookJob, with_numpy: bool, progress: Progress) -> BuiltBook:
-        future = asyncio.wrap_future(self._started().submit(run_job, job, with_numpy))
+        future = asyncio.wrap_future(self._started().submit(run_errand, build, job, with_numpy))
         size = 0
         try:
             # A giant book can take hours; as long as its file grows, the work is advancing.

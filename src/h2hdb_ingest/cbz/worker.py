@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import warnings
+from collections.abc import Callable
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.errors import IngestError
@@ -27,13 +28,11 @@ def start_worker() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start an idle thread for each core.
 
 
-def run_job(job: BookJob, with_numpy: bool) -> BuiltBook:
+def run_errand[R](errand: Callable[[BookJob], R], job: BookJob, with_numpy: bool) -> R:
     codecs.usable = with_numpy
     _keep_freed_memory(min(_KEPT_BYTES, job.budget.worker_share))
     try:
-        from h2hdb_ingest.cbz.book import build_book
-
-        return build_book(job)
+        return errand(job)
     except IngestError, OSError, MemoryError:
         raise
     except Exception as error:  # A bug, or a library that has changed: neither has a name.
@@ -41,6 +40,14 @@ def run_job(job: BookJob, with_numpy: bool) -> BuiltBook:
             f"Cannot build the book of {job.source.path}, through no fault of its own: {error!r}",
             "Reinstall this program with its imaging libraries. If that does not help, report it.",
         ) from error
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def build(job: BookJob) -> BuiltBook:
+    from h2hdb_ingest.cbz.book import build_book
+
+    return build_book(job)
 
 
 def convert_sound_page(with_numpy: bool) -> None:

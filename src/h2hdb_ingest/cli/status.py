@@ -7,6 +7,7 @@ from h2hdb_ingest.cli.looking import quiet_catalog
 from h2hdb_ingest.cli.screen import say, say_json
 from h2hdb_ingest.index.accounts import HeldBack
 from h2hdb_ingest.index.listing import Listing
+from h2hdb_ingest.operations.sentences import who_encoded
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted
 from h2hdb_ingest.store.artifacts import Shelf
@@ -56,6 +57,9 @@ def _in_words(status: Status) -> Iterator[str]:
             yield f"Failing:    {counted(progress.failures, 'time')}: {progress.last_error}"
         if progress.blocked_by:
             yield f"Blocked:    {progress.blocked_by}"
+    if shares := status.cluster:
+        yield f"Cluster:    in the pass of {shares.begun.astimezone():%Y-%m-%d %H:%M %Z}"
+        yield from (f"  {line}" for line in who_encoded(shares))
     if since := status.downloading_since:
         yield f"Lease:      a downloader has held it since {since.astimezone():%Y-%m-%d %H:%M %Z}"
     if status.komga.total:

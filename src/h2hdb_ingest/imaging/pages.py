@@ -20,6 +20,7 @@ _BULKY_METADATA_BYTES = 64 << 10
 _HALVE_FROM = 6
 # More takes twice as long, for a few percent.
 _WEBP_EFFORT = 2
+_UNFIT = (UnfitError, Image.DecompressionBombError)
 
 # Waits until so many bytes of memory are free, or raises what the caller will catch.
 type Claim = Callable[[int], None]
@@ -32,6 +33,21 @@ class Converted(NamedTuple):
     warning: str | None = None
 
 
+class Encoding(NamedTuple):
+    """What is to be done with a page that can be neither copied nor reused."""
+
+    page: Page
+    format: str
+    # Before it is turned upright.
+    size: tuple[int, int]
+    warning: str | None
+
+    @property
+    def memory(self) -> int:
+        per_pixel = 24 if self.format == "WEBP" else 8
+        return _memory_for(self.page) + per_pixel * self.size[0] * self.size[1]
+
+
 def convert_page(
     data: bytes, profile: Profile, earlier: bytes | None = None, claim: Claim = lambda _: None
 ) -> Converted:
@@ -39,16 +55,33 @@ def convert_page(
 
     Raises only for a fault that is not the page's, which must never shape a lasting book.
     """
+    if isinstance(plan := plan_page(data, profile, earlier), Converted):
+        return plan
+    claim(plan.memory)
     try:
-        return _convert(Page(data), profile, None if earlier == data else earlier, claim)
-    except UnfitError as error:
-        cause = str(error)
-    except Image.DecompressionBombError:
-        cause = f"has more than {policy.MAX_PIXELS:,} pixels"
+        return Converted(
+            _encode(_fit(plan.page, profile), plan.format, profile.quality), plan.warning
+        )
+    except _UNFIT as error:
+        return _unchanged(error)
+
+
+def plan_page(data: bytes, profile: Profile, earlier: bytes | None = None) -> Converted | Encoding:
+    """The cheap half of `convert_page`, which decodes no pixel."""
+    try:
+        return _plan(Page(data), profile, None if earlier == data else earlier)
+    except _UNFIT as error:
+        return _unchanged(error)
+
+
+def _unchanged(error: Exception) -> Converted:
+    cause = (
+        error if isinstance(error, UnfitError) else f"has more than {policy.MAX_PIXELS:,} pixels"
+    )
     return Converted(warning=f"{cause}; stored unchanged")
 
 
-def _convert(page: Page, profile: Profile, earlier: bytes | None, claim: Claim) -> Converted:
+def _plan(page: Page, profile: Profile, earlier: bytes | None) -> Converted | Encoding:
     size = policy.fitted_size(*page.size, profile.max_short_side)
     target = "WEBP" if profile.format == "webp" and max(size) <= policy.MAX_WEBP_SIDE else "JPEG"
     warning = None
@@ -68,8 +101,7 @@ def _convert(page: Page, profile: Profile, earlier: bytes | None, claim: Claim) 
         raise UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
     if earlier and page.is_ordinary:
         return Converted(earlier, warning)
-    claim(_memory_for(page) + (24 if target == "WEBP" else 8) * size[0] * size[1])
-    return Converted(_encode(_fit(page, profile), target, profile.quality), warning)
+    return Encoding(page, target, size, warning)
 
 
 def _memory_for(page: Page) -> int:

@@ -5,7 +5,10 @@ import io
 from PIL import Image
 
 from h2hdb_ingest.imaging.decoding import Page, UnfitError
+from h2hdb_ingest.policy.pages import MAX_JPEG_SIDE
 
+# A smaller thumbnail shows only the start of a long strip.
+_READABLE_SIDE = 500
 # A preview is not worth the memory that a larger page takes.
 _MAX_PIXELS = 16_000_000
 
@@ -31,11 +34,12 @@ def dimensions(data: bytes) -> tuple[int, int] | None:
 
 
 def thumbnail(data: bytes, side: int) -> bytes | None:
-    """A JPEG of the top of a page, of at most so many pixels on its short side."""
+    """A JPEG of at most so many pixels on its short side."""
     if not (image := preview(data, 2 * side)):
         return None
     short = min(image.size)
-    image = image.crop((0, 0, min(image.width, 2 * short), min(image.height, 2 * short)))
+    long = min(2 * short if side < _READABLE_SIDE else max(image.size), MAX_JPEG_SIDE)
+    image = image.crop((0, 0, min(image.width, long), min(image.height, long)))
     image.thumbnail((image.width * side / short, image.height * side / short))
     image.info.clear()
     image.save(small := io.BytesIO(), "JPEG", quality=75)

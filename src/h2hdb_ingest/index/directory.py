@@ -1,6 +1,7 @@
 """Every gallery that the index knows, to be browsed and searched."""
 
 import json
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -40,6 +41,8 @@ class Card:
     reading: int | None
     header: Header | None
     bytes: int | None
+    # The numbers of those that the last pass applied to it.
+    overrides: list[int]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Directory:
     async def search(self, text: str, state: State | None, window: Window) -> Listing[str]:
         """The locators, newest gid first. Each word is a gid, or in the path, title or tags.
 
-        A text in quotes is one whole tag.
+        What stands in quotes is one whole tag.
         """
         await self._database.define("answers", 3, partial(_answers, _sought(text)))
         # The headers are read in the order in which they are stored, which is twice as quick.
@@ -78,27 +81,34 @@ class Directory:
             for query in _IN_STATE.values()
         )
         cards, marks = {}, ",".join("?" * len(locators))
-        for locator, gid, reading, header, size, *flags in await self._database.run(
+        for locator, gid, reading, header, size, applied, *flags in await self._database.run(
             f"""WITH found AS MATERIALIZED (SELECT * FROM ({_ALL}) WHERE locator IN ({marks}))
-            SELECT found.locator, gid, reading, header, bytes, {", ".join(is_in)}
+            SELECT found.locator, gid, reading, header, bytes, (
+                SELECT json_group_array(override) FROM overridden_v1 WHERE locator = found.locator
+            ), {", ".join(is_in)}
             FROM found LEFT JOIN readings ON id = reading""",
             *locators,
         ):
             states = [state for state, flag in zip(_IN_STATE, flags, strict=True) if flag]
             cards[locator] = Card(
-                locator, gid, states, reading, header and load_header(header), size
+                locator,
+                gid,
+                states,
+                reading,
+                header and load_header(header),
+                size,
+                json.loads(applied),
             )
         return [cards[locator] for locator in locators if locator in cards]
 
 
 def _sought(text: str) -> list[tuple[str, str]]:
     """Each word, and its spelling in a header's JSON."""
-    is_tag = len(text) > 2 and text[0] == text[-1] == '"'
-    words = [text[1:-1].casefold()] if is_tag else text.casefold().split()
-    spelled = (json.dumps(word, ensure_ascii=False) for word in words)
-    return [
-        (text, f"[{s}]") if is_tag else (w, s[1:-1]) for w, s in zip(words, spelled, strict=True)
-    ]
+    sought = []
+    for tag, word in re.findall(r'"(.+?)"(?=\s|$)|(\S+)', text.casefold()):
+        spelled = json.dumps(tag or word, ensure_ascii=False)
+        sought.append((f'"{tag}"', f"[{spelled}]") if tag else (word, spelled[1:-1]))
+    return sought
 
 
 def _answers(sought: list[tuple[str, str]], gid: int | None, locator: str, header: str) -> bool:

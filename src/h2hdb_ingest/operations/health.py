@@ -20,14 +20,17 @@ _REPEATED_FAILURES = 3
 async def examine(catalog: Catalog) -> str:
     """What the service is doing. Raises IngestError with the reason if it is unhealthy."""
     doing = await examine_service(catalog.config)
-    # A database that is locked, most likely by the service itself, is there and working.
-    with suppress(CatalogBusyError):
-        await catalog.check_ready()
+    await examine_catalog(catalog)
     return doing
 
 
+async def examine_catalog(catalog: Catalog) -> None:
+    # A database that is locked, most likely by the service itself, is there and working.
+    with suppress(CatalogBusyError):
+        await catalog.check_ready()
+
+
 async def examine_service(config: Config) -> str:
-    """The part that leaves the catalog alone."""
     pulse = await live_pulse(config, "service")
     if pulse is None:
         raise IngestError("the service is not running")

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from h2hdb_ingest.cbz.shares import Shares
 from h2hdb_ingest.operations.explain import Account
+from h2hdb_ingest.runtime.words import counted
 
 
 def standing(account: Account) -> Iterator[str]:
@@ -31,3 +33,11 @@ def standing(account: Account) -> Iterator[str]:
         yield f"Warning: the core's deletion view lists this folder, as {account.on_deletion_view}."
     if account.download_queued:
         yield "A download of it is queued."
+
+
+def who_encoded(shares: Shares) -> Iterator[str]:
+    if shares.trouble:
+        yield f"Not usable when it was last tried: {shares.trouble}"
+    for name, pages in [*sorted(shares.workers.items()), ("This machine", shares.here)]:
+        yield f"{name}: {counted(pages, 'page')}, {pages / (shares.pages or 1):.0%}"
+    yield from (f"{name} is not used: {why}" for name, why in sorted(shares.unused.items()))

@@ -14,6 +14,7 @@ from h2hdb_ingest.catalog.published import (
     unfinished_scope,
 )
 from h2hdb_ingest.catalog.swapping import backup_of
+from h2hdb_ingest.cbz.shares import Shares
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.accounts import HeldBack, Notice
 from h2hdb_ingest.index.choices import Removed
@@ -66,6 +67,7 @@ class Status(BaseModel):
     # Published folders that the core's deletion view lists, each with the reason.
     on_deletion_view: Listing[Notice] = Listing(0, [])
     komga: Listing[Obstacle] = Listing(0, [])
+    cluster: Shares | None = None
 
 
 async def status(catalog: Catalog, limit: int = 10_000) -> Status:
@@ -80,6 +82,7 @@ async def status(catalog: Catalog, limit: int = 10_000) -> Status:
         deletion_requests=sorted(await deletion_requests(catalog)),
     )
     status.running = await running_passes(config)
+    status.cluster = await Shares.last(config) if config.cluster.address else None
     if status.has_index:
         async with Index.peek(config.index_path) as index:
             await _read_index(status, index, limit)

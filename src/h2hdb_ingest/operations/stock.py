@@ -8,10 +8,10 @@ from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import CatalogBusyError, IngestError, expected
+from h2hdb_ingest.errors import IngestError, expected
 from h2hdb_ingest.index.directory import State
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.operations.health import examine_service
+from h2hdb_ingest.operations.health import examine_catalog, examine_service
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.resident.logbook import Usage
 from h2hdb_ingest.runtime.durable import nearest_folder
@@ -26,7 +26,8 @@ class Stock:
     status: Status | None = None
     usage: Usage | None = None
     trouble: IngestError | None = None
-    galleries: dict[State, int] = field(default_factory=lambda: dict.fromkeys(STATES, 0))
+    catalog_trouble: IngestError | None = None
+    galleries: dict[State, int] = field(default_factory=dict)
     # By the name of the place: store, komga or catalog.
     free_bytes: dict[str, int] = field(default_factory=dict)
 
@@ -38,10 +39,14 @@ async def take_stock(catalog: Catalog) -> Stock:
         if config.index_path.exists():
             async with Index.peek(config.index_path) as index:
                 stock.galleries = await index.directory.counts()
-        stock.status = await status(catalog)
-        stock.usage = Usage.now(config, stock.status.store)
+        found = await status(catalog)
+        stock.status, stock.usage = found, Usage.now(config, found.store)
     except (IngestError, OSError) as error:
         stock.trouble = expected(error)
+        try:
+            await examine_catalog(catalog)
+        except IngestError as failure:
+            stock.catalog_trouble = failure
     return stock
 
 
@@ -51,7 +56,7 @@ async def ailment(config: Config, stock: Stock) -> IngestError | None:
         await examine_service(config)
     except (IngestError, OSError) as error:
         return expected(error)
-    return None if isinstance(stock.trouble, CatalogBusyError) else stock.trouble
+    return stock.catalog_trouble
 
 
 def _free_bytes(config: Config) -> dict[str, int]:

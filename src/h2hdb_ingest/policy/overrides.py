@@ -99,10 +99,13 @@ class Overrides(BaseModel):
     def numbered(self, number: int | None) -> Override | None:
         return next((entry for entry in self.overrides if entry.id == number), None)
 
-    def deciding(self, verb: str, gid: int, locator: str) -> Override | None:
-        """`hide` is about all folders of a gid, and `prefer` about one."""
-        entry = self.about((verb, gid))
-        return entry if entry and (verb == "hide" or leaf(entry.about) == leaf(locator)) else None
+    def deciding(self, verb: str, gid: int, locator: str, applied: list[int]) -> Override | None:
+        """One that a pass has `applied` to this gallery, or that the next one will."""
+        for entry in self.galleries(verb):
+            is_meant = entry.gid == gid if verb == "hide" else entry.about == locator
+            if is_meant or entry.id in applied:
+                return entry
+        return None
 
     def distinct_pairs(self) -> set[object]:
         return {entry.subject for entry in self.overrides if isinstance(entry, Distinct)}

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
+from importlib.util import find_spec
 
 import anyio
 from anyio import to_thread
@@ -12,6 +13,7 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.runtime.locks import Presence, is_locked
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress, Pulse, Role, keep_pulse, write_pulse
@@ -25,6 +27,11 @@ _GRACE_SECONDS = 9
 async def check_startup(
     catalog: Catalog, *, allow_empty: bool = False, remember: bool = True
 ) -> None:
+    if catalog.config.cluster.address and not find_spec("distributed"):
+        raise RefusedError(
+            "cluster.address is set, but the extra h2hdb-ingest[cluster] is not installed",
+            'Run `pip install ".[cluster]"` in a clone, or use the Docker target ingest-cluster.',
+        )
     paths = catalog.config.paths
     tree = Tree(paths.download_path, paths.ignore)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=allow_empty))

@@ -22,7 +22,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.results import Summary
-from h2hdb_ingest.store.files import regular_file
+from h2hdb_ingest.store.files import signature_at
 
 _MAX_BACKOFF_SECONDS = 300
 _FIRST_RETRY_SECONDS = 15
@@ -77,8 +77,7 @@ class _Service:
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
     def _overrides_stamp(self) -> Signature | None:
-        status = regular_file(self._catalog.config.overrides_path)
-        return Signature.of(status) if status else None
+        return signature_at(self._catalog.config.overrides_path)
 
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()

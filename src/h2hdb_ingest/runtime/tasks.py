@@ -8,6 +8,21 @@ import anyio
 from anyio import to_thread
 
 
+class Bell:
+    """Lets tasks wait for a condition. Whoever changes what it depends on rings."""
+
+    def __init__(self) -> None:
+        self._rung = anyio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+        self._rung = anyio.Event()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._rung.wait()
+
+
 async def map_in_threads[T, R](
     function: Callable[[T], R], items: Sequence[T], *, workers: int
 ) -> list[R]:

@@ -3,16 +3,22 @@
 import errno
 import math
 import os
+import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 from anyio import to_thread
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
 from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import Outcome, build_books
+from h2hdb_ingest.cbz.shares import Shares
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.index.books import Book
@@ -34,11 +40,15 @@ from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
 
 # With less, not even the store's state can be written, so no one gallery is to blame.
 _FULL_BYTES = 64 << 10
+# So few pages are encoded here sooner than a cluster is reached.
+_HANDFUL = 16
 
 
 @dataclass(frozen=True)
 class Workshop:
     run: Pass
+    # For all of this pass's rounds.
+    _shares: Shares = field(default_factory=Shares)
 
     async def build(self, store: Store, orders: Orders, findings: Findings, plan: Plan) -> Built:
         run, started = self.run, time.monotonic()
@@ -50,13 +60,39 @@ class Workshop:
         for at_once in dict.fromkeys((workers, 1)):
             with PageBudget.open(run.paths.page_memory_mb, at_once) as budget:
                 shift = _Shift(run, store, orders, findings, plan, budget)
-                await build_books(shift.jobs(), shift.record, run.progress, workers=at_once)
+                await self._work(shift)
             books, failures = books + shift.books, failures + shift.failures
             if not shift.crowded_out:
                 break
             orders = await plan.books.missing(but_for_held_back=True)
         await findings.announce_problems(run.tree.root)
         return Built(books, failures, time.monotonic() - started)
+
+    async def _work(self, shift: _Shift) -> None:
+        config, progress, load = self.run.config, self.run.progress, shift.orders.load
+        build = partial(build_books, progress=progress, workers=shift.budget.workers)
+        is_worth_lending = (
+            config.books.format != "original" and load.files - load.galleries > _HANDFUL
+        )
+        if not (config.cluster.address and is_worth_lending):
+            await build(shift.jobs(), shift.record)
+            return
+        await to_thread.run_sync(_load_dask, abandon_on_cancel=True)  # Seconds, on a NAS.
+        from h2hdb_ingest.cluster.lending import Lending
+
+        async def record(outcomes: list[Outcome]) -> None:
+            await shift.record(outcomes)
+            lending.settle(outcomes)
+
+        lending = Lending(config, shift.jobs(), self._shares, progress)
+        async with lending.running():
+            await build(lending, record)
+
+
+def _load_dask() -> None:
+    # It would import NumPy for no use, which on an old CPU is fatal. Workers have their own.
+    sys.modules.setdefault("numpy", cast(ModuleType, None))
+    import_module("h2hdb_ingest.cluster.lending")
 
 
 def job_for(

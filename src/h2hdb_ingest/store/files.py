@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from h2hdb_ingest.model import Artifact
+from h2hdb_ingest.model import Artifact, Signature
 from h2hdb_ingest.policy.names import artifact_sha256
 from h2hdb_ingest.runtime import durable
 
@@ -32,6 +32,11 @@ def regular_file(path: str | Path) -> os.stat_result | None:
     except OSError:  # What is out of reach is one book's trouble, like what is missing.
         return None
     return status if stat.S_ISREG(status.st_mode) else None
+
+
+def signature_at(path: Path) -> Signature | None:
+    status = regular_file(path)
+    return Signature.of(status) if status else None
 
 
 def describe(path: Path, name: str) -> Artifact | None:

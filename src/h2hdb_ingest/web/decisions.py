@@ -38,6 +38,8 @@ class _Undoing(BaseModel):
 class _News(BaseModel):
     done: int | None = None
     undone: int | None = None
+    # The folder that was preferred before, and that undoing has to bring back.
+    replaced: str = ""
 
 
 async def decide_page(visit: Visit) -> Response:
@@ -50,9 +52,13 @@ async def decide_page(visit: Visit) -> Response:
 
 
 async def decide_gallery(visit: Visit) -> Response:
-    asked = visit.asked(_OnGallery)
+    config, asked = visit.desk.config, visit.asked(_OnGallery)
+    before = await read_overrides(config.overrides_path)
     async with visit.desk.turn():
-        made = await overrides.override_gallery(visit.desk.config, asked.verb, Locator(asked.path))
+        made = await overrides.override_gallery(config, asked.verb, Locator(asked.path))
+    replaced = before.about(made.subject) if made.verb == "prefer" else None
+    if replaced and replaced.about != made.about:
+        return visit.go_back(done=made.id, replaced=replaced.about)
     return visit.go_back(done=made.id)
 
 
@@ -89,6 +95,7 @@ async def show_with_decisions(visit: Visit, template: str, /, **context: object)
         overrides=made,
         done=made.numbered(news.done),
         undone=news.undone,
+        replaced=news.replaced,
         takes_effect=await _takes_effect(config) if news.done or news.undone else None,
         **context,
     )

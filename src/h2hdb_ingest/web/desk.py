@@ -17,7 +17,7 @@ from h2hdb_ingest.operations.pictures import Pictures
 from h2hdb_ingest.operations.stock import take_stock
 from h2hdb_ingest.resident.logbook import logbook_path
 from h2hdb_ingest.resident.process import running_passes
-from h2hdb_ingest.store.files import regular_file
+from h2hdb_ingest.store.files import signature_at
 from h2hdb_ingest.web.latest import Latest
 from h2hdb_ingest.web.search import Search
 
@@ -60,5 +60,4 @@ class Desk:
             yield index
 
     def _last_pass(self) -> Signature | None:
-        status = regular_file(logbook_path(self.config))
-        return Signature.of(status) if status else None
+        return signature_at(logbook_path(self.config))

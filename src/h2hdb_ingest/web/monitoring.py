@@ -51,7 +51,7 @@ async def metrics(visit: Visit) -> Response:
         "Passes that failed since the last good one",
         logbook.failures_in_a_row,
     )
-    disable_created_metrics()  # type: ignore[no-untyped-call]
+    disable_created_metrics()
     Counter(f"{_PREFIX}failures", "Passes that failed", registry=registry).inc(logbook.failures)
     gauges("free_bytes", "Free space where these are kept", "place", stock.free_bytes)
     if status := stock.status:

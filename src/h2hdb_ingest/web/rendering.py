@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from h2hdb_ingest import __version__
-from h2hdb_ingest.operations.sentences import standing
+from h2hdb_ingest.operations.sentences import standing, who_encoded
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration
 
@@ -52,6 +52,7 @@ _templates.filters |= {
     "local": lambda moment: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}",
     "number": "{:,}".format,
     "standing": standing,
+    "who_encoded": who_encoded,
 }
 
 

@@ -15,7 +15,7 @@ from h2hdb_ingest.web.desk import Desk
 from h2hdb_ingest.web.rendering import render
 
 # The parameters that say what an action has just done. Further links leave them behind.
-_NEWS = ("done", "undone")
+_NEWS = ("done", "undone", "replaced")
 # A path here. A browser takes two slashes, or a slash and a backslash, for another site.
 _LOCAL = re.compile(r"/(?![/\\])[!-~]*")
 

@@ -30,7 +30,8 @@ function replace(shown, fresh) {
 
 // An action leads back to the same list, which should not seem to have moved.
 addEventListener("submit", (event) => {
-  const pressed = [...document.querySelectorAll("main button")].indexOf(event.submitter);
+  const groups = [...event.target.closest("[id]")?.querySelectorAll(".actions") ?? []];
+  const pressed = groups.indexOf(event.target.closest(".actions"));
   if (event.target.method === "post") sessionStorage.place = `${location.pathname} ${scrollY} ${pressed}`;
 });
 addEventListener("load", () => {
@@ -38,7 +39,8 @@ addEventListener("load", () => {
   sessionStorage.removeItem("place");
   if (path !== location.pathname) return;
   scrollTo(0, Number(y));
-  document.querySelectorAll("main button")[pressed]?.focus({ preventScroll: true });
+  const group = document.getElementById(location.hash.slice(1))?.querySelectorAll(".actions")[pressed];
+  [...group?.querySelectorAll("button") ?? []].at(-1)?.focus({ preventScroll: true });
 });
 
 addEventListener("click", (event) => {

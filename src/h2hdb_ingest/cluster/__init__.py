@@ -1,0 +1,1 @@
+"""Encoding pages on a Dask cluster. Nothing imports this unless `cluster.address` is set."""

@@ -1,0 +1,106 @@
+"""One Dask worker: vetting it, and having it encode a batch of pages."""
+
+import secrets
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+import anyio
+from anyio import to_thread
+
+from h2hdb_ingest.cbz import book
+from h2hdb_ingest.cluster.errands import Parcel, Reply, encode_pages
+from h2hdb_ingest.cluster.link import ClusterError, Link
+from h2hdb_ingest.cluster.proof import Proof, differences, versions
+from h2hdb_ingest.config import is_private_line
+from h2hdb_ingest.model import Profile
+
+_VETTING_SECONDS = 30
+# For a worker whose heart beats, but which never finishes.
+_BATCH_SECONDS = 600
+# One batch is on its way while another is encoded.
+_BATCHES_PER_THREAD = 2
+
+
+class UnfitWorkerError(ClusterError):
+    """Trying it again would be no use."""
+
+
+@dataclass(eq=False)
+class Helper:
+    link: Link
+    address: str
+    name: str
+    threads: int
+    is_ready: bool = False
+    batches: int = 0
+    _errands: set[anyio.CancelScope] = field(default_factory=set)
+
+    @property
+    def has_room(self) -> bool:
+        return self.is_ready and self.batches < _BATCHES_PER_THREAD * self.threads
+
+    def dismiss(self) -> None:
+        """Whatever is waiting for it fails at once."""
+        self.is_ready = False
+        for errand in self._errands:
+            errand.cancel()
+
+    async def vet(self, proof: Proof) -> None:
+        if not is_private_line(self.address):
+            raise UnfitWorkerError(f"its address {self.address} is neither tls:// nor loopback")
+        with self._errand(_VETTING_SECONDS):
+            if cause := differences(await self.link.ask(self.address, versions), proof.versions):
+                raise UnfitWorkerError(cause)
+            if await self.encode(lambda: proof.samples, proof.profile) != proof.results:
+                raise UnfitWorkerError(
+                    "it makes other bytes of our sample pages; is its CPU of another kind?"
+                )
+
+    async def encode(
+        self,
+        read: Callable[[], Sequence[bytes]],
+        profile: Profile,
+        in_memory: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+    ) -> list[bytes | None]:
+        """`read` may block. The pages are in this process only inside `in_memory`."""
+        with self._errand(_BATCH_SECONDS):
+            async with in_memory():
+                block, sizes = await to_thread.run_sync(_packed, read)
+                sent = await self.link.send(self.address, block)
+                del block
+            tickets = [secrets.randbits(32) for _ in sizes]
+            parcel = Parcel(sizes, tickets, profile, book.PAGE_CPU_SECONDS)
+            result = await self.link.compute(self.address, encode_pages, sent, parcel)
+            async with in_memory():
+                return _unpacked(await self.link.fetch(result), tickets)
+
+    @contextmanager
+    def _errand(self, seconds: float) -> Iterator[None]:
+        with anyio.move_on_after(seconds) as scope:
+            self._errands.add(scope)
+            try:
+                yield
+            finally:
+                self._errands.discard(scope)
+        if scope.cancelled_caught:
+            raise ClusterError("it has gone, or does not answer")
+
+
+def _packed(read: Callable[[], Sequence[bytes]]) -> tuple[bytes, list[int]]:
+    pages = read()
+    return b"".join(pages), [*map(len, pages)]
+
+
+def _unpacked(replies: object, tickets: list[int]) -> list[bytes | None]:
+    if not (isinstance(replies, list) and len(replies) == len(tickets)):
+        raise UnfitWorkerError("its answer does not fit the question")
+    for reply, ticket in zip(replies, tickets, strict=True):
+        match reply:
+            case Reply(bytes() | None as data, checksum) if checksum == zlib.crc32(
+                data or b"", ticket
+            ):
+                continue
+        raise UnfitWorkerError("a page came back damaged")
+    return [reply.data for reply in replies]
