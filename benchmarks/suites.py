@@ -6,7 +6,7 @@ from contextlib import closing
 from operator import itemgetter
 from statistics import median_low
 
-from benchmarks import cluster, corpus, floors, formats, lookalikes, quality, web, years
+from benchmarks import cluster, corpus, floors, formats, lookalikes, quality, together, web, years
 from benchmarks.probe import cpu_seconds
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
@@ -164,6 +164,6 @@ SUITES = {
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, giant),
         *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
-        *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster),
+        *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster, together.together),
     )
 }

@@ -22,11 +22,11 @@ USER 1000:1000
 ENTRYPOINT ["dask"]
 
 FROM base AS service
+ENV H2HDB_INGEST_CONFIG=/config/ingest.json
 USER 1000:1000
-HEALTHCHECK --interval=60s --timeout=30s --start-period=60s \
-    CMD ["h2hdb-ingest", "--config", "/config/ingest.json", "health"]
+HEALTHCHECK --interval=60s --timeout=30s --start-period=60s CMD ["h2hdb-ingest", "health"]
 # In exec form, so that SIGTERM reaches the service itself.
-ENTRYPOINT ["h2hdb-ingest", "--config", "/config/ingest.json"]
+ENTRYPOINT ["h2hdb-ingest"]
 
 FROM service AS ingest-cluster
 COPY --from=build-cluster /opt/venv /opt/venv

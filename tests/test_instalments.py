@@ -130,3 +130,10 @@ def test_a_huge_gallery_does_not_delay_the_first_books(library, commits):
     library.add("Small [2]")
     library.sync(instalments=True)
     assert commits == [1, 2]
+
+
+def test_no_instalment_is_empty_when_every_gallery_is_huge(library, commits):
+    for gid in (1, 2, 3, 4):
+        library.add(f"Huge [{gid}]", {"film.bin": bytes([gid]) * (9 << 20)})
+    library.sync(instalments=True)
+    assert commits == [3, 4]

@@ -2,7 +2,6 @@
 
 import os
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -117,7 +116,7 @@ async def test_a_source_that_changes_around_its_read_leaves_no_book(new_job, str
     assert not job.draft.exists()
 
 
-async def run_pool(jobs, outcomes, **options):
+async def run_pool(jobs, outcomes):
     async def queue():
         for job in jobs:
             yield job
@@ -125,7 +124,7 @@ async def run_pool(jobs, outcomes, **options):
     async def record(batch):
         outcomes.update({job.source.path.name: outcome for job, outcome in batch})
 
-    await build_books(queue(), record, Progress(), workers=2, **options)
+    await build_books(queue(), record, Progress(), workers=2)
 
 
 async def test_one_gallerys_trouble_is_a_value_and_the_others_are_built(new_job):
@@ -145,16 +144,14 @@ async def test_a_fault_of_the_store_is_raised_once_running_books_are_recorded(ne
     assert isinstance(outcomes["Slow [1]"], BuiltBook)
 
 
-async def test_any_executor_will_do_and_few_books_are_submitted_at_once(new_job):
-    jobs, outcomes = [await new_job(f"Book [{gid}]") for gid in range(1, 13)], {}
-    futures, unfinished = [], []
+async def test_a_job_is_taken_only_when_a_worker_is_free(new_job):
+    jobs, outcomes, unbuilt = [await new_job(f"Book [{gid}]") for gid in range(1, 13)], {}, []
 
-    class Counting(ThreadPoolExecutor):
-        def submit(self, *arguments):
-            futures.append(super().submit(*arguments))
-            unfinished.append(sum(not future.done() for future in futures))
-            return futures[-1]
+    def watched():
+        for number, job in enumerate(jobs):
+            unbuilt.append(sum(not earlier.draft.exists() for earlier in jobs[:number]))
+            yield job
 
-    await run_pool(jobs, outcomes, new_executor=Counting)
+    await run_pool(watched(), outcomes)
     assert [book.pages for book in outcomes.values()] == [2] * 12
-    assert max(unfinished) <= 2 * 2
+    assert max(unbuilt) <= 1

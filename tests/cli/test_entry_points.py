@@ -12,6 +12,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import h2hdb
 import pytest
 
 from h2hdb_ingest import __version__
@@ -38,6 +39,12 @@ def test_the_installed_commands_run(name):
     assert installed(name).returncode == 2
 
 
+def test_the_flag_comes_before_the_environment(library, monkeypatch):
+    monkeypatch.setenv("H2HDB_INGEST_CONFIG", str(library.home / "absent.json"))
+    assert_refused(installed("h2hdb-ingest-bootstrap"), "absent.json")
+    assert library.call("status").returncode == 0
+
+
 class TestQuickstart:
     def test_it_publishes_samples_and_a_second_run_overwrites_nothing(self, tmp_path):
         first = installed("h2hdb-ingest", "quickstart", "--into", tmp_path / "a home")
@@ -52,6 +59,18 @@ class TestQuickstart:
         assert installed("h2hdb-ingest", "quickstart", "--into", home).returncode == 0
         assert (signatures(home / "komga"), signatures(home / "downloads")) == before
         assert (home / "ingest.json").read_text() == edited
+
+    def test_it_says_what_it_left_out_and_its_last_lines_can_be_pasted(self, tmp_path):
+        (home := tmp_path / "it's a home").mkdir()
+        command = [Path(sys.executable).with_name("h2hdb-ingest"), "quickstart"]
+        bare = {"PATH": os.defpath}
+        said = subprocess.check_output(command, cwd=home, env=bare, text=True)
+        assert "Left out 1 duplicate and 1 spam page" in said
+        *lines, web = said.partition("in a browser:\n")[2].partition("\n\n")[0].splitlines()
+        pasted = subprocess.check_output(["sh", "-ec", "\n".join(lines)], env=bare, text=True)
+        assert ("3 in the library" in pasted, web.split()) == (True, ["h2hdb-ingest", "web"])
+        core = h2hdb.H2HDB(h2hdb.load_config(home / "library" / "core.json"))
+        assert core.get_catalog_revision().revision == 1
 
     def test_it_takes_a_folder_of_ones_own_and_refuses_a_wrong_one(self, library, tmp_path):
         def quickstart(downloads, home, side=8):

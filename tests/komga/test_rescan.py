@@ -58,7 +58,7 @@ def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, 
 
 
 def test_the_service_asks_once_more_later(library, komga, in_every_process):
-    in_every_process("import h2hdb_ingest.steps.project as p; p.REPEAT_SECONDS = 1")
+    in_every_process("import h2hdb_ingest.steps.rescan as p; p.REPEAT_SECONDS = 1")
     library.add_many(1)
     library.configure("resident", settle_seconds=0)
     service = library.start()

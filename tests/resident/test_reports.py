@@ -1,5 +1,6 @@
 """The service says what is really wrong, and gets over it."""
 
+import math
 import signal
 import socket
 import sqlite3
@@ -21,7 +22,7 @@ def test_a_gallery_that_keeps_changing_waits_longer_each_time(library, monkeypat
         summary = library.sync(settle=5)
         books.append(summary.books_built)
         (folder / f"{number}.jpg").write_bytes(page(number))
-    assert (books, summary.more_to_do) == ([1, 0, 0, 0, 0, 0], True)
+    assert (books, summary.next_work_at < math.inf) == ([1, 0, 0, 0, 0, 0], True)
     assert summary.next_work_at > start + 20
     monkeypatch.setattr("h2hdb_ingest.steps.scan.time.time", lambda: time.time_ns() / 1e9 + 21)
     assert (library.sync(settle=5).books_built, len(library.members(1))) == (1, 9)

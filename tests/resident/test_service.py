@@ -1,6 +1,7 @@
 """The resident service as a real process: it picks work up, stops cleanly, and does not die."""
 
 import fcntl
+import math
 import os
 import shutil
 import signal
@@ -79,7 +80,7 @@ def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
 
 def test_a_gallery_waits_until_it_is_still(library):
     library.add("Restless [1]")
-    assert library.sync(settle=60).more_to_do
+    assert library.sync(settle=60).next_work_at < math.inf
     assert (library.publications(), library.held_back()) == ({}, {})
     assert library.sync().publications == 1
 

@@ -1,6 +1,6 @@
 """Other programs, each installed on its own and run as a black box.
 
-They are our own releases, from this repository's history, and PyPI's h2hdb-ingest.
+They are our own releases, from this repository's history, PyPI's h2hdb-ingest, and the downloader.
 """
 
 import fcntl
@@ -16,11 +16,15 @@ from support import REPOSITORY, unavailable
 
 RELEASES = {"1.0.0": "b5e0f8b"}
 # A release gets the versions that this checkout runs with, since they shape a book's bytes.
-_SHARED_LIBRARIES = ("babel", "h2hdb", "imagecodecs", "pic-scale", "pillow")
+_SHARED_LIBRARIES = ("h2hdb", "imagecodecs", "pic-scale", "pillow")
 
 
 def peer_python(version):
     return _installed(f"peer-{version}", [f"h2hdb-ingest=={version}"])
+
+
+def downloader_python():
+    return _installed("downloader", ["h2hdb-downloader==0.9.5"])
 
 
 def released_python(version):

@@ -1,12 +1,10 @@
 """ComicInfo.xml, as Komga, Kavita and LANraragi read it."""
 
-import functools
 import re
 from xml.etree import ElementTree
 
-from babel import Locale
-
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Profile
+from h2hdb_ingest.policy.languages import language_code
 
 # Control characters, and whatever else XML 1.0 forbids.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -63,12 +61,4 @@ def _is_right_to_left(header: Header, profile: Profile) -> bool:
 
 def _language(header: Header) -> str:
     """The first language tag that names a language, which `translated` does not."""
-    codes = (_language_codes().get(name.casefold()) for name in header.tag_values("language"))
-    return next(filter(None, codes), "")
-
-
-@functools.cache
-def _language_codes() -> dict[str, str]:
-    # Longest first, so that the shortest code for a name is the one that stays.
-    names = sorted(Locale("en").languages.items(), key=lambda item: (-len(item[0]), item[0]))
-    return {name.casefold(): code.replace("_", "-") for code, name in names}
+    return next(filter(None, map(language_code, header.tag_values("language"))), "")

@@ -1,14 +1,13 @@
 """Running book jobs on worker processes that live for one pass."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import Executor
 from contextlib import suppress
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.cbz.supervision import Worker, one_process
+from h2hdb_ingest.cbz.supervision import Worker
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.runtime.progress import Progress
 
@@ -25,7 +24,6 @@ async def build_books(
     progress: Progress,
     *,
     workers: int,
-    new_executor: Callable[[], Executor] = one_process,
 ) -> None:
     """Start the jobs in order, one for each worker, and `record` them as they finish.
 
@@ -39,7 +37,7 @@ async def build_books(
             return None if faults else await anext(jobs, None)
 
     async def work(finished: MemoryObjectSendStream[Outcome]) -> None:
-        with finished, Worker(new_executor) as worker:
+        with finished, Worker() as worker:
             while job := await next_job():
                 try:
                     await finished.send((job, await worker.build(job, progress)))
@@ -57,7 +55,7 @@ async def build_books(
 
 
 async def build_one(job: BookJob, progress: Progress) -> BuiltBook | GalleryError:
-    with Worker(one_process) as worker:
+    with Worker() as worker:
         return await worker.build(job, progress)
 
 

@@ -20,20 +20,17 @@ _GROWTH_CHECK_SECONDS = 30
 _CPU_REMEDY = "In a virtual machine, set the CPU type to host or x86-64-v2."
 
 
-def one_process() -> Executor:
-    # One process each, because a death breaks a whole executor and must cost only one book.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_worker)
-
-
 class Worker:
-    """One executor, started for its first job and again after a death."""
+    """One process, started for its first job and again after a death.
+
+    It has an executor to itself, because a death breaks a whole one and must cost only one book.
+    """
 
     # What one worker learns about the CPU holds for as long as this process lives.
     _with_numpy = True
 
-    def __init__(self, new_executor: Callable[[], Executor]) -> None:
-        self._new_executor = new_executor
-        self._executor: Executor | None = None
+    def __init__(self) -> None:
+        self._executor: ProcessPoolExecutor | None = None
 
     def __enter__(self) -> Worker:
         return self
@@ -117,7 +114,9 @@ class Worker:
             )
 
     def _started(self) -> Executor:
-        self._executor = self._executor or self._new_executor()
+        self._executor = self._executor or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), start_worker
+        )
         return self._executor
 
     def _discard(self, job: BookJob) -> None:
@@ -125,8 +124,6 @@ class Worker:
         job.draft.unlink(missing_ok=True)
 
     def _stop(self) -> None:
-        if isinstance(self._executor, ProcessPoolExecutor):
+        if self._executor:
             self._executor.kill_workers()
-        elif self._executor:
-            self._executor.shutdown(wait=False, cancel_futures=True)
         self._executor = None

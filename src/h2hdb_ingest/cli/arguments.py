@@ -1,27 +1,39 @@
 """The commands and their flags. `command` names the module that carries one out."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
+import os
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from h2hdb_ingest import __version__
 
-_EXIT_CODES = """Exit codes: 0 done; 1 failed, unhealthy or damaged; 2 refused; 3 done, but some
+CONFIG_VARIABLE = "H2HDB_INGEST_CONFIG"
+_EXIT_CODES = """exit codes: 0 done; 1 failed, unhealthy or damaged; 2 refused; 3 done, but some
 galleries are held back; 4 another program holds the lease."""
 
-_COMMANDS = {
-    "quickstart": "write a configuration, create a SQLite catalog and publish a first revision",
-    "status": "show the revision, the counts, the work in progress and what needs attention",
-    "explain": "say why a gallery is or is not in the library, and where its files are",
-    "report": "write an HTML page of dropped pages, duplicates and galleries that are held back",
-    "web": "serve a page to watch the library and review its decisions, and metrics",
-    "verify": "rehash every published book and every Komga copy; exit 1 on damage",
-    "override": "keep or drop a page, prefer or hide a gallery; list and undo these",
-    "remove": "request a gallery's deletion, and print the folders to delete",
-    "similar": "list the pairs of books that look alike",
-    "prune": "delete the books that have not been current for some days",
-    "compact": "replace the catalog with one that holds only the present",
-    "health": "exit 0 if the resident service is alive and advancing, and 1 if it is not",
-    "abandon": "discard an unfinished build, such as one begun with other settings",
+_PURPOSES = {
+    "to begin": {
+        "quickstart": "write a configuration, create a catalog and publish",
+    },
+    "to look": {
+        "status": "show the counts, the work in progress and any trouble",
+        "explain": "say why a gallery is or is not in the library",
+        "web": "serve a page to watch and review the library, and metrics",
+        "report": "write an HTML page of what was left out, and why",
+        "similar": "list the pairs of books that look alike",
+        "health": "exit 0 if the service is alive and advancing, or else 1",
+    },
+    "to correct": {
+        "override": "keep or drop a page, prefer or hide a gallery, or undo that",
+        "remove": "request a gallery's deletion, and print its folders",
+    },
+    "to free space": {
+        "prune": "delete the books that have not been current for some days",
+        "compact": "replace the catalog with one that holds only the present",
+    },
+    "to mend": {
+        "verify": "rehash every book and Komga copy; exit 1 on damage",
+        "abandon": "discard an unfinished build that blocks the passes",
+    },
 }
 _VERBS = {
     "keep-page": "never leave this page out",
@@ -43,8 +55,12 @@ _WITH_JSON = ("status", "explain", "verify", "prune", "compact", "similar")
 def main_parser() -> ArgumentParser:
     parser = _parser(
         "h2hdb-ingest",
-        "Publish a folder of downloaded galleries as an h2hdb catalog, CBZs and a Komga library. "
-        "Without a COMMAND, it runs as a service until it is stopped.",
+        "Publish a folder of downloaded galleries as an h2hdb catalog, CBZs and a\n"
+        "Komga library. Without a COMMAND, it runs as a service until it is stopped.\n\n"
+        + "\n\n".join(
+            "\n".join([f"{purpose}:", *(f"  {name:<12}{text}" for name, text in group.items())])
+            for purpose, group in _PURPOSES.items()
+        ),
         _EXIT_CODES,
     )
     parser.add_argument("--once", action="store_true", help="make one pass and exit")
@@ -55,46 +71,19 @@ def main_parser() -> ArgumentParser:
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, action="store_true", help=f"with --once: {text}")
     parser.add_argument("--json", action="store_true", help="with --dry-run: print one JSON object")
-    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    subparsers = parser.add_subparsers(
+        dest="command", metavar="COMMAND", help="one of the above; each has --help"
+    )
     commands = {
-        name: subparsers.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
-        for name, text in _COMMANDS.items()
+        name: subparsers.add_parser(name, description=f"{text[0].upper()}{text[1:]}.")
+        for group in _PURPOSES.values()
+        for name, text in group.items()
     }
     for name, command in commands.items():
         if name != "quickstart":
             _add_config(command, default=SUPPRESS)  # Keeps one that came before the command.
 
-    commands["quickstart"].add_argument(
-        "download_dir",
-        nargs="?",
-        type=Path,
-        metavar="DOWNLOAD_DIR",
-        help="your galleries, which are only read; without it, a few samples are made",
-    )
-    commands["quickstart"].add_argument(
-        "--into",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="where the configuration, the catalog and the books go; nothing is overwritten",
-    )
-    commands["quickstart"].add_argument(
-        "--short-side",
-        type=pixels,
-        metavar="PIXELS",
-        help="shrink pages to this on their short side (default: 768); a later change is costly",
-    )
-    commands["quickstart"].add_argument(
-        "--layout",
-        choices=("flat", "books", "artists"),
-        help="flat (default): all books in one folder; books: a folder and a series for each, as "
-        "Komga and Kavita like it; artists: those under their artist",
-    )
-    commands["quickstart"].add_argument(
-        "--format",
-        choices=("jpeg", "webp", "original"),
-        help="of the pages (default: jpeg); original keeps every byte and shrinks nothing",
-    )
+    _add_first_choices(commands["quickstart"])
     for name in _WITH_JSON:
         commands[name].add_argument(
             "--json", action="store_true", default=SUPPRESS, help="print JSON"
@@ -139,7 +128,7 @@ def bootstrap_parser() -> ArgumentParser:
     parser = _parser(
         "h2hdb-ingest-bootstrap",
         "Publish the first revision of a new catalog.",
-        "It exits 2 if there is no gallery, if a revision exists, or if the lease is busy.",
+        "It exits 2 if there is no gallery, a revision exists, or the lease is busy.",
     )
     parser.set_defaults(command="bootstrap", once=False, dry_run=False, json=False)
     parser.set_defaults(**dict.fromkeys(_CONSENTS, False))
@@ -148,7 +137,9 @@ def bootstrap_parser() -> ArgumentParser:
 
 def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
     if arguments.config is None and arguments.command != "quickstart":
-        parser.error("--config FILE is required; `h2hdb-ingest quickstart` writes one")
+        parser.error(
+            f"--config FILE or {CONFIG_VARIABLE} is required; `h2hdb-ingest quickstart` writes one"
+        )
     if arguments.command and arguments.once:
         parser.error(f"--once does not go with {arguments.command}")
     if arguments.dry_run and not (arguments.once or arguments.command == "prune"):
@@ -180,6 +171,41 @@ def pixels(text: str) -> int:
     return int(text)
 
 
+def _add_first_choices(quickstart: ArgumentParser) -> None:
+    quickstart.add_argument(
+        "download_dir",
+        nargs="?",
+        type=Path,
+        metavar="DOWNLOAD_DIR",
+        help="your galleries, which are only read; without it, a few samples are made",
+    )
+    quickstart.add_argument(
+        "--into",
+        type=Path,
+        default="library",
+        metavar="DIR",
+        help="where the configuration, the catalog and the books go (default: ./library); "
+        "nothing is overwritten",
+    )
+    quickstart.add_argument(
+        "--short-side",
+        type=pixels,
+        metavar="PIXELS",
+        help="shrink pages to this on their short side (default: 768); a later change is costly",
+    )
+    quickstart.add_argument(
+        "--layout",
+        choices=("flat", "books", "artists"),
+        help="flat (default): all books in one folder; books: a folder and a series for each, as "
+        "Komga and Kavita like it; artists: those under their artist",
+    )
+    quickstart.add_argument(
+        "--format",
+        choices=("jpeg", "webp", "original"),
+        help="of the pages (default: jpeg); original keeps every byte and shrinks nothing",
+    )
+
+
 def _add_verbs(override: ArgumentParser) -> None:
     subparsers = override.add_subparsers(dest="verb", metavar="VERB", required=True)
     verbs = {name: subparsers.add_parser(name, help=text) for name, text in _VERBS.items()}
@@ -197,15 +223,25 @@ def _add_verbs(override: ArgumentParser) -> None:
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:
-    # No abbreviations, so that a new flag never breaks a script.
-    parser = ArgumentParser(name, description=description, epilog=epilog, allow_abbrev=False)
+    # No abbreviations of these, so that a new flag never breaks a script.
+    parser = ArgumentParser(
+        name,
+        description=description,
+        epilog=epilog,
+        allow_abbrev=False,
+        formatter_class=RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    _add_config(parser, default=None)
+    _add_config(parser, default=os.environ.get(CONFIG_VARIABLE) or None)
     parser.add_argument("--log-json", action="store_true", help="log one JSON object a line")
     return parser
 
 
 def _add_config(parser: ArgumentParser, default: str | None) -> None:
     parser.add_argument(
-        "--config", type=Path, default=default, metavar="FILE", help="the JSON configuration"
+        "--config",
+        type=Path,
+        default=default,
+        metavar="FILE",
+        help=f"the JSON configuration (default: ${CONFIG_VARIABLE})",
     )

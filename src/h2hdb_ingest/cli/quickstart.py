@@ -3,19 +3,25 @@
 import json
 import logging
 import shlex
+import shutil
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import aiofiles
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.cli.arguments import CONFIG_VARIABLE
 from h2hdb_ingest.cli.ingest import ingest_once
 from h2hdb_ingest.cli.samples import write_samples
 from h2hdb_ingest.cli.screen import say
-from h2hdb_ingest.config import Paths, load_config
+from h2hdb_ingest.config import Config, Paths, load_config
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.listing import Window
+from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
 _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
@@ -24,11 +30,12 @@ _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
 async def main(arguments: Namespace) -> int:
     home = arguments.into.resolve()
     downloads = arguments.download_dir and arguments.download_dir.resolve()
-    config_file = home / "ingest.json"
+    config_file, core_file = home / "ingest.json", home / "core.json"
     if not config_file.exists():
         downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
-        async with aiofiles.open(config_file, "x", encoding="utf-8") as file:
-            await file.write(json.dumps(_settings(home, downloads, arguments), indent=2) + "\n")
+        settings = _settings(home, downloads, arguments)
+        await _write_once(core_file, settings["core"])
+        await _write_once(config_file, settings)
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:
         raise RefusedError(
@@ -44,19 +51,46 @@ async def main(arguments: Namespace) -> int:
         await catalog.create_schema()
     exit_code = await ingest_once(catalog, arguments)
     say(
+        *await _left_out(config),
         "",
         f"Books for Komga:  {config.paths.cbz_path}",
         f"Books for OPDS:   {config.paths.artifact_store_path}",
         f"Configuration:    {config_file}",
+        *[f"h2hdb's own:      {core_file}"] * core_file.exists(),
         "",
         *_advice(config.paths),
         "",
-        "To look at it in a browser, run:",
-        f"  {shlex.join([*_launcher(), 'web', '--config', str(config_file)])}",
+        "To see what it did, in words and then in a browser:",
+        *(f"  {line}" for line in _next_commands(config_file)),
+        "",
         "To keep the library current, run:",
         f"  {shlex.join([*_launcher(), '--config', str(config_file)])}",
     )
     return exit_code
+
+
+async def _write_once(path: Path, settings: object) -> None:
+    with suppress(FileExistsError):
+        async with aiofiles.open(path, "x", encoding="utf-8") as file:
+            await file.write(json.dumps(settings, indent=2) + "\n")
+
+
+async def _left_out(config: Config) -> list[str]:
+    async with Index.peek(config.index_path) as index:
+        duplicates = (await index.directory.counts())["duplicate"]
+        spam = (await index.pages.dropped(Window(0))).total
+    left_out = f"Left out {counted(duplicates, 'duplicate')} and {counted(spam, 'spam page')}"
+    return [f"{left_out}, which stay in the download folder."] if duplicates or spam else []
+
+
+def _next_commands(config_file: Path) -> list[str]:
+    lines, command = [f"export {CONFIG_VARIABLE}={shlex.quote(str(config_file))}"], _launcher()
+    if len(command) == 1:
+        script = Path(command[0])
+        if shutil.which(script.name) != str(script):
+            lines.append(f'export PATH={shlex.quote(str(script.parent))}:"$PATH"')
+        command = [script.name]
+    return [*lines, *(shlex.join([*command, name]) for name in ("status", "web"))]
 
 
 def _advice(paths: Paths) -> list[str]:

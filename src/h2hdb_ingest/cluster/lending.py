@@ -18,7 +18,7 @@ from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import Outcome
 from h2hdb_ingest.cbz.scouting import Wanted, pages_to_encode
 from h2hdb_ingest.cbz.shares import Shares
-from h2hdb_ingest.cbz.supervision import Worker, one_process
+from h2hdb_ingest.cbz.supervision import Worker
 from h2hdb_ingest.cluster.consignment import BATCH_BYTES, Consignment, batches, size_of
 from h2hdb_ingest.cluster.helper import Helper
 from h2hdb_ingest.cluster.link import ClusterError
@@ -106,7 +106,7 @@ class Lending:
         return job
 
     async def _feed(self, tasks: TaskGroup) -> None:
-        with Worker(one_process) as scout:
+        with Worker() as scout:
             await self._find_workers(scout, tasks)
             while True:
                 # The cluster gets the first job, which is the largest and often the only one.

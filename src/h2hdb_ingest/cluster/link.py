@@ -19,8 +19,10 @@ from h2hdb_ingest.config import Cluster
 _CONNECT_SECONDS, _ANSWER_SECONDS, _CLOSE_SECONDS = 4, 10, 1
 
 # We give one warning, where Dask would give pages of them.
-for _logger in map(logging.getLogger, ("distributed", "tornado")):
-    _logger.handlers, _logger.propagate = [logging.NullHandler()], False
+for _name in [
+    n for n in logging.root.manager.loggerDict if n.startswith(("distributed", "tornado"))
+]:
+    logging.getLogger(_name).handlers = [logging.NullHandler()]
 warnings.filterwarnings("ignore", category=VersionMismatchWarning)
 
 

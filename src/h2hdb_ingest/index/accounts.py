@@ -51,7 +51,6 @@ class Defeat:
 class Match:
     """What is known at one locator."""
 
-    locator: str
     trouble: HeldBack | None
     gallery: Gallery | None
     not_imported: HeldBack | None = None
@@ -83,7 +82,7 @@ class Accounts:
 
         gallery = next(iter(await self._published.find("snapshot.locator = ?", locator)), None)
         other = None if gallery else await trouble_in(NOT_IMPORTED)
-        return Match(locator, await trouble_in("folders"), gallery, other)
+        return Match(await trouble_in("folders"), gallery, other)
 
     async def held_back(self, window: Window) -> Listing[HeldBack]:
         query = "SELECT locator, cause, remedy FROM folders WHERE cause NOT NULL"

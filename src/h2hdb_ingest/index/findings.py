@@ -46,7 +46,6 @@ class Sighting(NamedTuple):
 class Backlog(NamedTuple):
     held_back: int
     to_retry: int
-    settling: int
 
 
 class Findings:
@@ -174,8 +173,7 @@ class Findings:
 
     async def backlog(self) -> Backlog:
         [counts] = await self._database.run(
-            """SELECT count(cause), count(cause) FILTER (WHERE stamp IS NULL),
-                count(*) - count(cause)
+            """SELECT count(cause), count(cause) FILTER (WHERE stamp IS NULL)
             FROM folders WHERE reading IS NULL AND locator IN present"""
         )
         return Backlog(*counts)

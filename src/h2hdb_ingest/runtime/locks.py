@@ -39,9 +39,9 @@ async def lock_within(descriptor: int, seconds: float, *, shared: bool = False) 
 
 
 @asynccontextmanager
-async def flock(path: Path, *, shared: bool = False) -> AsyncIterator[None]:
+async def flock(path: Path) -> AsyncIterator[None]:
     with lock_file(path) as descriptor:
-        await lock_within(descriptor, math.inf, shared=shared)
+        await lock_within(descriptor, math.inf)
         yield
 
 

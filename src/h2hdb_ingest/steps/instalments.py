@@ -1,7 +1,7 @@
 """How many new galleries one round of a pass takes in. The rest wait for the next round."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from h2hdb_ingest.catalog.published import current_revision, deletion_requests
 from h2hdb_ingest.policy.names import gid_of
@@ -32,6 +32,13 @@ class Instalment:
     @property
     def is_full(self) -> bool:
         return self._taken >= self.size
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._taken
+
+    def grown(self) -> Instalment:
+        return replace(self, size=self.size * _GROWTH)
 
     def admits(self, newcomer: Folder) -> bool:
         weight = newcomer.bytes + _GALLERY_BYTES

@@ -1,11 +1,9 @@
-"""Step 8, continued: bring Komga's folder level with what is published, and tell Komga."""
+"""Step 8, continued: bring Komga's folder level with what is published."""
 
 import errno
 import itertools
 import json
-import math
 import os
-import time
 from pathlib import Path
 
 from anyio import to_thread
@@ -16,19 +14,15 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.layout import Layout
 from h2hdb_ingest.komga.obstacles import Shortfall
 from h2hdb_ingest.komga.projection import CANNOT_PLACE, apply_changes
-from h2hdb_ingest.komga.rescan import request_scan
 from h2hdb_ingest.komga.survey import find_changes
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.rescan import owe_komga_a_scan
 from h2hdb_ingest.steps.results import Projection
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Intent
 
-# Komga drops a request that comes during a scan, so one more follows when that should be over.
-REPEAT_SECONDS = 60
-_BOOKS_SCANNED_A_SECOND = 100
-_NOW = "yes"
 _SHORTFALL = TypeAdapter(Shortfall)
 
 
@@ -42,7 +36,7 @@ async def project(run: Pass, store: Store, revision: int) -> Projection:
         (shortfall := Shortfall()).add(CANNOT_PLACE, store.library, error, changes)
     else:
         if changes:
-            await run.index.notes.remember("Komga is owed a scan", _NOW)
+            await owe_komga_a_scan(run)
         shortfall = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
     await run.index.notes.remember("obstacles v1", _SHORTFALL.dump_json(shortfall).decode())
     await store.history.update(run.index.published.artifacts())
@@ -64,24 +58,6 @@ def no_room_in_komga(run: Pass, projection: Projection) -> IngestError:
         f"The disk of {run.paths.cbz_path} is full; books left to copy: {left}",
         "Make room, or remove galleries; the next pass copies them.",
     )
-
-
-async def tell_komga(run: Pass) -> float | None:
-    """When to ask it again. None if a request failed."""
-    notes = run.index.notes
-    if not (run.config.komga and (owed := await notes.recall("Komga is owed a scan"))):
-        return math.inf
-    if owed != _NOW and float(owed) > time.time():
-        return float(owed)
-    if not await request_scan(run.config.komga):
-        return None
-    if owed != _NOW:
-        await notes.remember("Komga is owed a scan", None)
-        return math.inf
-    _, books = await run.index.published.size()
-    again_at = time.time() + REPEAT_SECONDS + books / _BOOKS_SCANNED_A_SECOND
-    await notes.remember("Komga is owed a scan", str(again_at))
-    return again_at
 
 
 async def _is_unmounted(index: Index, library: Path) -> bool:

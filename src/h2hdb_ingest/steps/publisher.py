@@ -14,13 +14,14 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.cleanup import clean_up
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.downloads import withdraw_hidden_downloads
-from h2hdb_ingest.steps.project import no_room_in_komga, tell_komga
+from h2hdb_ingest.steps.project import no_room_in_komga
 from h2hdb_ingest.steps.publish import (
     finish_interrupted,
     level_komga,
     publish,
 )
 from h2hdb_ingest.steps.ration import next_revision_at, spend
+from h2hdb_ingest.steps.rescan import tell_komga
 from h2hdb_ingest.steps.results import Leftovers, Projection, Publication, Waiting
 from h2hdb_ingest.steps.stage import existing_build, new_build
 

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -15,7 +16,7 @@ _ADVANCE_SECONDS = 3600
 class _Debt(BaseModel):
     """Bytes spent, less what the ration had paid off by `at`."""
 
-    version: int = 1
+    version: Literal[1] = 1
     bytes: float = 0
     at: float = 0
 

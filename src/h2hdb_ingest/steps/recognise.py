@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.manifest import read_recipe
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book
@@ -57,7 +58,6 @@ def _served(order: Order, name: str, file: Path, config: Config) -> str | None:
 
 def _reads_as(order: Order, before: Predecessor, profile: Profile) -> bool:
     """Would a new book differ only in its galleryinfo.txt, as after a repeat download?"""
-    from h2hdb_ingest.cbz.comicinfo import comicinfo  # Late, because Babel is slow to import.
 
     earlier = replace(before.members, drops_spam=order.members.drops_spam)
     pairs = itertools.zip_longest(_contents(order.members), _contents(earlier))
@@ -70,7 +70,6 @@ def _reads_as(order: Order, before: Predecessor, profile: Profile) -> bool:
 
 def _proves_the_same(file: Path, source: str, order: Order, profile: Profile) -> bool:
     """For a book from history: do today's files, with its own galleryinfo.txt, give its digest?"""
-    from h2hdb_ingest.cbz.comicinfo import comicinfo
 
     with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(file) as book:
         info, digest = book.read(GALLERYINFO), ManifestDigest()

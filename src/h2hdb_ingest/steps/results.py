@@ -91,7 +91,6 @@ class Summary(BaseModel):
 
     # For the resident loop alone.
     next_work_at: float = Field(default=math.inf, exclude=True)
-    more_to_do: bool = Field(default=False, exclude=True)
     worth_retrying: bool = Field(default=False, exclude=True)
     expected_bytes: int = Field(default=0, exclude=True)
     building_seconds: float = Field(default=0, exclude=True)
@@ -132,6 +131,6 @@ class Summary(BaseModel):
                     self.next_work_at = min(self.next_work_at, result.waiting.until.timestamp())
                 self._take(projection)
             case Leftovers(backlog):
-                self.held_back, self.more_to_do = backlog.held_back, backlog.settling > 0
+                self.held_back = backlog.held_back
                 self.worth_retrying |= backlog.to_retry > 0 or result.komga_is_owed_a_scan
                 self.next_work_at = min(self.next_work_at, result.ask_komga_at)

@@ -39,6 +39,8 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
     ):
         # A gallery that has moved, or is to be deleted, may be among them, so none can wait.
         return await scan_library(run, Instalment())
+    if findings.postponed.galleries and instalment.is_empty:  # Each is larger than this round.
+        return await scan_library(run, instalment.grown())
     if survey.new.galleries:
         share = await run.index.published.book_share()
         books = (
@@ -132,6 +134,5 @@ def _options(run: Pass) -> ScanOptions:
         batch_files=run.paths.scan_batch_files,
         hash_workers=run.paths.hash_workers,
         trust_inodes=run.paths.trust_inodes,
-        other_formats=run.paths.other_formats,
         max_gid=run.catalog.max_gid,
     )

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import override
 from xml.etree import ElementTree
 
+from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
     Clues,
@@ -79,6 +80,4 @@ def _date(fields: dict[str, str]) -> datetime | None:
 
 
 def _language(code: str) -> str:
-    from babel import Locale  # Late, because it is slow to import.
-
-    return str(Locale("en").languages.get(code.partition("-")[0].lower(), ""))
+    return language_name(code.partition("-")[0].lower())

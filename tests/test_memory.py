@@ -1,0 +1,52 @@
+"""A pass's memory grows neither with the library nor with a gallery."""
+
+import tracemalloc
+
+import anyio
+
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.steps.context import Options
+
+
+def peak_bytes(library):
+    """Of Python's own objects, which can be counted exactly."""
+
+    async def take_turn():
+        async with leased_turn(catalog, Progress()) as turn:
+            await run_pass(turn, Options())
+
+    library.without_books()
+    (catalog := Catalog(library.config)).silence_logging()
+    tracemalloc.start()
+    try:
+        anyio.run(take_turn)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_no_pass_holds_all_headers(new_library):
+    def peak_with(galleries):
+        library = new_library()
+        for gid in range(1, galleries + 1):
+            library.add(f"Book [{gid}]", {"1.jpg": b"%d" % gid}, comment="x" * comment)
+        return peak_bytes(library)
+
+    # Both are past the largest batch of headers. The names alone take a few hundred bytes.
+    comment, few, many = 50_000, 260, 520
+    assert abs(peak_with(few) - peak_with(many)) < (many - few) * comment / 4
+
+
+def test_no_pass_holds_all_of_a_gallerys_file_records(new_library):
+    def peak_with(files):
+        library = new_library()
+        library.configure("paths", scan_batch_files=256)
+        library.add("Book [1]", {f"{n}.jpg": b"%d" % n for n in range(files)})
+        return peak_bytes(library)
+
+    # A name costs less than 100 bytes, and a record more than 500.
+    few, many = 2100, 4200
+    assert abs(peak_with(few) - peak_with(many)) < (many - few) * 250
