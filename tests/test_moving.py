@@ -1,4 +1,4 @@
-"""A whole library, copied to other paths as docs/recovery.md says."""
+"""A whole library, copied to other paths as docs/upgrading.md says."""
 
 import shutil
 
