@@ -1,17 +1,19 @@
 """Encoding on a real Dask cluster, which is never needed and never changes a book."""
 
 import os
+import random
 import signal
 import time
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from h2hdb_ingest.errors import RefusedError
 from support import wait_until
 from support.cluster import Cluster, files_in, make_certificates
 from support.downloaders import zipped
-from support.galleries import galleryinfo, page
+from support.galleries import encoded, galleryinfo, page
 
 OUTAGE, UNUSED = "Cannot use the cluster", "A worker is not used"
 OTHER_ROUNDING = """
@@ -22,7 +24,7 @@ IMPATIENT = """
 import sys
 if "--once" in sys.orig_argv:
     import h2hdb_ingest.cluster.roster as roster
-    roster._SILENT_SECONDS = 4
+    roster._SILENT_SECONDS = 10
 """
 # Wraps the conversion on a worker. `real` is what it would have given.
 TAMPER = """
@@ -132,8 +134,8 @@ def test_books_are_the_same_and_copied_pages_never_travel(
     assert f"two: {shares['workers']['two']} pages" in library.call("status").stdout
 
     library.add("Book [1]", {}, tags="other:retagged")
-    assert finished(library.start("--once"), library)["here"] == 20
-    assert seen.read_text().split() == travelled
+    assert finished(library.start("--once"), library) == shares  # It was not even called on.
+    assert library.members(1)["ComicInfo.xml"].count(b"retagged") == 1
 
 
 def test_a_worker_that_would_make_other_pages_is_not_used(library, new_library, cluster):
@@ -268,6 +270,25 @@ def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_proces
         "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'numpy.version' and os._exit(4))"
     )
     assert finished(scans(library).start("--once"), library)["workers"] == {"one": 30}
+
+
+def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster, in_every_process):
+    for name in ("one", "two"):
+        cluster.add_worker(name, first=TAMPER.replace('b"scan"', 'b""').format("time.sleep(999)"))
+    in_every_process(IMPATIENT)
+    assert finished(process := scans(library).start("--once"), library)["here"] == 30
+    assert process.log.read_text().count('"level": "warning"') == 1
+
+
+def test_a_book_that_fits_only_without_its_spool_is_built(library, cluster, small_disk):
+    cluster.add_worker("one")
+    small_disk(library.store, "6m")
+    noise = (
+        Image.frombytes("L", (420, 420), random.Random(n).randbytes(420**2)) for n in range(20)
+    )
+    library.add("Noise [1]", {f"{n}.png": encoded(image, "PNG") for n, image in enumerate(noise)})
+    finished(library.start("--once"), library)
+    assert 2.4e6 < library.artifact(1).stat().st_size < 4e6
 
 
 def test_a_stop_does_not_wait_for_the_cluster(library, cluster):

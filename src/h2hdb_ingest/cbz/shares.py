@@ -22,6 +22,7 @@ class Shares(Jotting):
     # Why the cluster could not be used when it was last tried.
     trouble: str | None = None
     outages: int = 0
+    unfit_addresses: set[str] = Field(default_factory=set, exclude=True)
 
     @property
     def pages(self) -> int:

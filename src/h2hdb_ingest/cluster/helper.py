@@ -2,8 +2,8 @@
 
 import secrets
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import anyio
@@ -51,19 +51,26 @@ class Helper:
         if not is_private_line(self.address):
             raise UnfitWorkerError(f"its address {self.address} is neither tls:// nor loopback")
         with self._errand(_VETTING_SECONDS):
-            if cause := differences(await self.link.ask(self.address, versions), proof.versions):
+            try:
+                theirs = await self.link.ask(self.address, versions)
+            except ClusterError as error:
+                if isinstance(error.__cause__, ImportError):
+                    raise UnfitWorkerError(f"it lacks this program: {error}") from error
+                raise
+            if cause := differences(theirs, proof.versions):
                 raise UnfitWorkerError(cause)
-            if await self.encode(lambda: proof.samples, proof.profile) != proof.results:
-                raise UnfitWorkerError(
-                    "it makes other bytes of our sample pages; is its CPU of another kind?"
-                )
+            async with self.encode(lambda: proof.samples, proof.profile) as results:
+                if results != proof.results:
+                    cause = "it makes other bytes of our sample pages; is its CPU of another kind?"
+                    raise UnfitWorkerError(cause)
 
+    @asynccontextmanager
     async def encode(
         self,
         read: Callable[[], Sequence[bytes]],
         profile: Profile,
         in_memory: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
-    ) -> list[bytes | None]:
+    ) -> AsyncIterator[list[bytes | None]]:
         """`read` may block. The pages are in this process only inside `in_memory`."""
         with self._errand(_BATCH_SECONDS):
             async with in_memory():
@@ -74,7 +81,7 @@ class Helper:
             parcel = Parcel(sizes, tickets, profile, book.PAGE_CPU_SECONDS)
             result = await self.link.compute(self.address, encode_pages, sent, parcel)
             async with in_memory():
-                return _unpacked(await self.link.fetch(result), tickets)
+                yield _unpacked(await self.link.fetch(result), tickets)
 
     @contextmanager
     def _errand(self, seconds: float) -> Iterator[None]:

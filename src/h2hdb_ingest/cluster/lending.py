@@ -1,7 +1,7 @@
 """Passing jobs by the cluster on their way to the book workers.
 
 A job comes out with some or all of its pages encoded ahead. Its worker encodes whatever is
-lacking, so nothing that happens here can fail a book.
+lacking, so a fault here costs only time.
 """
 
 from collections import Counter, deque
@@ -132,7 +132,7 @@ class Lending:
             self._untouched.append(first)
             if proof := await scout.attempt(make_proof, first):
                 tasks.start_soon(self._roster.keep, proof)
-                await self._bell.until(lambda: self._roster.is_known)
+                await self._roster.first_answer()
             else:
                 self._roster.report("this machine cannot encode the sample pages")
 
@@ -167,9 +167,10 @@ class Lending:
                 partial(consignment.read, batch),
                 partial(self._transfer, size_of(batch)),
             )
-            results = await helper.encode(read, self._config.profile, in_memory)
-            await to_thread.run_sync(consignment.keep, batch, results, helper.name)
-            self._progress.advance(0)
+            if helper.is_ready:
+                async with helper.encode(read, self._config.profile, in_memory) as results:
+                    await to_thread.run_sync(consignment.keep, batch, results, helper.name)
+                self._progress.advance(0)
         except ClusterError as error:
             consignment.lost_on.add(helper.address)
             self._roster.set_aside(helper, error)

@@ -17,6 +17,8 @@ from distributed.versions import VersionMismatchWarning
 from h2hdb_ingest.config import Cluster
 
 _CONNECT_SECONDS, _ANSWER_SECONDS, _CLOSE_SECONDS = 4, 10, 1
+# The largest page at 1 MB a second.
+_TRANSFER_SECONDS = 50
 
 # We give one warning, where Dask would give pages of them.
 for _name in [
@@ -33,6 +35,8 @@ class ClusterError(Exception):
 class Sighting(NamedTuple):
     name: str
     threads: int
+    # Dask pauses one that is short of memory.
+    is_running: bool
     # By the scheduler's clock, so only a change means anything.
     last_seen: float
 
@@ -80,7 +84,12 @@ class Link:
             lambda: self._client.scheduler.identity(n_workers=-1), _ANSWER_SECONDS
         )
         return {
-            address: Sighting(str(worker["name"]), worker["nthreads"], worker["last_seen"])
+            address: Sighting(
+                str(worker["name"]),
+                worker["nthreads"],
+                worker["status"] == "running",
+                worker["last_seen"],
+            )
             for address, worker in identity["workers"].items()
         }
 
@@ -90,7 +99,8 @@ class Link:
     async def send(self, address: str, block: bytes) -> Future[Any]:
         """Straight to that worker. As a task's argument, it would go through the scheduler."""
         sent: Future[Any] = await _call(
-            lambda: self._client.scatter(block, [address], direct=True, hash=False)
+            lambda: self._client.scatter(block, [address], direct=True, hash=False),
+            _TRANSFER_SECONDS,
         )
         return sent
 
@@ -110,7 +120,7 @@ class Link:
         return done
 
     async def fetch(self, result: Future[Any]) -> Any:
-        return await _call(lambda: self._client.gather(result, direct=True))
+        return await _call(lambda: self._client.gather(result, direct=True), _TRANSFER_SECONDS)
 
 
 def _security(settings: Cluster) -> Security | None:
@@ -141,7 +151,7 @@ async def _call(start: Callable[[], Awaitable[Any]], seconds: float = math.inf) 
         if task.cancelled():
             raise ClusterError("the connection is lost")
         if error := task.exception():  # Dask passes on whatever the other side has raised.
-            raise ClusterError(_in_words(error))
+            raise ClusterError(_in_words(error)) from error
         return task.result()
     finally:
         task.cancel()

@@ -1,6 +1,5 @@
 """The workers that can be used now. They may join and leave, and so may the scheduler."""
 
-import math
 from dataclasses import dataclass
 
 import anyio
@@ -27,7 +26,7 @@ class _Post:
     helper: Helper
     last_seen: float = 0
     heard_at: float = 0
-    # When to try it, if it is not in use. Never, if it is unfit.
+    # When to try it, if it is not in use.
     vet_at: float = 0
     is_being_vetted: bool = False
 
@@ -35,7 +34,7 @@ class _Post:
 class Roster:
     def __init__(self, settings: Cluster, shares: Shares, bell: Bell) -> None:
         # Has the first attempt to find workers come to an end?
-        self.is_known = False
+        self._is_known = False
         self._settings, self._shares, self._bell = settings, shares, bell
         self._posts: dict[str, _Post] = {}
 
@@ -58,17 +57,24 @@ class Roster:
                 self.report(str(causes(errors)[0]))
             await anyio.sleep(_RETRY_SECONDS)
 
+    async def first_answer(self) -> None:
+        """Waits to learn whether any worker can be used, but not for long."""
+        with anyio.move_on_after(_SILENT_SECONDS):
+            await self._bell.until(lambda: self._is_known)
+        if not self._is_known:
+            self.report("its workers do not answer")
+
     def set_aside(self, helper: Helper, error: ClusterError) -> None:
         helper.dismiss()
-        is_unfit, unused = isinstance(error, UnfitWorkerError), self._shares.unused
-        # One that merely fails has mostly just left, which is no news.
-        if (is_unfit or helper.name not in self._shares.workers) and helper.name not in unused:
+        shares, is_unfit = self._shares, isinstance(error, UnfitWorkerError)
+        if is_unfit and helper.address not in shares.unfit_addresses:
+            shares.unfit_addresses.add(helper.address)
             log.warning("A worker is not used", worker=helper.name, cause=str(error))
-            unused[helper.name] = str(error)
+        # One that fails after good work has mostly just left, which is no news.
+        if is_unfit or helper.name not in shares.workers:
+            shares.unused.setdefault(helper.name, str(error))
         if post := self._posts.get(helper.address):
-            post.vet_at = max(
-                post.vet_at, math.inf if is_unfit else anyio.current_time() + _RETRY_SECONDS
-            )
+            post.vet_at = anyio.current_time() + _RETRY_SECONDS
         self._take_stock(f"its last worker failed: {error}")
 
     def report(self, trouble: str | None) -> None:
@@ -80,10 +86,10 @@ class Roster:
                 cause=trouble,
                 effect="pages are encoded here until it can be used",
             )
-        elif not trouble and (shares.trouble or not self.is_known):
+        elif not trouble and (shares.trouble or not (self._is_known or shares.pages)):
             log.info("Using the cluster", address=self._settings.address)
         shares.outages += bool(trouble and not shares.trouble)
-        shares.trouble, self.is_known = trouble, True
+        shares.trouble, self._is_known = trouble, True
         self._bell.ring()
 
     async def _look(self, link: Link, proof: Proof, tasks: TaskGroup) -> None:
@@ -94,7 +100,8 @@ class Roster:
             post = self._posts.setdefault(
                 address, _Post(Helper(link, address, sighting.name, sighting.threads))
             )
-            if self._is_silent(post, sighting):
+            is_unfit = address in self._shares.unfit_addresses
+            if self._is_silent(post, sighting) or not sighting.is_running or is_unfit:
                 post.helper.dismiss()
             elif (
                 not (post.helper.is_ready or post.is_being_vetted)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book, Books
+from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import IndexedMembers
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Header, Load, Profile
+from h2hdb_ingest.model import GALLERYINFO, Header, Load, Profile
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.names import artifact_gid
-from h2hdb_ingest.policy.recipes import accepted_recipes
+from h2hdb_ingest.policy.recipes import accepted_recipes, has_pages_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 _IS_HELD_BACK = """NOT EXISTS (
@@ -75,6 +76,23 @@ class Orders:
             LEFT JOIN books ON books.artifact = old.artifact"""
         )
         return replaced, int(size)
+
+    async def have_more_new_pages_than(self, count: int, profile: Profile) -> bool:
+        """New are those that no previous book has encoded as this profile does."""
+        await self._database.define("reusable", 1, lambda made: has_pages_of(made or "", profile))
+        return bool(
+            await self._database.value(
+                f"""SELECT 1 FROM orders CROSS JOIN plan USING (key)
+                LEFT JOIN published AS old ON old.gid = plan.gid AND old.artifact NOT NULL
+                LEFT JOIN books ON books.artifact = old.artifact
+                CROSS JOIN files AS new ON new.reading = plan.reading AND new.name != ?
+                WHERE NOT (reusable(recipe) AND EXISTS (
+                    SELECT 1 FROM files
+                    WHERE sha256 = new.sha256 AND reading = old.reading AND {IS_PAGE}
+                )) LIMIT 1 OFFSET {count}""",
+                GALLERYINFO,
+            )
+        )
 
     def _predecessor(self, row: Row) -> Predecessor | None:
         if row["artifact"] is None:

@@ -3,15 +3,11 @@
 import errno
 import math
 import os
-import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import cast
 
 from anyio import to_thread
 
@@ -33,6 +29,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import foresee_space
+from h2hdb_ingest.steps.lend import build_with_cluster, is_worth_lending
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import IS_LINKED, LINK_REMEDY, is_linked
@@ -40,8 +37,8 @@ from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
 
 # With less, not even the store's state can be written, so no one gallery is to blame.
 _FULL_BYTES = 64 << 10
-# So few pages are encoded here sooner than a cluster is reached.
-_HANDFUL = 16
+# One worker, and no cluster.
+_ALONE = (1, False)
 
 
 @dataclass(frozen=True)
@@ -56,43 +53,24 @@ class Workshop:
         run.progress.begin("building books", orders.load.galleries, "books", work=work)
         workers = min(run.paths.cbz_workers, orders.load.galleries)
         books = failures = 0
-        # A book that found no room may only have been crowded out, so it is tried again alone.
-        for at_once in dict.fromkeys((workers, 1)):
+        # A book that found no room may only have been crowded out, by others or by what the
+        # cluster has sent back, so it is tried again alone.
+        ways = dict.fromkeys([(workers, await is_worth_lending(run.config, orders)), _ALONE])
+        for at_once, lends in ways:
             with PageBudget.open(run.paths.page_memory_mb, at_once) as budget:
-                shift = _Shift(run, store, orders, findings, plan, budget)
-                await self._work(shift)
+                shift = _Shift(
+                    run, store, orders, findings, plan, budget, (at_once, lends) == _ALONE
+                )
+                build = (
+                    partial(build_with_cluster, run.config, self._shares) if lends else build_books
+                )
+                await build(shift.jobs(), shift.record, run.progress, workers=at_once)
             books, failures = books + shift.books, failures + shift.failures
             if not shift.crowded_out:
                 break
             orders = await plan.books.missing(but_for_held_back=True)
         await findings.announce_problems(run.tree.root)
         return Built(books, failures, time.monotonic() - started)
-
-    async def _work(self, shift: _Shift) -> None:
-        config, progress, load = self.run.config, self.run.progress, shift.orders.load
-        build = partial(build_books, progress=progress, workers=shift.budget.workers)
-        is_worth_lending = (
-            config.books.format != "original" and load.files - load.galleries > _HANDFUL
-        )
-        if not (config.cluster.address and is_worth_lending):
-            await build(shift.jobs(), shift.record)
-            return
-        await to_thread.run_sync(_load_dask, abandon_on_cancel=True)  # Seconds, on a NAS.
-        from h2hdb_ingest.cluster.lending import Lending
-
-        async def record(outcomes: list[Outcome]) -> None:
-            await shift.record(outcomes)
-            lending.settle(outcomes)
-
-        lending = Lending(config, shift.jobs(), self._shares, progress)
-        async with lending.running():
-            await build(lending, record)
-
-
-def _load_dask() -> None:
-    # It would import NumPy for no use, which on an old CPU is fatal. Workers have their own.
-    sys.modules.setdefault("numpy", cast(ModuleType, None))
-    import_module("h2hdb_ingest.cluster.lending")
 
 
 def job_for(
@@ -123,6 +101,7 @@ class _Shift:
     findings: Findings
     plan: Plan
     budget: PageBudget
+    is_alone: bool
     books: int = 0
     crowded_out: int = 0
     failures: int = 0
@@ -156,7 +135,7 @@ class _Shift:
                 built[f"{folder}{order.header.gid}-{outcome.sha256}.cbz"] = order, job, outcome
             elif order.held_back:  # A placeholder reads no source, so the gallery is not at fault.
                 raise IngestError(f"Cannot build any book: {outcome.cause}")
-            elif isinstance(outcome, NoRoomError) and self.budget.workers > 1:
+            elif isinstance(outcome, NoRoomError) and not self.is_alone:
                 self.crowded_out += 1
             else:
                 problems[order.locator] = outcome
