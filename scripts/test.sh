@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/test.sh [PYTEST_ARGUMENTS]
+# Usage: scripts/test.sh [--all] [PYTEST_ARGUMENTS]
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import os
 import shutil
 import subprocess
 
@@ -15,6 +16,23 @@ from support.mariadb import MariaDB  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow tests, as CI does")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A slow test runs if it is asked for by name, too."""
+    if config.option.all or os.environ.get("CI") or config.args_source.name == "ARGS":
+        return
+    slow = [item for item in items if item.get_closest_marker("slow") or _is_on_mariadb(item)]
+    config.hook.pytest_deselected(items=slow)
+    items[:] = [item for item in items if item not in slow]
+
+
+def _is_on_mariadb(item):
+    return "mariadb" in item.fixturenames or "mariadb" in item.name
 
 
 @pytest.fixture(scope="session")

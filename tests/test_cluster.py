@@ -138,6 +138,7 @@ def test_books_are_the_same_and_copied_pages_never_travel(
     assert library.members(1)["ComicInfo.xml"].count(b"retagged") == 1
 
 
+@pytest.mark.slow
 def test_a_worker_that_would_make_other_pages_is_not_used(library, new_library, cluster):
     cluster.add_worker("newer", first="import h2hdb_ingest; h2hdb_ingest.__version__ = '9.9'")
     cluster.add_worker(
@@ -157,6 +158,7 @@ def test_a_worker_that_would_make_other_pages_is_not_used(library, new_library, 
 
 
 @pytest.mark.parametrize("trouble", ["absent", "empty", "silent", "their certificate", "ours"])
+@pytest.mark.slow
 def test_without_a_cluster_the_pass_goes_on_with_one_warning(library, new_cluster, trouble):
     ours, strangers = (make_certificates(library.home / name) for name in ("ours", "strangers"))
     cluster = new_cluster(ours)
@@ -185,6 +187,7 @@ def stuck_worker(cluster, name):
 
 
 @pytest.mark.parametrize("loss", ["worker killed", "worker frozen", "scheduler killed"])
+@pytest.mark.slow
 def test_a_loss_in_mid_pass_costs_no_book(library, new_library, cluster, in_every_process, loss):
     worker, is_stuck = stuck_worker(cluster, "one")
     in_every_process(IMPATIENT)
@@ -197,6 +200,7 @@ def test_a_loss_in_mid_pass_costs_no_book(library, new_library, cluster, in_ever
     assert books(library) == built_alone(library, new_library)
 
 
+@pytest.mark.slow
 def test_it_is_used_again_once_it_is_back_and_local_cores_work_too(
     library, new_cluster, in_every_process
 ):
@@ -236,6 +240,7 @@ def listening_ports(process):
 
 
 @pytest.mark.parametrize("harm", ["os._exit(9)", "while True: pass"])
+@pytest.mark.slow
 def test_a_page_that_kills_workers_costs_only_its_gallery(library, cluster, in_every_process, harm):
     poison = TAMPER.format(f"if b'poison' in data[:400]:\n            {harm}")
     cluster.add_worker("one", "--nanny", first=poison)
@@ -251,6 +256,7 @@ def test_a_page_that_kills_workers_costs_only_its_gallery(library, cluster, in_e
     )
 
 
+@pytest.mark.slow
 def test_each_side_keeps_to_its_own_memory(library, new_library, cluster):
     cluster.add_worker("small", "--no-nanny", "--memory-limit", "400MB")
     scans(library).configure("paths", page_memory_mb=400)
@@ -263,6 +269,7 @@ def test_each_side_keeps_to_its_own_memory(library, new_library, cluster):
     assert books(library) == built_alone(library, new_library)
 
 
+@pytest.mark.slow
 def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_process):
     cluster.add_worker("one")
     in_every_process(
@@ -272,6 +279,7 @@ def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_proces
     assert finished(scans(library).start("--once"), library)["workers"] == {"one": 30}
 
 
+@pytest.mark.slow
 def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster, in_every_process):
     for name in ("one", "two"):
         cluster.add_worker(name, first=TAMPER.replace('b"scan"', 'b""').format("time.sleep(999)"))
@@ -280,6 +288,7 @@ def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster,
     assert process.log.read_text().count('"level": "warning"') == 1
 
 
+@pytest.mark.slow
 def test_a_book_that_fits_only_without_its_spool_is_built(library, cluster, small_disk):
     cluster.add_worker("one")
     small_disk(library.store, "6m")
@@ -291,6 +300,7 @@ def test_a_book_that_fits_only_without_its_spool_is_built(library, cluster, smal
     assert 2.4e6 < library.artifact(1).stat().st_size < 4e6
 
 
+@pytest.mark.slow
 def test_a_stop_does_not_wait_for_the_cluster(library, cluster):
     _, is_stuck = stuck_worker(cluster, "one")
     service = scans(library).start()

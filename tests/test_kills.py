@@ -9,6 +9,8 @@ from h2hdb_ingest.runtime.sqlite import Database
 from support import wait_until
 from support.galleries import page
 
+pytestmark = pytest.mark.slow
+
 CORE = "h2hdb:H2HDB"
 STORE = "h2hdb_ingest.store.artifacts:Store"
 PROJECTION = "h2hdb_ingest.komga.projection"

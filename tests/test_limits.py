@@ -16,6 +16,8 @@ from support import wait_until
 from support.galleries import encoded, page
 from support.oddities import png
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("membership", "files", "cpus", "memory"),

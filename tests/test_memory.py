@@ -3,12 +3,15 @@
 import tracemalloc
 
 import anyio
+import pytest
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.resident.turn import run_pass
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options
+
+pytestmark = pytest.mark.slow
 
 
 def peak_bytes(library):

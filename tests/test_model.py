@@ -26,6 +26,8 @@ from support.checker import sha256, signatures
 from support.downloaders import zipped
 from support.galleries import galleryinfo, page
 
+pytestmark = pytest.mark.slow
+
 INTERRUPTIONS = [
     "h2hdb_ingest.store.artifacts:Store.add",
     "h2hdb:H2HDB.stage_catalog_file_chunks",

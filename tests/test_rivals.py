@@ -12,6 +12,8 @@ from h2hdb_ingest.runtime.locks import is_locked
 from support import on_both_databases, wait_until
 from support.galleries import page
 
+pytestmark = pytest.mark.slow
+
 CORE = "h2hdb:H2HDB"
 LOCK = ".h2hdb-cbz-state.lock"
 

@@ -41,6 +41,8 @@ print(json.dumps(surface))
 SETTINGS = """
 import sys, pathlib
 from h2hdb_ingest.config import load_config
+
+pytestmark = pytest.mark.slow
 print(load_config(pathlib.Path(sys.argv[1])).model_dump_json())
 """
 

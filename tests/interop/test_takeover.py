@@ -15,6 +15,8 @@ from support.checker import signatures
 from support.galleries import page
 from support.peers import peer_python
 
+pytestmark = pytest.mark.slow
+
 
 def run_peer(library, version="0.3.7"):
     done = library.cli("--once", python=peer_python(version), env={"TZ": "UTC"})

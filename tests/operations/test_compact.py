@@ -191,6 +191,7 @@ def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
     ],
     ids=["staged", "store let go", "linked", "renamed"],
 )
+@pytest.mark.slow
 def test_a_kill_leaves_one_whole_catalog(aged, prompt, fault):
     before = present(aged)
     assert aged.start("compact", fault=[*fault, "SIGKILL"]).wait(60) == -signal.SIGKILL

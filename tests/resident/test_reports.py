@@ -13,6 +13,8 @@ import pytest
 from support import wait_until
 from support.galleries import page
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_gallery_that_keeps_changing_waits_longer_each_time(library, monkeypatch):
     folder, start, books = library.add("Book [1]", 1), time.time(), []

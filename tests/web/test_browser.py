@@ -2,11 +2,14 @@
 
 from contextlib import contextmanager
 
+import pytest
 from playwright.sync_api import expect
 
 from support import wait_until
 from support.galleries import page as tiny_page
 from support.web import TOKEN, chromium
+
+pytestmark = pytest.mark.slow
 
 expect.set_options(timeout=60_000)
 

@@ -54,7 +54,7 @@ class Helper:
             try:
                 theirs = await self.link.ask(self.address, versions)
             except ClusterError as error:
-                if isinstance(error.__cause__, ImportError):
+                if "No module named" in str(error):  # Dask passes on only the text.
                     raise UnfitWorkerError(f"it lacks this program: {error}") from error
                 raise
             if cause := differences(theirs, proof.versions):

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from ssl import SSLCertVerificationError
 from typing import Any, NamedTuple
 
 import anyio
 from distributed import Client, Future, Security
-from distributed.comm.core import CommClosedError, FatalCommClosedError
+from distributed.comm.core import CommClosedError
 from distributed.versions import VersionMismatchWarning
 
 from h2hdb_ingest.config import Cluster
@@ -64,7 +65,7 @@ class Link:
             try:
                 await clients[0]
             except CommClosedError as error:
-                if not settings.uses_tls or isinstance(error, FatalCommClosedError):
+                if not settings.uses_tls or isinstance(error.__context__, SSLCertVerificationError):
                     raise
                 raise ClusterError("it hung up; does it trust our certificate?") from None
 
