@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import closing
+from operator import itemgetter
 from pathlib import Path
 
 from benchmarks import corpus
@@ -25,8 +26,8 @@ def cluster():
         with closing(Cluster(Path(home), certificates).start()) as dask:
             workers = [dask.add_worker(name) for name in ("one", "two")]
             _import(roots[0], dask, workers)  # The workers load their libraries.
-            half, whole = (_import(root, dask, workers) for root in roots)
-            local_half, local = (_import(root) for root in roots)
+            half, whole = (_median(root, dask, workers) for root in roots)
+            local_half, local = (_median(root) for root in roots)
     if whole["books"] != local["books"]:
         raise SystemExit("The cluster's books differ")
     share = whole["ingest"] / local["ingest"]
@@ -45,6 +46,11 @@ def cluster():
     )
     yield f"  {page['out'] / 1e6:.2f} MB out, {page['in'] / 1e6:.2f} MB back"
     yield from _model(page, local_rate=2 * corpus.PAGES_PER_GALLERY / local_further)
+
+
+def _median(*arguments):
+    """A further gallery is the difference of two runs, which doubles their noise."""
+    return sorted((_import(*arguments) for _ in range(3)), key=itemgetter("ingest"))[1]
 
 
 def _import(root, dask=None, workers=()):

@@ -30,7 +30,6 @@ def start_worker() -> None:
 
 def run_errand[R](errand: Callable[[BookJob], R], job: BookJob, with_numpy: bool) -> R:
     codecs.usable = with_numpy
-    _keep_freed_memory(min(_KEPT_BYTES, job.budget.worker_share))
     try:
         return errand(job)
     except IngestError, OSError, MemoryError:
@@ -47,6 +46,7 @@ def run_errand[R](errand: Callable[[BookJob], R], job: BookJob, with_numpy: bool
 def build(job: BookJob) -> BuiltBook:
     from h2hdb_ingest.cbz.book import build_book
 
+    _keep_freed_memory(min(_KEPT_BYTES, job.budget.worker_share))
     return build_book(job)
 
 
