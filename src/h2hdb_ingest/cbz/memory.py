@@ -18,6 +18,9 @@ from h2hdb_ingest.machine import usable_memory
 _MAIN_BYTES, _WORKER_BYTES, _USABLE_SHARE = 130 << 20, 70 << 20, 0.85
 _LEAST_BYTES = 64 << 20
 _SHARED_PART = 0.25
+# The numbers of glibc's options.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_KEPT_BYTES = 256 << 20
 
 
 class TooLargeError(Exception):
@@ -75,3 +78,11 @@ class PageBudget:
                     trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
                 ):
                     trim(0)
+
+
+def keep_freed_memory(at_most: float) -> None:
+    size = int(min(_KEPT_BYTES, at_most))
+    # Otherwise each page's buffers come fresh from the kernel, which triples a large resize.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in {_TRIM_THRESHOLD: size, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
+            mallopt(option, value)

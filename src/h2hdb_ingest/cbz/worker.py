@@ -1,6 +1,5 @@
 """A worker process's entry points. Only workers pay for importing the imaging libraries."""
 
-import ctypes
 import io
 import multiprocessing
 import os
@@ -10,13 +9,10 @@ import warnings
 from collections.abc import Callable
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.memory import keep_freed_memory
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.imaging import codecs
 from h2hdb_ingest.model import Profile
-
-# The numbers of glibc's options.
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
-_KEPT_BYTES = 256 << 20
 
 
 def start_worker() -> None:
@@ -46,7 +42,7 @@ def run_errand[R](errand: Callable[[BookJob], R], job: BookJob, with_numpy: bool
 def build(job: BookJob) -> BuiltBook:
     from h2hdb_ingest.cbz.book import build_book
 
-    _keep_freed_memory(min(_KEPT_BYTES, job.budget.worker_share))
+    keep_freed_memory(job.budget.worker_share)
     return build_book(job)
 
 
@@ -65,10 +61,3 @@ def _follow_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-
-def _keep_freed_memory(size: int) -> None:
-    # Otherwise each page's buffers come fresh from the kernel, which triples a large resize.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in {_TRIM_THRESHOLD: size, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
-            mallopt(option, value)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
+from h2hdb_ingest.cbz.memory import keep_freed_memory
 from h2hdb_ingest.model import Profile
 
 # Dask pauses a worker at 80% of its memory limit.
@@ -44,6 +45,8 @@ def encode_pages(block: bytes, parcel: Parcel) -> list[Reply]:
 
     worker = get_worker()
     room = (worker.memory_manager.memory_limit or math.inf) * _USABLE_SHARE / worker.state.nthreads
+
+    keep_freed_memory(room / 4)
 
     def claim(needed: int) -> None:
         if needed > room:
