@@ -257,13 +257,14 @@ def test_a_page_that_kills_workers_costs_only_its_gallery(library, cluster, in_e
 
 
 @pytest.mark.slow
-def test_each_side_keeps_to_its_own_memory(library, new_library, cluster):
-    cluster.add_worker("small", "--no-nanny", "--memory-limit", "400MB")
+@pytest.mark.parametrize(("limit", "left_here"), [("400MB", 2), ("4GB", 1)])
+def test_each_side_keeps_to_its_own_memory(library, new_library, cluster, limit, left_here):
+    cluster.add_worker("one", "--no-nanny", "--memory-limit", limit)
     scans(library).configure("paths", page_memory_mb=400)
     large = {f"{side}.webp": page(side, (side, side), "WEBP") for side in (3200, 3600)}
     library.add("Large [4]", large)
     shares = finished(process := library.start("--once"), library)
-    assert (shares["workers"], shares["here"]) == ({"small": 30}, 2)
+    assert (shares["workers"], shares["here"]) == ({"one": 32 - left_here}, left_here)
     [warning] = process.logged("Page warning")
     assert warning["warning"].startswith("3600.webp: needs")
     assert books(library) == built_alone(library, new_library)

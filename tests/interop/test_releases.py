@@ -14,6 +14,8 @@ from support.checker import sha256, signatures
 from support.galleries import encoded, galleryinfo, page
 from support.peers import RELEASES, released_python
 
+pytestmark = pytest.mark.slow
+
 SEALED = ["h2hdb:H2HDB.seal_catalog_build", "after", 1, "SIGKILL"]
 COMMITTED = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "after", 1, "SIGKILL"]
 
@@ -41,8 +43,6 @@ print(json.dumps(surface))
 SETTINGS = """
 import sys, pathlib
 from h2hdb_ingest.config import load_config
-
-pytestmark = pytest.mark.slow
 print(load_config(pathlib.Path(sys.argv[1])).model_dump_json())
 """
 
