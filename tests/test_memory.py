@@ -31,6 +31,11 @@ def peak_bytes(library):
         tracemalloc.stop()
 
 
+def growth(peak_with, few, many):
+    peak_with(1)  # So that what is loaded on first use is not counted.
+    return peak_with(many) - peak_with(few)
+
+
 def test_no_pass_holds_all_headers(new_library):
     def peak_with(galleries):
         library = new_library()
@@ -38,9 +43,9 @@ def test_no_pass_holds_all_headers(new_library):
             library.add(f"Book [{gid}]", {"1.jpg": b"%d" % gid}, comment="x" * comment)
         return peak_bytes(library)
 
-    # Both are past the largest batch of headers. The names alone take a few hundred bytes.
+    # Both are past the largest batch of headers.
     comment, few, many = 50_000, 260, 520
-    assert abs(peak_with(few) - peak_with(many)) < (many - few) * comment / 4
+    assert growth(peak_with, few, many) < (many - few) * comment / 4
 
 
 def test_no_pass_holds_all_of_a_gallerys_file_records(new_library):
@@ -50,6 +55,6 @@ def test_no_pass_holds_all_of_a_gallerys_file_records(new_library):
         library.add("Book [1]", {f"{n}.jpg": b"%d" % n for n in range(files)})
         return peak_bytes(library)
 
-    # A name costs less than 100 bytes, and a record more than 500.
-    few, many = 2100, 4200
-    assert abs(peak_with(few) - peak_with(many)) < (many - few) * 250
+    # Both are past two batches of rows, which can overlap. A record takes over 500 bytes.
+    few, many = 4200, 8400
+    assert growth(peak_with, few, many) < (many - few) * 250
