@@ -281,10 +281,9 @@ def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_proces
 
 
 @pytest.mark.slow
-def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster, in_every_process):
+def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster):
     for name in ("one", "two"):
         cluster.add_worker(name, first=TAMPER.replace('b"scan"', 'b""').format("time.sleep(999)"))
-    in_every_process(IMPATIENT)
     assert finished(process := scans(library).start("--once"), library)["here"] == 30
     assert process.log.read_text().count('"level": "warning"') == 1
 

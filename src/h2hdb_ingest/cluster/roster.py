@@ -17,6 +17,8 @@ from h2hdb_ingest.runtime.tasks import Bell
 _LOOK_SECONDS, _RETRY_SECONDS = 0.5, 5
 # Dask's heartbeats are up to 5 s apart, and its own patience is five minutes.
 _SILENT_SECONDS = 15
+# No book is begun until then, so that the cluster can have the largest.
+_FIRST_ANSWER_SECONDS = 15
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Roster:
 
     async def first_answer(self) -> None:
         """Waits to learn whether any worker can be used, but not for long."""
-        with anyio.move_on_after(_SILENT_SECONDS):
+        with anyio.move_on_after(_FIRST_ANSWER_SECONDS):
             await self._bell.until(lambda: self._is_known)
         if not self._is_known:
             self.report("its workers do not answer")
