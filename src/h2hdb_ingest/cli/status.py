@@ -9,7 +9,7 @@ from h2hdb_ingest.index.accounts import HeldBack
 from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations.sentences import who_encoded
 from h2hdb_ingest.operations.status import Status, status
-from h2hdb_ingest.runtime.words import byte_size, counted
+from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.store.artifacts import Shelf
 
 _SHOWN = 20
@@ -36,13 +36,13 @@ def _in_words(status: Status) -> Iterator[str]:
     yield from _costs(status)
     if (last := status.last_pass) and last.finished:
         yield (
-            f"Last pass:  {last.finished.astimezone():%Y-%m-%d %H:%M %Z}, {last.seconds:,.1f} s: "
+            f"Last pass:  {local_time(last.finished)}, {last.seconds:,.1f} s: "
             f"{last.added:,} added, {last.changed:,} changed, {last.removed:,} removed"
         )
     if waiting := status.waiting:
         yield (
             f"Waiting:    {waiting.added:,} added, {waiting.changed:,} changed and "
-            f"{waiting.removed:,} removed, until {waiting.until.astimezone():%Y-%m-%d %H:%M %Z}"
+            f"{waiting.removed:,} removed, until {local_time(waiting.until)}"
         )
         yield "  resident.catalog_mb_per_day is used up; --once publishes them now"
     if "service" not in status.running:
@@ -58,10 +58,10 @@ def _in_words(status: Status) -> Iterator[str]:
         if progress.blocked_by:
             yield f"Blocked:    {progress.blocked_by}"
     if shares := status.cluster:
-        yield f"Cluster:    in the pass of {shares.begun.astimezone():%Y-%m-%d %H:%M %Z}"
+        yield f"Cluster:    in the pass of {local_time(shares.begun)}"
         yield from (f"  {line}" for line in who_encoded(shares))
     if since := status.downloading_since:
-        yield f"Lease:      a downloader has held it since {since.astimezone():%Y-%m-%d %H:%M %Z}"
+        yield f"Lease:      a downloader has held it since {local_time(since)}"
     if status.komga.total:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
         for obstacle in status.komga.items:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from h2hdb_ingest import __version__
 from h2hdb_ingest.operations.sentences import standing, who_encoded
 from h2hdb_ingest.policy.names import as_text, leaf
-from h2hdb_ingest.runtime.words import byte_size, counted, duration
+from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
 # Controls, and the marks that make a name read as another.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -49,7 +49,7 @@ _templates.filters |= {
     "counted": counted,
     "duration": duration,
     "leaf": leaf,
-    "local": lambda moment: f"{moment.astimezone():%Y-%m-%d %H:%M %Z}",
+    "local": local_time,
     "number": "{:,}".format,
     "standing": standing,
     "who_encoded": who_encoded,
