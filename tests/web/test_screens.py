@@ -9,8 +9,11 @@ import anyio
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
+from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.model import Signature, SourceFile
 from h2hdb_ingest.operations import pictures
+from h2hdb_ingest.resident.process import pulsing
+from h2hdb_ingest.runtime.progress import Progress, Space
 from h2hdb_ingest.web import app
 from h2hdb_ingest.web.latest import Latest
 from support import on_both_databases, wait_until
@@ -43,6 +46,18 @@ def test_before_the_first_pass_every_screen_says_so_and_nothing_is_made(library)
     assert "Nothing here yet" in text_of(web.page("/library"))
     assert [name for name in metrics(web) if name.startswith(("last_", "galleries"))] == []
     assert not library.store.exists()
+
+
+async def test_the_overview_shows_a_running_pass_with_its_time_left(library):
+    library.store.mkdir()
+    web, progress = Web(library), Progress()
+    progress.begin("building books", 10, "books")
+    progress.done, progress.seconds_left, progress.space = 4, 600, [Space("/store", 2000, 1000)]
+    async with pulsing(Catalog(library.config), progress, "service"):
+        [card] = web.page("/").xpath("//section[progress]")
+    assert "Building books 4 of 10 books, about 10 minutes left" in text_of(card)
+    assert "/store needs about 2.0 KB of the 1.0 KB free" in text_of(card)
+    assert card.xpath("progress/@value | progress/@max") == ["4", "10"]
 
 
 def test_the_library_is_searched_and_filtered(web):
