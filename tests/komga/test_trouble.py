@@ -77,6 +77,20 @@ def test_on_a_nearly_full_disk_what_fits_goes_in(library, small_disk):
     assert "Make room" in library.call("status").stdout
 
 
+def test_a_current_book_that_has_no_copy_is_not_counted_as_history(library, small_disk):
+    small_disk(library.komga)
+    library.add("Book [1]")
+    library.sync()
+    library.add("Book [1]", title="Another title")
+    library.add("Large [2]", {"a.bin": os.urandom(5 << 20)})
+    with pytest.raises(IngestError, match="books left to copy: 1"):
+        library.run()
+    store = library.answer("status")["store"]
+    assert (store["current"]["books"], store["historical"]["books"]) == (2, 1)
+    freed = library.answer("prune", "--older-than", "0", "--dry-run")
+    assert freed["bytes"] == store["historical"]["bytes"]
+
+
 def test_a_file_that_cannot_be_removed_stops_nothing_and_is_named(library, monkeypatch):
     library.add_many(2)
     library.sync()

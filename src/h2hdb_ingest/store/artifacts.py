@@ -163,10 +163,10 @@ class Store:
 
     async def size(self) -> StoreSize:
         size = StoreSize()
-        async for books in self.published():
-            current = {name for name, is_current in books.items() if is_current}
-            size.current += await to_thread.run_sync(self.measure, current)
-            size.historical += await to_thread.run_sync(self.measure, books.keys() - current)
+        async for names in self.published():
+            past = await self.history.among(names)
+            size.current += await to_thread.run_sync(self.measure, {*names} - past)
+            size.historical += await to_thread.run_sync(self.measure, past)
         return size
 
     async def remove_litter(self, age_seconds: float) -> int:
@@ -175,13 +175,11 @@ class Store:
     async def count_published(self) -> int:
         return int(await self.state.value("SELECT count(*) FROM artifacts WHERE published"))
 
-    async def published(self) -> AsyncIterator[dict[str, bool]]:
-        """Every artifact that a revision names, and whether Komga shows it now."""
-        async for rows in self.state.pages(
-            """SELECT name, name IN (SELECT artifact_name FROM current_projection) FROM artifacts
-            WHERE published AND name > ? ORDER BY name"""
-        ):
-            yield {name: bool(is_current) for name, is_current in rows}
+    async def published(self) -> AsyncIterator[list[str]]:
+        """Every artifact that a revision names."""
+        query = "SELECT name FROM artifacts WHERE published AND name > ? ORDER BY name"
+        async for rows in self.state.pages(query):
+            yield [row["name"] for row in rows]
 
     async def names_by_gid(self, gids: Sequence[int]) -> dict[int, list[str]]:
         names: dict[int, list[str]] = {}

@@ -17,7 +17,7 @@ _DAY_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class History:
-    """Hold the store's lock."""
+    """Hold the store's lock to change it."""
 
     _state: Database
 
@@ -36,6 +36,15 @@ class History:
             await state.run(
                 f"INSERT OR IGNORE INTO {RETIRED} SELECT name, ? FROM ({history})", time.time()
             )
+
+    async def among(self, names: list[str]) -> set[str]:
+        """Those that are history. A current book may not have reached Komga's folder."""
+        query = f"""SELECT value FROM {LISTED}
+        WHERE value NOT IN (SELECT artifact_name FROM current_projection)"""
+        # A store that only other programs have used lacks the table, and has their word alone.
+        if await self._state.value("SELECT 1 FROM sqlite_master WHERE name = ?", RETIRED):
+            query += f" AND value IN (SELECT name FROM {RETIRED})"
+        return set(await self._state.column(query, listed(names)))
 
     async def older_than(self, days: float) -> AsyncIterator[list[str]]:
         """As of the last `update`, and only those that nobody holds."""
