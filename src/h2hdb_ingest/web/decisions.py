@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
-from h2hdb_ingest.operations.overrides import Locator
+from h2hdb_ingest.operations.naming import Locator
 from h2hdb_ingest.policy.overrides import Sha256
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.resident.summons import summon
