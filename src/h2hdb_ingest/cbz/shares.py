@@ -21,7 +21,8 @@ class Shares(Jotting):
     unused: dict[str, str] = Field(default_factory=dict)
     # Why the cluster could not be used when it was last tried.
     trouble: str | None = None
-    outages: int = 0
+    # What the log has been told in this pass.
+    had_trouble: bool = Field(default=False, exclude=True)
     unfit_addresses: set[str] = Field(default_factory=set, exclude=True)
 
     @property

@@ -81,7 +81,8 @@ class Roster:
 
     def report(self, trouble: str | None) -> None:
         shares = self._shares
-        if trouble and not shares.outages:
+        if trouble and not shares.had_trouble:
+            shares.had_trouble = True
             log.warning(
                 "Cannot use the cluster",
                 address=self._settings.address,
@@ -90,7 +91,6 @@ class Roster:
             )
         elif not trouble and (shares.trouble or not (self._is_known or shares.pages)):
             log.info("Using the cluster", address=self._settings.address)
-        shares.outages += bool(trouble and not shares.trouble)
         shares.trouble, self._is_known = trouble, True
         self._bell.ring()
 

@@ -9,7 +9,6 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import (
     current_revision,
     deletion_requests,
-    download_tokens,
     downloading_since,
     unfinished_scope,
 )
@@ -25,6 +24,7 @@ from h2hdb_ingest.operations.looking import peek_store
 from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.runtime.progress import Progress, Role
+from h2hdb_ingest.steps.downloads import still_ours
 from h2hdb_ingest.steps.project import last_shortfall
 from h2hdb_ingest.steps.results import Summary, Waiting
 from h2hdb_ingest.store.artifacts import StoreSize
@@ -113,11 +113,9 @@ async def _read_choices(status: Status, catalog: Catalog, index: Index, limit: i
     status.overrides = len({entry.override for entry in overridden})
     status.hidden = len({entry.locator for entry in overridden if entry.verb == "hide"})
     status.removed = Listing.of(removed, Window(limit))
-    if caused := await index.caused_downloads.tokens():
-        queued = await download_tokens(catalog)
-        status.queued_downloads = sorted(
-            gid for gid in caused if gid in queued and caused[gid] in (None, queued[gid])
-        )
+    status.queued_downloads = sorted(
+        await still_ours(catalog, await index.caused_downloads.tokens())
+    )
     listed = await index.choices.published_on_deletion_view(status.deletion_requests)
     status.on_deletion_view = Listing.of([Notice(*item) for item in listed.items()], Window(limit))
 

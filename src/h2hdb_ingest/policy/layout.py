@@ -5,9 +5,10 @@ import re
 import unicodedata
 
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Shelved
+from h2hdb_ingest.policy.names import UNSHOWABLE
 
 UNKNOWN = "Unknown"
-_ILLEGAL = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]')
+_ILLEGAL = re.compile(rf'[/\\:*?"<>|{UNSHOWABLE}]')
 # Windows' devices, and the folders that a NAS hides or Komga passes over.
 _RESERVED = re.compile(
     r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(?=\s*(\.|$))|[@#](?=eadir$|recycle$|snapshot$)", re.I

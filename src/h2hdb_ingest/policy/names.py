@@ -17,7 +17,8 @@ _RESAMPLE = re.compile(r"\[\s*[0-9]+-([0-9]+x)\s*\][^\[]*\Z|\A[0-9]+-([0-9]+x)\Z
 _LEADING_NUMBER = re.compile(r"([0-9]+)[ -]")
 _UNSTORABLE = re.compile(r"[/\\\udc80-\udcff]")
 # Controls, line separators, and the marks that make a name read as another.
-_UNSHOWABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+UNSHOWABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+_UNFIT_FOR_TITLE = re.compile(rf"[\\{UNSHOWABLE}]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
 _DIGITS = re.compile(r"\d+")
 _GROUPS = {"flat": "", "date-yyyy": "%Y/", "date-yyyy-mm": "%Y/%m/", "date-yyyy-mm-dd": "%Y/%m/%d/"}
@@ -104,7 +105,7 @@ def artifact_sha256(name: str) -> str:
 
 def friendly_names(locator: str, gid: int, max_bytes: int) -> Iterator[str]:
     """The names that a book may have in Komga, best first."""
-    title = _UNSHOWABLE.sub("_", leaf(locator))
+    title = _UNFIT_FOR_TITLE.sub("_", leaf(locator))
     numbered = (f" [{gid}-{number}]" for number in itertools.count(2))
     for suffix in itertools.chain(["", f" [{gid}]"], numbered):
         tail = f"{title}{suffix}.cbz".encode()[-max_bytes:]

@@ -13,15 +13,18 @@ async def withdraw_hidden_downloads(catalog: Catalog, hidden: set[int]) -> None:
             await withdraw_download(catalog, gid, token)
 
 
-async def withdraw_needless_downloads(catalog: Catalog, index: Index) -> dict[int, str]:
-    """Returns the tokens of our requests that remain. One with another token is the user's."""
-    if not (noted := await index.caused_downloads.tokens()):
-        return {}
-    ours = {
-        gid: token
-        for gid, token in (await download_tokens(catalog)).items()
-        if gid in noted and noted[gid] in (None, token)
+async def still_ours(catalog: Catalog, noted: dict[int, str | None]) -> dict[int, str]:
+    """The noted requests that are still queued. One with another token is the user's."""
+    queued = await download_tokens(catalog) if noted else {}
+    return {
+        gid: queued[gid] for gid in noted if gid in queued and noted[gid] in (None, queued[gid])
     }
+
+
+async def withdraw_needless_downloads(catalog: Catalog, index: Index) -> dict[int, str]:
+    """Returns the tokens of our requests that remain."""
+    noted = await index.caused_downloads.tokens()
+    ours = await still_ours(catalog, noted)
     for gid in await index.caused_downloads.returned() & ours.keys():
         await withdraw_download(catalog, gid, ours.pop(gid))
         log.info("Withdrew a download, since its gallery is back", gid=gid)

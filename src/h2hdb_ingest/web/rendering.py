@@ -9,11 +9,10 @@ from markupsafe import Markup
 
 from h2hdb_ingest import __version__
 from h2hdb_ingest.operations.sentences import standing, who_encoded
-from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.policy.names import UNSHOWABLE, as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
-# Controls, and the marks that make a name read as another.
-_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNSHOWABLE = re.compile(f"[{UNSHOWABLE}]")
 
 
 def _showable(value: object) -> object:
