@@ -29,7 +29,7 @@ def cluster():
             half, whole = (_median(root, dask, workers) for root in roots)
             local_half, local = (_median(root) for root in roots)
     if whole["books"] != local["books"]:
-        raise SystemExit("The cluster's books differ")
+        raise RuntimeError("The cluster's books differ")
     share = whole["ingest"] / local["ingest"]
     further = (whole["ingest"] - half["ingest"]) / _FURTHER_GALLERIES
     local_further = (local["ingest"] - local_half["ingest"]) / _FURTHER_GALLERIES

@@ -97,6 +97,6 @@ class Site:
         done = subprocess.run([self.python, *arguments], capture_output=True, text=True)
         seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
         if done.returncode not in self.exit_codes:
-            raise SystemExit(f"{arguments} failed:\n{done.stderr[-2000:]}")
+            raise RuntimeError(f"{arguments} failed:\n{done.stderr[-2000:]}")
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         return Cost(seconds, cpu, (after.ru_oublock - before.ru_oublock) * 512 / 1e6)
