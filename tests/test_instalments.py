@@ -112,6 +112,7 @@ def test_a_deletion_request_for_a_latecomer_is_kept(library, strike, moment):
     assert (library.core.get_gallery_deletion_requests(), len(library.sources())) == ([6], 6)
 
 
+@pytest.mark.slow
 def test_a_kill_resumes_and_keeps_the_downloader_out_meanwhile(library, in_every_process):
     in_every_process(SMALL)
     library.add_many(12, first=10)

@@ -118,6 +118,7 @@ def test_a_page_that_kills_its_worker_is_tried_ever_less_often(library, in_every
     assert library.sync().publications == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["numpy", "pic_scale"])
 def test_a_cpu_that_a_library_dies_on_is_not_the_pages_fault(new_library, in_every_process, module):
     old, new = new_library(), new_library()

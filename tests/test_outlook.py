@@ -74,6 +74,7 @@ def test_a_plan_stands_until_something_changes(library, strike, monkeypatch, cha
     assert len(drawn) == plans
 
 
+@pytest.mark.slow
 def test_a_kill_in_a_bulk_scan_leaves_an_index_that_works(library, in_every_process):
     in_every_process("import h2hdb_ingest.index.findings as f; f._BULK_FILES = 0")
     library.add_many(2)

@@ -142,6 +142,7 @@ def test_a_hidden_book_has_no_successor_and_comes_back_the_same(library, strike,
     assert (library.sync().books_built, library.artifact(1)) == (0, book)
 
 
+@pytest.mark.slow
 def test_a_kill_after_the_commit_leaves_no_download_queued(library):
     library.add_many(12)
     library.sync()

@@ -17,6 +17,7 @@ BREAKAGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("breakage", BREAKAGES)
 def test_a_broken_imaging_library_publishes_no_book(library, in_every_process, breakage):
     library.add("Book [1]", {f"1.{kind}": page(1, (900, 1200), kind) for kind in ("png", "webp")})

@@ -42,6 +42,7 @@ def test_a_rename_moves_the_file(library, strike):
     assert library.sync().komga_changes == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_kill_in_mid_move_leaves_no_stranger(library, edited):
     [folder] = library.add_many(1)

@@ -150,6 +150,7 @@ def test_catalogs_that_differ_are_not_switched(aged):
     assert ((present(aged), aged.revision), leftovers(aged)) == (before, set())
 
 
+@pytest.mark.slow
 def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
     aged.configure("resident", poll_seconds=0.2, settle_seconds=0)
     service = aged.start()
@@ -201,6 +202,7 @@ def test_a_kill_leaves_one_whole_catalog(aged, prompt, fault):
     assert (aged.call("compact").returncode, leftovers(aged)) == (0, {"catalog.sqlite3.old"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["seal_catalog_build", "request_gallery_deletion"])
 def test_a_killed_into_can_be_run_again(aged, new_library, step):
     before, command = present(aged), into(aged, other := new_library())

@@ -73,7 +73,7 @@ def shown(library):
     }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_it_says_what_the_next_pass_does_and_changes_nothing(library, seed):
     rng = random.Random(seed)
     library.add_many(4)

@@ -58,6 +58,7 @@ def test_age_counts_from_when_a_book_last_was_current(library, old):
     assert [book.exists() for book in (old, second, third)] == [False, True, True]
 
 
+@pytest.mark.slow
 def test_history_of_unknown_age_counts_as_new(library):
     library.add_many(1)
     python = released_python("1.0.0")
@@ -110,6 +111,7 @@ def test_a_book_that_a_running_pass_brings_back_is_never_missing(library, old, t
     library.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     ["h2hdb_ingest.store.history:History.disown", "h2hdb_ingest.runtime.durable.remove_files"],

@@ -175,6 +175,7 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     assert not has_draft(library)
 
 
+@pytest.mark.slow
 def test_it_outlives_a_lost_mount_and_health_tells(library):
     library.add_many(1)
     assert library.cli("health").stdout == "unhealthy: the service is not running\n"
@@ -192,6 +193,7 @@ def test_it_outlives_a_lost_mount_and_health_tells(library):
     library.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disk", ["store", "komga", "catalog", "index"])
 def test_it_outlives_a_full_disk(library, small_disk, empty_catalog, disk):
     small_disk(library.home / disk)
@@ -214,6 +216,7 @@ def test_it_outlives_a_full_disk(library, small_disk, empty_catalog, disk):
     assert set(library.publications()) == {1, 2}
 
 
+@pytest.mark.slow
 def test_it_waits_out_a_locked_sqlite(library):
     library.add_many(1)
     service = serve(library)

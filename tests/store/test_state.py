@@ -66,6 +66,7 @@ def test_json_state_migrates_and_its_file_stays(library, changes, holder):
     assert (library.store / MARKER).read_bytes() == b"1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("when", "call"), [("before", 1), ("after", 1), ("before", 2)])
 def test_a_kill_during_the_migration_is_harmless(library, when, call):
     go_back_to_json(library)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import anyio
+import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -212,6 +213,7 @@ def test_failures_are_counted_and_a_lost_catalog_leaves_the_library_open(web):
     assert "In the library" in text_of(web.page("/gallery", path="Dunes [1009]"))
 
 
+@pytest.mark.slow
 def test_twenty_visitors_get_no_error_and_fail_no_pass(web):
     library = web.library
     library.configure("resident", settle_seconds=0)
