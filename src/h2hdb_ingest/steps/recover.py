@@ -51,7 +51,7 @@ async def require_store(catalog: Catalog, options: Options) -> int:
         f"not in {root}",
         "Check the mount and paths.artifact_store_path. If the store is lost, --once "
         f"--rebuild-store restores or rebuilds its {counted(count, 'current book')}; add "
-        "--dry-run to see which. See docs/recovery.md.",
+        "--dry-run to see which need a rebuild. See docs/recovery.md.",
     )
 
 
