@@ -175,6 +175,13 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     assert not has_draft(library)
 
 
+def test_a_new_service_is_healthy_before_its_first_turn(library):
+    library.add_many(1)
+    first_turn = "h2hdb_ingest.resident.service._Service._take_turn"
+    library.start(fault=[first_turn, "before", 1, "SIGSTOP"]).wait_until_paused()
+    assert library.cli("health").stdout == "healthy: idle\n"
+
+
 @pytest.mark.slow
 def test_it_outlives_a_lost_mount_and_health_tells(library):
     library.add_many(1)

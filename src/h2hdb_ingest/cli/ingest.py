@@ -58,8 +58,11 @@ async def supervise[R](
         stopping_on_signal(exit_code=int(once)),
     ):
         await check_startup(catalog, allow_empty=arguments.allow_removals)
-        if once:  # The service waits for its store instead.
-            await prepare_folders(catalog, options_of(arguments))
+        try:
+            await prepare_folders(catalog, options_of(arguments))  # The pulse is kept there.
+        except IngestError, OSError:
+            if once:  # The service meets it again in its first turn, and waits for its store.
+                raise
         async with pulsing(catalog, progress, role):
             return await work(progress)
     return None
