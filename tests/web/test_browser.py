@@ -25,7 +25,7 @@ def signed_in(web, **options):
         expect(tab.get_by_role("searchbox")).to_be_visible()
         tab.wait_for_load_state()
         tab.on("pageerror", complaints.append)
-        tab.on("console", lambda message: message.type == "error" and complaints.append(message))
+        tab.on("console", lambda m: m.type == "error" and complaints.append((m.text, m.location)))
         tab.on("request", lambda asked: asked.url.startswith(web.url) or complaints.append(asked))
         yield tab
     assert complaints == []

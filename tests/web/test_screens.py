@@ -157,6 +157,33 @@ def test_a_long_strip_is_whole_when_it_is_large(library):
     assert sizes == [(600, 4000), (280, 560)]
 
 
+def _retag(library, folder):
+    info = folder / "galleryinfo.txt"
+    info.write_text(info.read_text().replace("Tags: ", "Tags: other:new, "))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        _retag,
+        lambda library, folder: folder.rename(folder.with_name("Renamed [1]")),
+        lambda library, folder: library.call("override", "hide", "1"),
+        lambda library, folder: library.config.index_path.unlink(),
+    ],
+    ids=["retagged", "renamed", "hidden", "index lost"],
+)
+def test_the_pictures_of_an_open_screen_outlast_a_pass(library, change):
+    library.add("Earlier [2]", 1)
+    library.sync()
+    folder = library.add("Book [1]", 3)
+    library.sync()
+    web = Web(library)
+    sources = web.page("/gallery", path="Book [1]").xpath("//li[@id]//img/@src")
+    change(library, folder)
+    library.sync()
+    assert [web.client.get(each).headers["content-type"] for each in sources] == ["image/jpeg"] * 3
+
+
 def test_problems_begin_with_emptied_books_and_a_lost_page_has_no_preview(web):
     web.library.add("Zero [5]", {})
     web.library.sync()

@@ -13,17 +13,18 @@ from h2hdb_ingest.runtime.sqlite import Database, listed
 
 _IS_DROPPED = f"EXISTS (SELECT 1 FROM spam WHERE spam.sha256 = files.sha256 AND {IS_LEFT_OUT})"
 _IS_IN_BOOK = f"may_be_page(name) AND NOT {_IS_DROPPED}"
-_SHEETS = f"""SELECT reading, sha256, disk_name, {_IS_DROPPED} AS dropped, position
-FROM files WHERE reading = ? AND {IS_PAGE}"""
+_GID_OF = "SELECT CAST(header AS TEXT) ->> 'gid' FROM readings WHERE id ="
+_SHEETS = f"""SELECT ({_GID_OF} ?1), sha256, disk_name, {_IS_DROPPED} AS dropped, position
+FROM files WHERE reading = ?1 AND {IS_PAGE}"""
 _HOLDERS = f"""files CROSS JOIN published USING (reading)
 WHERE files.sha256 = spam.sha256 AND {IS_PAGE} AND {IS_LEFT_OUT}"""
 
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
-    """One file of one reading. Those two numbers are all that it takes to ask for its picture."""
+    """One file of a gallery. Its picture is asked for by gid and hash, which outlast a pass."""
 
-    reading: int
+    gid: int
     sha256: str
     name: str
     dropped: bool
@@ -54,7 +55,8 @@ class Pages:
 
     async def covers(self, readings: Iterable[int | None]) -> dict[int | None, Sheet]:
         rows = await self._database.run(
-            f"""SELECT reading, sha256, disk_name, false FROM files WHERE rowid IN (
+            f"""SELECT reading, ({_GID_OF} reading), sha256, disk_name, false
+            FROM files WHERE rowid IN (
                 SELECT (
                     SELECT rowid FROM files WHERE reading = wanted.value AND {_IS_IN_BOOK}
                     ORDER BY position LIMIT 1
@@ -62,7 +64,7 @@ class Pages:
             )""",
             listed(filter(None, readings)),
         )
-        return {row["reading"]: _sheet(*row) for row in rows}
+        return {reading: _sheet(*sheet) for reading, *sheet in rows}
 
     async def dropped(self, window: Window, sha256: str | None = None) -> Listing[Spread]:
         """The doubtful first: the fewer artists share a page, the likelier it is no advert."""
@@ -81,23 +83,26 @@ class Pages:
         return await select(
             self._database,
             lambda locator, *sheet: (str(locator), _sheet(*sheet)),
-            f"""SELECT locator, reading, spam.sha256, min(disk_name), true
+            f"""SELECT locator, ({_GID_OF} reading), spam.sha256, min(disk_name), true
             FROM spam CROSS JOIN {_HOLDERS} AND spam.sha256 = ?
             GROUP BY reading""",
             bytes.fromhex(sha256),
             window=window,
         )
 
-    async def locate(self, reading: int, sha256: str) -> tuple[str, SourceFile] | None:
+    async def locate(self, gid: int, sha256: str) -> tuple[str, SourceFile] | None:
+        """Where it was seen last. Not by its hash alone, whose index a large scan drops."""
         for locator, *file in await self._database.run(
-            f"""SELECT locator, {FILE_COLUMNS} FROM readings CROSS JOIN files ON reading = id
-            WHERE id = ? AND +sha256 = ? LIMIT 1""",
-            reading,
+            f"""SELECT locator, {FILE_COLUMNS} FROM (
+                SELECT locator, reading FROM folders WHERE gid = ?1
+                UNION SELECT locator, reading FROM published WHERE gid = ?1
+            ) CROSS JOIN files USING (reading) WHERE +sha256 = ?2 ORDER BY reading DESC LIMIT 1""",
+            gid,
             bytes.fromhex(sha256),
         ):
             return locator, source_file(*file)
         return None
 
 
-def _sheet(reading: int, sha256: bytes, name: bytes, dropped: int, _: bytes = b"") -> Sheet:
-    return Sheet(reading, sha256.hex(), as_text(os.fsdecode(name)), bool(dropped))
+def _sheet(gid: int, sha256: bytes, name: bytes, dropped: int, _: bytes = b"") -> Sheet:
+    return Sheet(gid, sha256.hex(), as_text(os.fsdecode(name)), bool(dropped))

@@ -25,8 +25,8 @@ class Original(NamedTuple):
     file: SourceFile
 
 
-async def find_original(config: Config, index: Index, reading: int, sha256: str) -> Original | None:
-    found = await index.pages.locate(reading, sha256)
+async def find_original(config: Config, index: Index, gid: int, sha256: str) -> Original | None:
+    found = await index.pages.locate(gid, sha256)
     return found and Original(config.paths.download_path / found[0], found[1])
 
 

@@ -47,9 +47,7 @@ async def report(config: Config) -> Report:
         sides = [side for pair in result.duplicates.items for side in pair.sides]
         sheets = [page.sheet for page in result.spam.items]
         sheets += [cover for side in sides for cover in side.pages.items[:1]]
-        originals = {
-            s.sha256: await find_original(config, index, s.reading, s.sha256) for s in sheets
-        }
+        originals = {s.sha256: await find_original(config, index, s.gid, s.sha256) for s in sheets}
 
     async def draw(page: Original) -> None:
         result.thumbnails[page.file.sha256] = await pictures.thumbnail(page, _THUMBNAIL_SIDE)

@@ -83,6 +83,6 @@ async def _compare[Why](
     for card in await index.directory.cards(*locators):
         pages, typical = await index.pages.in_book(card.reading, Window(_SAMPLES)), None
         for middle in (await index.pages.in_book(card.reading, Window(1, pages.total // 2))).items:
-            typical = await find_original(config, index, middle.reading, middle.sha256)
+            typical = await find_original(config, index, middle.gid, middle.sha256)
         sides.append(Side(card, pages, typical))
     return [Comparison(sides, why)] if len(sides) == len(locators) else []

@@ -22,7 +22,7 @@ _LOOKING: dict[str, _Handler] = {
     "/": screens.overview,
     "/library": screens.library,
     "/gallery": screens.gallery,
-    "/pictures/{reading}/{sha256}": screens.picture,
+    "/pictures/{gid}/{sha256}": screens.picture,
     "/review/pages": review.pages,
     "/review/pages/{sha256}": review.page,
     "/review/duplicates": review.duplicates,

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.directory import State
 from h2hdb_ingest.operations.browse import browse, dossier
 from h2hdb_ingest.operations.pictures import find_original
 from h2hdb_ingest.operations.stock import STATES, ailment
-from h2hdb_ingest.policy.overrides import Sha256
+from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.logbook import Logbook
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.resident.summons import is_summoned
@@ -34,7 +34,7 @@ class _Gallery(Paged):
 
 
 class _Picture(BaseModel):
-    reading: Annotated[int, Field(ge=0, lt=2**63)]
+    gid: Gid
     sha256: Sha256
     size: Literal["small", "large"] = "small"
 
@@ -77,7 +77,7 @@ async def picture(visit: Visit) -> Response:
     desk, asked = visit.desk, visit.asked(_Picture)
     if not (jpeg := desk.pictures.kept(asked.sha256, side := _SIDES[asked.size])):
         async with desk.index() as index:
-            page = await find_original(desk.config, index, asked.reading, asked.sha256)
+            page = await find_original(desk.config, index, asked.gid, asked.sha256)
         if page is None:
             raise HTTPException(404, "No gallery has that page.")
         if not (jpeg := await desk.pictures.thumbnail(page, side)):
