@@ -7,7 +7,7 @@ from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.model import SourceFile
-from h2hdb_ingest.policy.names import gid_of
+from h2hdb_ingest.policy.names import gid_hint, gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # Not seen, and its gid has not turned up in a new place.
@@ -23,6 +23,12 @@ class Absences:
 
     async def are_any(self) -> bool:
         query = "SELECT 1 FROM published WHERE locator NOT IN present LIMIT 1"
+        return bool(await self._database.value(query))
+
+    async def are_any_displaced(self) -> bool:
+        """Was another gid read at a published gallery's place?"""
+        query = """SELECT 1 FROM published JOIN folders USING (locator)
+        WHERE folders.gid != published.gid AND folders.reading NOT NULL LIMIT 1"""
         return bool(await self._database.value(query))
 
     async def unseen(self) -> AsyncIterator[list[str]]:
@@ -52,11 +58,12 @@ class Absences:
         return {locator: (other, cause) for locator, other, cause in rows}
 
     async def has_unread_strangers(self) -> bool:
-        """Is anything waiting to settle whose gid is not known yet?"""
+        """Is anything waiting to settle whose name gives no gid? It may have a new one by now."""
+        await self._database.define("gid_hint", 1, gid_hint)
         return bool(
             await self._database.value(
-                """SELECT 1 FROM folders WHERE gid IS NULL AND reading IS NULL AND cause IS NULL
-                AND locator IN present"""
+                """SELECT 1 FROM folders WHERE reading IS NULL AND cause IS NULL
+                AND +locator IN present AND gid_hint(locator) IS NULL"""
             )
         )
 

@@ -21,7 +21,7 @@ _CHANGES = f"""
 SELECT CASE WHEN old.key IS NULL THEN 'add'
     WHEN ? AND plan.artifact IS NULL THEN 'rebuild' ELSE 'update' END,
     plan.locator, {_BY_OVERRIDE.format("plan.locator")}
-FROM plan LEFT JOIN published AS old ON old.key = plan.key AND old.selected
+FROM plan LEFT JOIN published AS old ON (old.key, old.gid, old.selected) = (plan.key, plan.gid, 1)
 WHERE plan.selected AND (plan.reading, plan.artifact) IS NOT (old.reading, old.artifact)
 UNION ALL
 SELECT 'remove', old.locator, CASE
@@ -29,10 +29,11 @@ SELECT 'remove', old.locator, CASE
     WHEN old.locator IN {HIDDEN} THEN {_BY_OVERRIDE.format("old.locator")}
     WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
     ELSE 'gone or ignored; queued for download unless its deletion was requested' END
-FROM published AS old LEFT JOIN plan USING (key) WHERE old.selected AND plan.selected IS NOT 1
+FROM published AS old LEFT JOIN plan USING (key, gid)
+WHERE old.selected AND plan.selected IS NOT 1
 UNION ALL
 SELECT 'skip', locator, 'a duplicate' || {_LOST} FROM plan
-WHERE NOT selected AND key NOT IN (SELECT key FROM published)
+WHERE NOT selected AND NOT EXISTS (SELECT 1 FROM published WHERE key = plan.key AND gid = plan.gid)
 UNION ALL
 SELECT 'hold back', locator, cause FROM folders WHERE cause NOT NULL AND locator IN present
 UNION ALL

@@ -50,17 +50,19 @@ class Plan:
         """Every gallery that stays or joins, each under its lasting name."""
         await database.run_script(
             f"""{_CLEAR};
-            {_ADD}
-            SELECT key, name, locator, coalesce(folders.reading, published.reading), published.gid
+            {_ADD} SELECT key, name, locator, coalesce(folders.reading, published.reading),
+                iif(folders.reading IS NULL, published.gid, folders.gid)
             FROM published LEFT JOIN folders USING (locator) WHERE locator IN present"""
         )
-        await _add_newcomers(database)
         # A gallery that moved and cannot be read at its new place must not look deleted.
         await database.run(
             f"""{_ADD} SELECT key, name, locator, reading, gid FROM published
             WHERE gid IN (SELECT gid FROM folders WHERE reading IS NULL AND locator IN present)
-            AND gid NOT IN (SELECT gid FROM plan)"""
+            AND gid NOT IN (SELECT gid FROM plan)
+            AND gid NOT IN (SELECT gid FROM folders WHERE reading NOT NULL AND locator IN present)
+            """
         )
+        await _add_newcomers(database)
         return cls(database)
 
     @classmethod
@@ -107,7 +109,7 @@ class Plan:
             """SELECT count(*), coalesce(sum(plan.selected), 0), count(*) - count(published.key),
                 count(*) FILTER (WHERE plan.reading != published.reading),
                 (SELECT count(*) FROM published) - count(published.key)
-            FROM plan LEFT JOIN published USING (key)"""
+            FROM plan LEFT JOIN published USING (key, gid)"""
         )
         return Counts(*counts)
 

@@ -48,6 +48,8 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
         )
         await foresee_space(run, to_store=books, to_komga=books, to_stage=survey.new)
     hashed, settled_at = await _read_queued(run, findings, survey.queued)
+    if survey.postponed_unopened and await findings.absences.are_any_displaced():
+        return await scan_library(run, Instalment())  # As above, but only reading shows it.
     not_imported = await findings.not_imported.forget_the_rest()
     if not (
         allow_empty
