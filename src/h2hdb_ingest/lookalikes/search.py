@@ -30,7 +30,8 @@ def candidate_pairs(hashes: Hashes, page_counts: NDArray[np.int64]) -> Iterator[
             near = np.flatnonzero(np.bitwise_count(keys[step:] ^ keys[:-step]) <= _MAX_DISTANCE)
             one, other = np.sort([pages[near], pages[near + step]], axis=0)
             found.append((one << 32 | books[other])[books[one] != books[other]])
-        sightings = np.unique(np.concatenate(found), sorted=False)
+        # Asked for counts, NumPy sorts. Its hash table is many times slower on millions.
+        sightings, _ = np.unique(np.concatenate(found), return_counts=True)
     pairs, shared = np.unique(
         books[sightings >> 32] << 32 | sightings & 0xFFFFFFFF, return_counts=True
     )
