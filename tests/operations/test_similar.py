@@ -115,3 +115,11 @@ def test_the_search_finds_near_hashes_among_many_and_no_advert():
     hashes[:, :2] = [1, 2**63]
     pairs = set(candidate_pairs(hashes.ravel(), np.full(books, 12)))
     assert pairs == {(book, book + 100) for book in range(100)}
+
+
+def test_a_copy_whose_sources_have_moved_is_not_taken_for_the_smaller(library):
+    for gid, width in ((1, 600), (2, 300)):
+        add(library, gid, [art(number) for number in range(4)], width)
+    library.sync()
+    (library.downloads / "Book [1]").rename(library.downloads / "Renamed [1]")
+    assert found(library) == {("same", 1, 2)}

@@ -41,6 +41,12 @@ async def unfinished_scope(catalog: Catalog) -> str | None:
     return build.scope_key if build else None
 
 
+async def is_unacknowledged(catalog: Catalog) -> bool:
+    """Is a revision committed, and perhaps not yet in Komga's folder?"""
+    ask = catalog.core.get_catalog_projection_publication_receipt
+    return await catalog.call(ask, pending_only=True) is not None
+
+
 async def current_revision(catalog: Catalog) -> int:
     return (await catalog.call(catalog.core.get_catalog_revision)).revision
 

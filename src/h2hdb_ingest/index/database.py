@@ -163,8 +163,7 @@ async def _add_tables(index: Database, lacking: set[str], read_only: bool) -> No
         return
     # A reader of an older release's index sees them empty, and leaves the file as it is.
     tables = [sql for sql in _ADDITIONS.split(";") if any(f" {name} " in sql for name in lacking)]
-    temporary = ";".join(tables).replace("CREATE TABLE", "CREATE TEMP TABLE")
-    await index.run_script(f"PRAGMA query_only = 0; {temporary}; PRAGMA query_only = 1")
+    await index.make_temporary(*(sql.replace("CREATE ", "CREATE TEMP ") for sql in tables))
 
 
 def discard_index(path: Path) -> None:

@@ -63,6 +63,14 @@ class Index:
 
     @classmethod
     @asynccontextmanager
+    async def glance(cls, path: Path) -> AsyncIterator[Index]:
+        """As `peek`, but all answers are of one moment. A pass waits, so keep it short."""
+        async with cls.peek(path) as index:
+            await index._database.run("BEGIN")
+            yield index
+
+    @classmethod
+    @asynccontextmanager
     async def rehearse(cls, path: Path, scratch: Path) -> AsyncIterator[Index]:
         """A copy in `scratch` that takes all writes."""
         copy = scratch / "index.sqlite3"

@@ -16,7 +16,7 @@ _IS_IN_BOOK = f"may_be_page(name) AND NOT {_IS_DROPPED}"
 _GID_OF = "SELECT CAST(header AS TEXT) ->> 'gid' FROM readings WHERE id ="
 _SHEETS = f"""SELECT ({_GID_OF} ?1), sha256, disk_name, {_IS_DROPPED} AS dropped, position
 FROM files WHERE reading = ?1 AND {IS_PAGE}"""
-_HOLDERS = f"""files CROSS JOIN published USING (reading)
+_HOLDERS = f"""{{}} AS files CROSS JOIN published USING (reading)
 WHERE files.sha256 = spam.sha256 AND {IS_PAGE} AND {IS_LEFT_OUT}"""
 
 
@@ -68,11 +68,12 @@ class Pages:
 
     async def dropped(self, window: Window, sha256: str | None = None) -> Listing[Spread]:
         """The doubtful first: the fewer artists share a page, the likelier it is no advert."""
+        holders = await self._holders()
         return await select(
             self._database,
             lambda sha256, *counts: Spread(sha256.hex(), *counts),
             f"""SELECT * FROM spam
-            WHERE coalesce(sha256 = ?, 1) AND EXISTS (SELECT 1 FROM {_HOLDERS})""",
+            WHERE coalesce(sha256 = ?, 1) AND EXISTS (SELECT 1 FROM {holders})""",
             sha256 and bytes.fromhex(sha256),
             window=window,
             order="artists = 0, artists, galleries, sha256",
@@ -84,7 +85,7 @@ class Pages:
             self._database,
             lambda locator, *sheet: (str(locator), _sheet(*sheet)),
             f"""SELECT locator, ({_GID_OF} reading), spam.sha256, min(disk_name), true
-            FROM spam CROSS JOIN {_HOLDERS} AND spam.sha256 = ?
+            FROM spam CROSS JOIN {await self._holders()} AND spam.sha256 = ?
             GROUP BY reading""",
             bytes.fromhex(sha256),
             window=window,
@@ -102,6 +103,17 @@ class Pages:
         ):
             return locator, source_file(*file)
         return None
+
+    async def _holders(self) -> str:
+        """While a large scan has dropped the index of hashes, each page would cost a full read."""
+        if await self._database.value("SELECT 1 FROM sqlite_master WHERE name = 'files_by_hash'"):
+            return _HOLDERS.format("files")
+        await self._database.make_temporary(
+            """CREATE TEMP TABLE IF NOT EXISTS dropped_files AS
+            SELECT * FROM files WHERE sha256 IN (SELECT sha256 FROM spam)""",
+            "CREATE INDEX IF NOT EXISTS temp.dropped_by_hash ON dropped_files (sha256)",
+        )
+        return _HOLDERS.format("dropped_files")
 
 
 def _sheet(gid: int, sha256: bytes, name: bytes, dropped: int, _: bytes = b"") -> Sheet:

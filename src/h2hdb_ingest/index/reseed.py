@@ -6,6 +6,7 @@ from h2hdb_ingest.catalog import published
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import SourceRecord
 from h2hdb_ingest.index.books import Book, Books
+from h2hdb_ingest.index.database import SNAPSHOT_COLUMNS
 from h2hdb_ingest.index.notes import Notes
 from h2hdb_ingest.index.readings import add_files, begin_readings, seal_readings
 from h2hdb_ingest.model import GALLERYINFO, Artifact, Seal
@@ -20,11 +21,21 @@ async def follow_catalog(index: Database, catalog: Catalog, progress: Progress) 
     build_id = await published.active_build_id(catalog)
     if await Notes(index).recall("build") == build_id and build_id:
         return
+    # Filled apart, so that no reader meets half of it.
+    await index.run_script(
+        f"DROP TABLE IF EXISTS temp.seeded; CREATE TEMP TABLE seeded {SNAPSHOT_COLUMNS}"
+    )
+    if build_id:
+        await _copy_build(index, catalog, build_id, progress)
     async with index.transaction():
-        await Notes(index).remember("build", None)
         await index.run("DELETE FROM published")
-    if build_id is None:
-        return
+        await index.run("INSERT INTO published SELECT * FROM seeded")
+        await Notes(index).remember("build", build_id)
+    if build_id:
+        log.info("Index re-seeded from the catalog", galleries=progress.done)
+
+
+async def _copy_build(index: Database, catalog: Catalog, build_id: str, progress: Progress) -> None:
     progress.begin("reading the catalog", unit="galleries")
     async for records in published.source_records(catalog, build_id):
         async with index.transaction():
@@ -32,11 +43,9 @@ async def follow_catalog(index: Database, catalog: Catalog, progress: Progress) 
         progress.advance(len(records))
     async for names in published.selected_names(catalog, build_id):
         keys = listed(map(gallery_key, names))
-        await index.run(f"UPDATE published SET selected = 1 WHERE key IN {LISTED}", keys)
+        await index.run(f"UPDATE seeded SET selected = 1 WHERE key IN {LISTED}", keys)
     if store := catalog.config.paths.artifact_store_path:
         await _copy_books(index, catalog, build_id, store)
-    await Notes(index).remember("build", build_id)
-    log.info("Index re-seeded from the catalog", galleries=progress.done)
 
 
 async def _copy_records(
@@ -60,7 +69,7 @@ async def _copy_records(
         readings[record.name], sealed[reading] = reading, (record.header, seal)
     await seal_readings(index, sealed)
     await index.run_many(
-        "INSERT INTO published VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL)",
+        "INSERT INTO seeded VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL)",
         [
             (
                 *(gallery_key(r.name), r.name, r.locator, readings[r.name]),
@@ -105,6 +114,6 @@ async def _copy_books(index: Database, catalog: Catalog, build_id: str, store: P
                 [Book(Artifact(n, b.size, b.modified), None) for n, b in books.items()]
             )
             await index.run_many(
-                "UPDATE published SET artifact = ?, friendly_name = ? WHERE key = ?",
+                "UPDATE seeded SET artifact = ?, friendly_name = ? WHERE key = ?",
                 [(name, b.friendly_name, gallery_key(b.gallery_name)) for name, b in books.items()],
             )

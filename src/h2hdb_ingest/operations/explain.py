@@ -68,7 +68,7 @@ async def read_queues(catalog: Catalog) -> Queues:
 
 async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
     config, queues = catalog.config, await read_queues(catalog)
-    async with Index.peek(config.index_path) as index, peek_store(config) as store:
+    async with Index.glance(config.index_path) as index, peek_store(config) as store:
         removed = await index.choices.removed(_wanted(gid_or_name))
         if by_gid := [gone for gone in removed if str(gone.gid) == _wanted(gid_or_name)]:
             matches, removed = [], by_gid
@@ -108,7 +108,8 @@ class Clerk:
     async def account(self, locator: str) -> Account:
         match = await self.index.accounts.match(locator)
         identity = await self.index.choices.identity_of(locator)
-        account = self._blank(locator, identity.gid if identity else None)
+        known = match.gallery.header if match.gallery else identity
+        account = self._blank(locator, known.gid if known else None)
         account.held_back, account.not_imported = match.trouble, match.not_imported
         account.overrides = await self.index.choices.overridden(locator)
         if match.gallery:

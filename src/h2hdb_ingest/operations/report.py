@@ -33,7 +33,7 @@ class Report:
 
 
 async def report(config: Config) -> Report:
-    async with Index.peek(config.index_path) as index:
+    async with Index.glance(config.index_path) as index:
         result = Report(
             await review.dropped_pages(index, _PICTURED, _HOLDERS),
             await review.duplicates(config, index, _PICTURED),

@@ -9,9 +9,10 @@ import numpy as np
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import active_build_id
 from h2hdb_ingest.cbz.crew import Crew
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Order
@@ -38,6 +39,9 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
         pulsing(catalog, progress, "similar"),
         Fingerprints.open(config.beside_index("fingerprints")) as cache,
     ):
+        # Its fingerprints would be forgotten, and they take hours.
+        if not await index.notes.recall("build") and await active_build_id(catalog):
+            raise IngestError("The index is being made anew", "Search again after the next pass.")
         with Crew.hire(config.paths.cbz_workers, progress) as crew:
             current = index.published.artifacts()
             progress.begin("taking fingerprints", await cache.keep_only(current), "books")
@@ -100,7 +104,8 @@ def _pair(verdict: Verdict, both: Sequence[tuple[Order, Book]]) -> Pair:
             source_bytes=order.bytes,
             source_short_side=side,
         )
-        quality = 2 * coloured > pages, side, not resample_of(order.locator), order.bytes
+        size = side if all(verdict.sides) else 0  # One that is not known is not the smaller.
+        quality = 2 * coloured > pages, size, not resample_of(order.locator), order.bytes
         ranked.append(((extra if verdict.relation == "contained" else 0, *quality), evidence))
     (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
     return Pair(

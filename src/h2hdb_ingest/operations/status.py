@@ -10,6 +10,7 @@ from h2hdb_ingest.catalog.published import (
     current_revision,
     deletion_requests,
     downloading_since,
+    is_unacknowledged,
     unfinished_scope,
 )
 from h2hdb_ingest.catalog.swapping import backup_of
@@ -77,7 +78,9 @@ async def status(catalog: Catalog, limit: int = 10_000) -> Status:
     status = Status(
         revision=await current_revision(catalog),
         has_index=config.index_path.exists(),
-        has_unfinished_build=await unfinished_scope(catalog) is not None,
+        has_unfinished_build=bool(
+            await unfinished_scope(catalog) or await is_unacknowledged(catalog)
+        ),
         downloading_since=await downloading_since(catalog),
         deletion_requests=sorted(await deletion_requests(catalog)),
     )

@@ -64,6 +64,11 @@ class Database:
         with explaining(self.path, self._damaged):
             await self.connection.executescript(sql)
 
+    async def make_temporary(self, *statements: str) -> None:
+        """For a connection that only reads, which may not even make these otherwise."""
+        for sql in ("PRAGMA query_only = 0", *statements, "PRAGMA query_only = 1"):
+            await self.run(sql)
+
     async def define(self, name: str, arguments: int, function: Callable[..., Any]) -> None:
         """Let SQL call a pure function."""
         await self.connection.create_function(name, arguments, function, deterministic=True)

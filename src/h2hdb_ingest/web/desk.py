@@ -56,7 +56,7 @@ class Desk:
 
     @asynccontextmanager
     async def index(self) -> AsyncIterator[Index]:
-        async with self.turn(), Index.peek(self.config.index_path) as index:
+        async with self.turn(), Index.glance(self.config.index_path) as index:
             yield index
 
     def _last_pass(self) -> Signature | None:
