@@ -28,7 +28,7 @@ def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     assert stranger.get("/sign-in").status_code == 200
     assert stranger.get("/static/style.css").status_code == 200
 
-    hide = "/decide/gallery?verb=hide&path=Dunes+[1009]"
+    hide = "/decide/gallery?verb=hide&path=Dunes+[1009]&gid=1009"
     other = web.stranger(follow_redirects=True)
     [other_key, *_] = parsed(other.post("/sign-in", data={"token": TOKEN})).xpath("//button/@value")
     assert web.client.get(hide).status_code == 405
@@ -127,8 +127,8 @@ def test_names_stay_text_and_still_address_their_gallery(library):
     [source] = others[0].xpath("//figure//@src")
     shown = web.client.get(source).content
     assert (Image.open(io.BytesIO(shown)).size, b"where" in shown) == ((280, 420), False)
+    assert web.client.get(source[:-8] + "0" * 8).url.path == "/static/no-preview.svg"
     for address, status in {
-        source.replace(source[-8:], "0" * 8): 404,
         "/pictures/1/..%2F..%2Fingest.json": 404,
         "/pictures/1/ingest.json": 400,
         "/static/..%2Ftemplates/layout.html.jinja": 404,

@@ -14,16 +14,21 @@ pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 
 
+def enter(control):
+    """Until the next screen has loaded, its script may not have run."""
+    with control.page.expect_navigation():
+        control.press("Enter")
+
+
 @contextmanager
 def signed_in(web, **options):
     complaints = []
     with chromium() as browser:
         tab = browser.new_context(base_url=web.url, **options).new_page()
         tab.goto("/library")
+        expect(field := tab.locator("#token")).to_be_focused()
         tab.keyboard.type(TOKEN)
-        tab.keyboard.press("Enter")
-        expect(tab.get_by_role("searchbox")).to_be_visible()
-        tab.wait_for_load_state()
+        enter(field)
         tab.on("pageerror", complaints.append)
         tab.on("console", lambda m: m.type == "error" and complaints.append((m.text, m.location)))
         tab.on("request", lambda asked: asked.url.startswith(web.url) or complaints.append(asked))
@@ -38,14 +43,14 @@ def test_a_book_is_found_hidden_and_brought_back_by_keyboard(web):
         assert tab.evaluate("document.cookie") == ""
         tab.keyboard.press("/")
         tab.keyboard.type("ferry")
-        tab.keyboard.press("Enter")
-        tab.wait_for_url("/library?q=ferry")
-        tab.get_by_role("link", name="The Night Ferry").press("Enter")
-        tab.get_by_role("button", name="Hide").press("Enter")
+        enter(tab.get_by_role("searchbox"))
+        expect(tab).to_have_url(f"{web.url}/library?q=ferry")
+        enter(tab.get_by_role("link", name="The Night Ferry"))
+        enter(tab.get_by_role("button", name="Hide"))
         expect(tab.locator("#gallery button")).to_be_focused()
         expect(tab.get_by_role("status")).to_contain_text("It takes effect with the pass")
         wait_until(lambda: "The Night Ferry [1004].cbz" not in library.komga_names())
-        tab.get_by_role("status").get_by_role("button", name="Undo").press("Enter")
+        enter(tab.get_by_role("status").get_by_role("button", name="Undo"))
         wait_until(lambda: "The Night Ferry [1004].cbz" in library.komga_names())
 
         tab.get_by_role("link", name="Overview").click()
@@ -75,11 +80,11 @@ def test_on_a_phone_every_screen_fits_and_a_list_keeps_its_place(web):
         for address in ("/", "/library", *(f"/review/{name}" for name in lists), gallery):
             tab.goto(address)
             assert tab.evaluate("document.documentElement.scrollWidth") == 360, address
-        tab.get_by_role("link", name="Next").click()
+        enter(tab.get_by_role("link", name="Next"))
         button = tab.locator("#file-70 button")
         button.scroll_into_view_if_needed()
         place = tab.evaluate("scrollY")
-        button.press("Enter")
+        enter(button)
         expect(button).to_have_text("Undo")
         expect(button).to_be_focused()
         assert (tab.evaluate("scrollY"), "page=2" in tab.url) == (place, True)

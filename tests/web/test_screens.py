@@ -2,6 +2,7 @@
 
 import io
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -19,6 +20,7 @@ from h2hdb_ingest.web import app
 from h2hdb_ingest.web.latest import Latest
 from support import on_both_databases, wait_until
 from support.checker import signatures
+from support.downloaders import info_json, pages, write
 from support.galleries import page
 from support.web import Web, text_of
 
@@ -138,12 +140,27 @@ def test_undoing_a_preference_brings_back_the_one_that_it_replaced(library):
         library.add(f"{place}/Book [1]", [place])
     library.sync()
     library.call("override", "prefer", "b/Book [1]")
+    (library.downloads / "b").rename(library.downloads / "moved")
     library.sync()
     web = Web(library)
     rival = web.page("/gallery", path="c/Book [1]")
     assert "Hide, with its winner" in text_of(rival)
     web.click(web.click(rival, "Prefer").xpath("//aside")[0], "Undo")
-    assert [entry["about"] for entry in library.answer("override", "list")] == ["b/Book [1]"]
+    assert [entry["about"] for entry in library.answer("override", "list")] == ["moved/Book [1]"]
+
+
+def test_a_button_on_an_old_screen_does_not_act_on_another_gallery(library):
+    def save(gid):
+        write(library.downloads / "Title", {"info.json": info_json(gid)} | pages(gid, -gid))
+        library.run()
+
+    library.configure("paths", other_formats=True)
+    save(1)
+    web = Web(library)
+    [button] = web.page("/gallery", path="Title").xpath("//button[text() = 'Hide']")
+    save(2)
+    answer = web.client.post(button.getparent().action, data={"key": button.get("value")})
+    assert (answer.status_code, "There is no gallery 1 at Title" in answer.text) == (409, True)
 
 
 def test_a_long_strip_is_whole_when_it_is_large(library):
@@ -249,8 +266,9 @@ def test_twenty_visitors_get_no_error_and_fail_no_pass(web):
     library.add_many(30)
 
     def visit(number):
-        statuses = set()
+        statuses, deadline = set(), time.monotonic() + 600  # It only ends a hang.
         while len(library.komga_names()) < 42 or not statuses:
+            assert time.monotonic() < deadline, service.log.read_text()
             statuses |= {web.client.get(SCREENS[(number := number + 1) % len(SCREENS)]).status_code}
         return statuses
 

@@ -64,7 +64,7 @@ class Accounts:
     async def search(self, text: str, limit: int) -> list[str]:
         """A number is a gid if any gallery has it, and only otherwise part of a name."""
         query = f"""SELECT locator FROM published FULL JOIN folders USING (locator)
-        WHERE CAST(coalesce(published.gid, folders.gid) AS TEXT) = ?1
+        WHERE ?1 IN (CAST(published.gid AS TEXT), CAST(folders.gid AS TEXT))
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, locator LIMIT {limit}"""
         if by_gid := await self._database.column(query, text, False):

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.index.database import IS_PAGE
+from h2hdb_ingest.policy.names import guessed_gid
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
+# The gid at a locator. A folder that was never read has only a guess, which nobody may act on.
+_GID = """iif(folders.reading NOT NULL, folders.gid,
+coalesce(published.gid, nullif(folders.gid, guessed_gid(coalesce(folders.locator, '')))))"""
 # The core's deletion view, worked out from what we have told it.
 # With no locator, the range is from the least text to a blob, which sorts after any text.
 _ON_THE_VIEW = f"""
@@ -52,22 +56,29 @@ class Choices:
     _database: Database
 
     async def identity_of(self, locator: str) -> Identity | None:
-        rows = await self._database.run(
-            """SELECT coalesce(published.gid, folders.gid), raw_content, content
+        """Of what is there now, which may be another gallery than the published one."""
+        await self._database.define("guessed_gid", 1, guessed_gid)
+        [(gid, *contents)] = await self._database.run(
+            f"""SELECT {_GID}, raw_content, iif(published.gid = {_GID}, content, NULL)
             FROM (SELECT ? AS locator)
             LEFT JOIN published USING (locator) LEFT JOIN folders USING (locator)
             LEFT JOIN readings ON id = coalesce(folders.reading, published.reading)""",
             locator,
         )
-        [(gid, *contents)] = rows
         return Identity(gid, tuple(sorted(set(filter(None, contents))))) if gid else None
 
     async def folders_of(self, gid: int) -> list[str]:
-        return await self._database.column(
-            """SELECT locator FROM folders WHERE gid = ?1
-            UNION SELECT locator FROM published WHERE gid = ?1""",
+        """Where the last scan saw it or, if nowhere, where it is published from."""
+        await self._database.define("guessed_gid", 1, guessed_gid)
+        rows = await self._database.run(
+            f"""SELECT locator, folders.locator NOT NULL FROM (
+                SELECT locator FROM folders WHERE gid = ?1
+                UNION SELECT locator FROM published WHERE gid = ?1
+            ) LEFT JOIN published USING (locator) LEFT JOIN folders USING (locator)
+            WHERE {_GID} = ?1 ORDER BY locator""",
             gid,
         )
+        return [locator for locator, seen in rows if seen] or [locator for locator, _ in rows]
 
     async def has_page(self, sha256: str) -> bool:
         query = f"SELECT 1 FROM files WHERE sha256 = ? AND {IS_PAGE} LIMIT 1"

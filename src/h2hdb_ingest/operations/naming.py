@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from anyio import to_thread
 
@@ -16,20 +17,27 @@ from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.scan.hashing import ListedFile
 
 
-class Locator(str):
-    """A gallery's exact path, as opposed to a gid or a name that a person has typed."""
+class Shown(NamedTuple):
+    """A gallery as a screen showed it, as opposed to a gid or a name that a person has typed."""
 
-    __slots__ = ()
+    locator: str
+    gid: int
 
 
-async def the_gallery(config: Config, text: str, *, any_folder: bool) -> tuple[str, Identity]:
+async def the_gallery(
+    config: Config, text: str | Shown, *, any_folder: bool
+) -> tuple[str, Identity]:
     """With `any_folder`, several will do if they share a gid."""
-    path = as_text(text).strip().rstrip("/")
-    async with Index.peek(config.index_path) as index:
-        if isinstance(text, Locator):
-            if identity := await index.choices.identity_of(text):
-                return str(text), identity
-            raise RefusedError(f"{text} is no gallery any more", "It may have moved or gone.")
+    async with Index.glance(config.index_path) as index:
+        if isinstance(text, Shown):
+            if (identity := await index.choices.identity_of(text.locator)) and (
+                identity.gid == text.gid
+            ):
+                return text.locator, identity
+            raise RefusedError(
+                f"There is no gallery {text.gid} at {text.locator}", "It may have moved or gone."
+            )
+        path = as_text(text).strip().rstrip("/")
         places = await find_galleries(index, config, text)
         if not path.isdigit():
             by_path = [place for place in places if f"/{path}".endswith(f"/{place}")]
@@ -40,6 +48,7 @@ async def the_gallery(config: Config, text: str, *, any_folder: bool) -> tuple[s
             # Acting on 21001 because 1001 is gone would be worse than asking again.
             if (known := await index.choices.identity_of(place))
             and (not path.isdigit() or path == str(known.gid))
+            and place in await index.choices.folders_of(known.gid)
         }
     if not found:
         raise RefusedError(

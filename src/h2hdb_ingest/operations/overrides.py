@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.operations.naming import hash_of, the_gallery
+from h2hdb_ingest.operations.naming import Shown, hash_of, the_gallery
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.policy.overrides import (
     Distinct,
@@ -44,7 +44,7 @@ async def override_page(
 
 
 async def override_gallery(
-    config: Config, verb: Literal["prefer", "hide"], gallery: str
+    config: Config, verb: Literal["prefer", "hide"], gallery: str | Shown
 ) -> Override:
     locator, (gid, contents) = await the_gallery(config, gallery, any_folder=verb == "hide")
     if verb == "prefer":
@@ -54,7 +54,7 @@ async def override_gallery(
     return await _add(config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator))
 
 
-async def call_distinct(config: Config, one: str, other: str) -> Override:
+async def call_distinct(config: Config, one: str | Shown, other: str | Shown) -> Override:
     (first, a), (second, b) = [
         await the_gallery(config, name, any_folder=True) for name in (one, other)
     ]

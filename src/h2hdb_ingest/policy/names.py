@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from datetime import datetime
 
-from h2hdb_ingest.policy.formats import without_archive_suffix
+from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
 
 MAX_NAME = 255
 
@@ -46,6 +46,11 @@ def gid_hint(locator: str) -> int | None:
     leading = _LEADING_NUMBER.match(name)
     gid = gid_of(name) or (int(leading[1]) if leading else None)
     return gid if gid and gid < 2**63 else None
+
+
+def guessed_gid(locator: str) -> int | None:
+    """The hint, unless the name is one that a gallery's gid is taken from."""
+    return gid_hint(locator) if is_archive(locator) or not gid_of(locator) else None
 
 
 def as_text(name: str) -> str:

@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
-from h2hdb_ingest.operations.naming import Locator
-from h2hdb_ingest.policy.overrides import Sha256
+from h2hdb_ingest.operations.naming import Shown
+from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.resident.summons import summon
 from h2hdb_ingest.store.overrides import read_overrides
@@ -24,11 +24,14 @@ class _OnPage(BaseModel):
 class _OnGallery(BaseModel):
     verb: Literal["prefer", "hide"]
     path: str
+    gid: Gid
 
 
 class _OnPair(BaseModel):
     path: str
+    gid: Gid
     other: str
+    other_gid: Gid
 
 
 class _Undoing(BaseModel):
@@ -54,11 +57,13 @@ async def decide_page(visit: Visit) -> Response:
 async def decide_gallery(visit: Visit) -> Response:
     config, asked = visit.desk.config, visit.asked(_OnGallery)
     before = await read_overrides(config.overrides_path)
+    async with visit.desk.index() as index:
+        applied_to = {found.override: found.locator for found in await index.choices.overridden()}
     async with visit.desk.turn():
-        made = await overrides.override_gallery(config, asked.verb, Locator(asked.path))
+        made = await overrides.override_gallery(config, asked.verb, Shown(asked.path, asked.gid))
     replaced = before.about(made.subject) if made.verb == "prefer" else None
-    if replaced and replaced.about != made.about:
-        return visit.go_back(done=made.id, replaced=replaced.about)
+    if replaced and (place := applied_to.get(replaced.id, replaced.about)) != made.about:
+        return visit.go_back(done=made.id, replaced=place)
     return visit.go_back(done=made.id)
 
 
@@ -66,7 +71,7 @@ async def decide_pair(visit: Visit) -> Response:
     asked = visit.asked(_OnPair)
     async with visit.desk.turn():
         made = await overrides.call_distinct(
-            visit.desk.config, Locator(asked.path), Locator(asked.other)
+            visit.desk.config, Shown(asked.path, asked.gid), Shown(asked.other, asked.other_gid)
         )
     return visit.go_back(done=made.id)
 

@@ -78,9 +78,7 @@ async def picture(visit: Visit) -> Response:
     if not (jpeg := desk.pictures.kept(asked.sha256, side := _SIDES[asked.size])):
         async with desk.index() as index:
             page = await find_original(desk.config, index, asked.gid, asked.sha256)
-        if page is None:
-            raise HTTPException(404, "No gallery has that page.")
-        if not (jpeg := await desk.pictures.thumbnail(page, side)):
+        if not (jpeg := page and await desk.pictures.thumbnail(page, side)):
             return RedirectResponse("/static/no-preview.svg")
     return Response(
         jpeg, headers={"Cache-Control": "private, max-age=86400"}, media_type="image/jpeg"
