@@ -1,13 +1,14 @@
 """The published galleries that a scan did not see, and what may explain that."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
 from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.model import SourceFile
-from h2hdb_ingest.policy.names import gid_hint, gid_of
+from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
+from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # Not seen, and its gid has not turned up in a new place.
@@ -15,6 +16,10 @@ _VANISHED = """published.locator NOT IN present AND published.gid NOT IN (
     SELECT gid FROM folders WHERE gid NOT NULL AND locator IN present
     AND locator NOT IN (SELECT locator FROM published)
 )"""
+# `other` is an archive of the same name. The range lets SQLite use the key.
+_NAMESAKES = """other.locator > stem(published.locator) || '.'
+AND other.locator < stem(published.locator) || '/' AND stem(other.locator) = stem(published.locator)
+"""
 
 
 @dataclass(frozen=True)
@@ -48,23 +53,31 @@ class Absences:
         ):
             yield [row["locator"] for row in rows]
 
-    async def repacked(self) -> dict[str, tuple[str, str]]:
-        """For a vanished gallery whose gid seems to be in something not imported: where and why."""
-        rows = await self._database.run(
-            f"""SELECT published.locator, other.locator, cause
-            FROM {NOT_IMPORTED} AS other CROSS JOIN published USING (gid)
-            WHERE other.locator IN passed_over AND {_VANISHED}"""
-        )
-        return {locator: (other, cause) for locator, other, cause in rows}
+    async def repacked(self, deletion_requests: Sequence[int]) -> dict[str, tuple[str, str]]:
+        """For a vanished gallery whose gid or name is on something unread: where, and why."""
+        await self._database.define("stem", 1, without_archive_suffix)
+        select, found = "SELECT published.locator, other.locator, cause", {}
+        for query in (
+            f"{select} FROM {NOT_IMPORTED} AS other CROSS JOIN published USING (gid)",
+            f"{select} FROM published CROSS JOIN {NOT_IMPORTED} AS other ON {_NAMESAKES}",
+            f"{select} FROM published CROSS JOIN folders AS other ON {_NAMESAKES}",
+        ):
+            for locator, other, cause in await self._database.run(
+                f"""{query} WHERE {_VANISHED} AND published.gid NOT IN {LISTED} AND cause NOT NULL
+                AND (+other.locator IN passed_over OR +other.locator IN present)""",
+                listed(deletion_requests),
+            ):
+                found[locator] = other, cause
+        return found
 
-    async def has_unread_strangers(self) -> bool:
-        """Is anything waiting to settle whose name gives no gid? It may have a new one by now."""
-        await self._database.define("gid_hint", 1, gid_hint)
-        return bool(
-            await self._database.value(
-                """SELECT 1 FROM folders WHERE reading IS NULL AND cause IS NULL
-                AND +locator IN present AND gid_hint(locator) IS NULL"""
-            )
+    async def packed_away(self) -> list[str]:
+        """The folders that were published with pages, and now have none but have an archive."""
+        await self._database.define("is_archive", 1, is_archive)
+        has = "EXISTS (SELECT 1 FROM files WHERE reading = {}.reading AND {}(name))".format
+        return await self._database.column(
+            f"""SELECT locator FROM published JOIN folders USING (locator, gid)
+            WHERE folders.reading != published.reading AND NOT {has("folders", "may_be_page")}
+            AND {has("folders", "is_archive")} AND {has("published", "may_be_page")}"""
         )
 
     async def has_any_below(self, folder: str, *, published: bool = False) -> bool:

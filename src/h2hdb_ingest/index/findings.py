@@ -54,6 +54,8 @@ class Findings:
         self.postponed = Load()
         # The gids that were looked for whatever the instalment's size.
         self.sought: set[int] = set()
+        # Is anything waiting to settle whose gid only reading will tell?
+        self.has_unread_strangers = False
         self.not_imported = NotImported(database)
         self._database = database
         self._begun_readings: dict[str, int] = {}
@@ -78,6 +80,12 @@ class Findings:
     async def mark_present(self, locators: Iterable[str]) -> None:
         query = f"INSERT OR IGNORE INTO present SELECT * FROM {LISTED}"
         await self._database.run(query, listed(map(as_text, locators)))
+
+    async def has_met_all(self, locators: Iterable[str]) -> bool:
+        query = (
+            f"""SELECT 1 FROM {LISTED} WHERE value NOT IN present AND value NOT IN passed_over"""
+        )
+        return not await self._database.value(query, listed(map(as_text, locators)))
 
     async def trusted_stamps(self, locators: Iterable[str]) -> dict[str, str]:
         query = f"SELECT locator, stamp FROM folders WHERE locator IN {LISTED} AND NOT racy"

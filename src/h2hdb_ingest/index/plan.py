@@ -128,13 +128,13 @@ class Plan:
         ):
             yield [row["locator"] for row in rows]
 
-    async def departures(self, gids: Sequence[int]) -> list[str]:
-        """The published folders with one of `gids`, where the plan has no such gid any more."""
+    async def departures(self, gids: Sequence[int] | None) -> list[str]:
+        """The published folders with one of `gids`, or any, whose gid the plan no longer has."""
+        among, values = ("NOT NULL", []) if gids is None else (f"IN {LISTED}", [listed(gids)])
         return await self._database.column(
             f"""SELECT locator FROM published
-            WHERE gid IN {LISTED} AND gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}
-            """,
-            listed(gids),
+            WHERE gid {among} AND gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}""",
+            *values,
         )
 
     async def promote(self, build_id: str) -> None:

@@ -54,5 +54,6 @@ def _as_first_built(job: BookJob, remains: list[Path]) -> BookJob:
         ):
             source, content = digests_in(stored := book.comment.decode("ascii"))
             if stored == recipe(job.profile, source, content):
-                return replace(job, recipe=stored, galleryinfo=book.read(GALLERYINFO))
+                info = book.read(GALLERYINFO) if GALLERYINFO in book.namelist() else None
+                return replace(job, recipe=stored, galleryinfo=info)
     return job

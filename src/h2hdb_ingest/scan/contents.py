@@ -32,7 +32,7 @@ class Loose:
     def files(self) -> Iterator[ListedFile]:
         """All but the downloader's bookkeeping. It ends by checking that nothing has changed."""
         relisted, other_formats = Folder(self._folder.locator), self._tree.other_formats
-        for name, status in self._tree.files(self._folder.locator):
+        for name, status in self._tree.files(self._folder.locator, parts=self._folder.has_parts):
             relisted.add(name, status)
             if not (formats.is_bookkeeping(name) if other_formats else name == GALLERYINFO):
                 yield ListedFile(f"{self._path}/{name}", Signature.of(status), name)

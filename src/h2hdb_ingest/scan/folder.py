@@ -22,6 +22,8 @@ class Folder:
     is_archive: bool = False
     # Only a look inside can tell whether it is a gallery, and which.
     is_other_format: bool = False
+    # Do its archives, and the pages in its subfolders, count among its files?
+    has_parts: bool = False
     # The one archive that holds its pages.
     packed_in: str | None = None
     images: int = 0

@@ -9,6 +9,10 @@ SETTING_IS_OFF = NotImportedError(
 NOT_A_ZIP = NotImportedError(
     "It is a RAR or 7z archive, and only ZIP is read", "Unpack it, or pack it again as a ZIP."
 )
+SEVERAL_ARCHIVES = NotImportedError(
+    "It has a gallery's metadata beside several ZIP archives, which may be galleries themselves",
+    "Move that metadata and its pages into a folder of their own.",
+)
 NO_GID = NotImportedError(
     "It has no metadata that gives it a gid",
     "Add a galleryinfo.txt and put the gid in its name, or the metadata of its downloader.",

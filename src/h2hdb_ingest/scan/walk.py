@@ -92,11 +92,14 @@ class Tree(Disk):
         except OSError:
             return []
 
-    def files(self, locator: str) -> Files:
+    def files(self, locator: str, *, parts: bool) -> Files:
         """A gallery's files by their paths in it. Raises GalleryError if one cannot be told."""
         subfolders: list[str] = []
-        yield from self._own_files(locator, subfolders)
-        yield from self._pages_below(locator, subfolders)
+        if parts:
+            yield from self._own_files(locator, subfolders)
+            yield from self._pages_below(locator, subfolders)
+        else:
+            yield from self._own_files(locator, subfolders, lambda name: not is_archive(name))
 
     def _take_parts(self, listing: Listing) -> bool:
         """Say what the folder is. A gallery takes its archives and subfolders for its own."""
@@ -106,6 +109,15 @@ class Tree(Disk):
             if not folder.needs_account:
                 self._note_reason(listing)
             return False
+        # As a gallery, a shelf would hide its archives, and could be listed for deletion with them.
+        if self.other_formats and sum(map(is_zip, listing.archives)) > 1 and not folder.is_gallery:
+            folder.is_other_format = False
+            if folder.has_info:
+                folder.problem = reasons.SEVERAL_ARCHIVES
+            else:
+                folder.not_imported = reasons.SEVERAL_ARCHIVES
+            return False
+        folder.has_parts = True
         for name in listing.archives:
             self._take_named(folder, f"{folder.locator}/{name}")
         try:

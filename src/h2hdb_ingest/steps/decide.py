@@ -4,8 +4,8 @@ from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.mounts import SUSPICIOUS_REMOVALS
 
 
 async def decide_winners(run: Pass, findings: Findings) -> Plan:

@@ -24,7 +24,7 @@ async def plan_still_holds(
     """Is all that the plan adds, changes or removes still so? What is not is held back."""
     run.progress.begin("observing", unit="galleries")
     holds = True
-    async for looked_at, outdated in _look_again(run, plan, removals_only):
+    async for looked_at, outdated in _look_again(run, findings, plan, removals_only):
         await findings.hold_back(outdated)
         holds &= not outdated
         run.progress.advance(looked_at)
@@ -47,7 +47,7 @@ async def harms_no_latecomer(run: Pass, findings: Findings, plan: Plan, queued: 
 
 
 async def _look_again(
-    run: Pass, plan: Plan, removals_only: bool
+    run: Pass, findings: Findings, plan: Plan, removals_only: bool
 ) -> AsyncIterator[tuple[int, _Problems]]:
     tree, allow_removals = run.tree, run.options.allow_removals
     if not removals_only:
@@ -57,9 +57,12 @@ async def _look_again(
         yield len(locators), await to_thread.run_sync(what_remains, tree, locators, allow_removals)
     vanished, _ = await plan.count_vanished()
     if vanished:  # A folder moved during the scan, to a place already walked, was seen at neither.
-        gids = (gid for f in tree.walk() if f.is_gallery and (gid := gid_of(f.locator)))
-        async for page in pages_from_thread(gids, FOLDERS_PER_HOP):
-            yield 0, dict.fromkeys(await plan.departures(page), GalleryError.changed("Its place"))
+        async for page in pages_from_thread(tree.walk(), FOLDERS_PER_HOP):
+            gids = [gid for f in page if f.is_gallery and (gid := gid_of(f.locator))]
+            # One that only reading would identify may be any of them.
+            strangers = (f.locator for f in page if f.is_other_format and not f.is_gallery)
+            moved = await plan.departures(gids if await findings.has_met_all(strangers) else None)
+            yield 0, dict.fromkeys(moved, GalleryError.changed("Its place"))
 
 
 def _changed(tree: Tree, stamps: dict[str, str]) -> _Problems:

@@ -15,7 +15,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.batches import read_folders
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.steps.absences import account_for_absences
+from h2hdb_ingest.steps.absences import account_for_absences, hold_back_packed_away
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import foresee_space
 from h2hdb_ingest.steps.instalments import Instalment
@@ -60,6 +60,8 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
         await findings.announce_problems(run.tree.root)
         raise run.tree.no_galleries(not_imported)
     await account_for_absences(run, findings)
+    if survey.queued.galleries and not run.options.allow_removals:
+        await hold_back_packed_away(findings)
     await findings.announce_problems(run.tree.root)
     seconds = round(time.monotonic() - started, 1)
     log.info(
@@ -83,6 +85,9 @@ async def _read_queued(run: Pass, findings: Findings, queued: Load) -> tuple[int
         await findings.mark_gone(set(locators) - {folder.locator for folder in found})
         restless = await _restless(run, found) if run.options.settle else {}
         await findings.record([Sighting(locator) for locator in restless])
+        findings.has_unread_strangers |= any(
+            not folder.is_gallery for folder in found if folder.locator in restless
+        )
         settled_at = min([settled_at, *restless.values()])
         hashed += await _read(run, findings, [f for f in found if f.locator not in restless])
     return hashed, settled_at
