@@ -1,10 +1,14 @@
 """Those who only look, while a pass changes the index under them."""
 
+import hashlib
 import sqlite3
 from contextlib import closing
 
+import anyio
 import pytest
 
+from h2hdb_ingest.index.database import open_database
+from h2hdb_ingest.index.pages import Pages
 from support import showcase
 
 
@@ -71,6 +75,22 @@ def test_dropped_pages_are_listed_while_a_large_scan_has_dropped_their_index(lib
         index.execute("DROP INDEX files_by_hash")
     report = report_of(library)
     assert ("In 3 galleries" in report, "In 8 galleries" in report) == (True, True)
+
+
+def test_finding_a_picture_takes_no_more_steps_in_a_larger_library(twins):
+    sha256 = hashlib.sha256((twins.downloads / "Winner [1]/1.jpg").read_bytes()).hexdigest()
+
+    async def count_steps():
+        steps = []
+        async with open_database(twins.config.index_path, read_only=True) as index:
+            await index.connection.set_progress_handler(lambda: steps.append(1), 1)
+            assert await Pages(index).locate(1, sha256)
+        return len(steps)
+
+    among_two = anyio.run(count_steps)
+    twins.add_many(30, first=3)
+    twins.sync()
+    assert anyio.run(count_steps) < 1.1 * among_two
 
 
 def test_a_pass_that_ended_between_its_commit_and_komga_is_called_unfinished(twins, strike):

@@ -124,6 +124,7 @@ CREATE TABLE IF NOT EXISTS overridden_v1 (
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS removed_v1 (gid INTEGER PRIMARY KEY, locator TEXT, removed_at TEXT);
 CREATE TABLE IF NOT EXISTS caused_downloads_v1 (gid INTEGER PRIMARY KEY, token TEXT);
+CREATE INDEX IF NOT EXISTS folders_by_gid_v1 ON folders (gid);
 """
 # 1.0.0 let through titles that the catalog cannot store.
 _READ_LONG_HEADERS_AGAIN = """UPDATE folders SET stamp = NULL
@@ -162,7 +163,8 @@ async def _add_tables(index: Database, lacking: set[str], read_only: bool) -> No
         await index.run_script(f"BEGIN; {_ADDITIONS} {_READ_LONG_HEADERS_AGAIN}; COMMIT")
         return
     # A reader of an older release's index sees them empty, and leaves the file as it is.
-    tables = [sql for sql in _ADDITIONS.split(";") if any(f" {name} " in sql for name in lacking)]
+    heads = [f"TABLE IF NOT EXISTS {name} " for name in lacking]
+    tables = [sql for sql in _ADDITIONS.split(";") if any(head in sql for head in heads)]
     await index.make_temporary(*(sql.replace("CREATE ", "CREATE TEMP ") for sql in tables))
 
 
