@@ -14,7 +14,7 @@ from uv import find_uv_bin
 
 from support import REPOSITORY, unavailable
 
-RELEASES = {"1.0.0": "b5e0f8b"}
+RELEASES = {"1.0.0": "b5e0f8b", "1.1.0": "5ac60f4"}
 # A release gets the versions that this checkout runs with, since they shape a book's bytes.
 _SHARED_LIBRARIES = ("h2hdb", "imagecodecs", "pic-scale", "pillow")
 
