@@ -73,7 +73,7 @@ def test_only_a_download_that_we_caused_is_withdrawn(library, monkeypatch):
         library.remove(folder, queues=gid)
     library.sync()
     library.core.request_download(2)
-    monkeypatch.setattr("h2hdb_ingest.catalog.swapping.LINGER_SECONDS", 0)
+    monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
     assert library.call("compact").returncode == 0
     library.add_many(3)
     library.expected_downloads.remove(3)

@@ -156,7 +156,7 @@ def test_a_kill_after_the_commit_leaves_no_download_queued(library):
 
 
 def test_they_outlive_prune_and_compact(chapters, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.catalog.swapping.LINGER_SECONDS", 0)
+    monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
     override(chapters, "hide", 1)
     chapters.sync()
     chapters.ever_published.clear()

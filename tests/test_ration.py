@@ -14,15 +14,15 @@ def spent(library):
     """A ration of about one revision in two days, which one change has just used up."""
     library.configure("resident", catalog_mb_per_day=0.002)
     library.add_many(1)
-    library.sync(rationed=True)
+    library.sync(rate_limited=True)
     library.add("First [2]")
-    assert library.sync(rationed=True).publications == 2
+    assert library.sync(rate_limited=True).publications == 2
     return library
 
 
 def test_a_change_waits_with_its_book_built_and_goes_out_in_time(spent, monkeypatch):
     revision, _ = spent.revision, spent.add("Second [3]")
-    summary = spent.sync(rationed=True)
+    summary = spent.sync(rate_limited=True)
     assert (spent.revision, summary.books_built, summary.publications) == (revision, 1, 2)
     status = spent.answer("status")
     assert (status["waiting"]["added"], "Waiting:    1 added" in spent.call("status").stdout) == (
@@ -34,11 +34,11 @@ def test_a_change_waits_with_its_book_built_and_goes_out_in_time(spent, monkeypa
 
     (spent.komga / "First [2].cbz").unlink()
     assert spent.answer("prune", "--older-than", 0)["books"] == 0
-    summary = spent.sync(rationed=True)
+    summary = spent.sync(rate_limited=True)
     assert (summary.books_built, summary.komga_changes, spent.revision) == (0, 1, revision)
 
     monkeypatch.setattr("h2hdb_ingest.steps.ration.time", Clock(until.timestamp() + 1))
-    summary = spent.sync(rationed=True)
+    summary = spent.sync(rate_limited=True)
     assert (summary.added, summary.books_built, spent.answer("status")["waiting"]) == (1, 0, None)
 
 
@@ -58,14 +58,14 @@ class Clock:
 def test_a_new_setting_takes_effect_at_once(spent, section, settings):
     spent.add("Second [3]")
     spent.configure(section, **settings)
-    assert spent.sync(rationed=True).publications == 3
+    assert spent.sync(rate_limited=True).publications == 3
 
 
 def test_a_small_library_never_notices(library):
     [folder] = library.add_many(1)
     for edit in range(4):
         (folder / "1.jpg").write_bytes(page(edit))
-        assert library.sync(rationed=True).waiting is None
+        assert library.sync(rate_limited=True).waiting is None
 
 
 def test_the_service_waits_but_a_hand_over_and_once_publish(spent):
@@ -104,7 +104,7 @@ def test_status_says_what_history_costs_and_what_frees_it(library):
     assert catalog["revision_bytes"] == pytest.approx((sizes[4] - sizes[1]) / 3, rel=0.25)
     assert "`compact` would free" in words and "`prune --older-than 0` would free" in words
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("h2hdb_ingest.catalog.swapping.LINGER_SECONDS", 0)
+        patch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
         result = library.answer("compact")
     freed = result["bytes_before"] - result["bytes_after"]
     assert catalog["history_bytes"] == pytest.approx(freed, rel=0.25)

@@ -161,13 +161,13 @@ class TestNaming:
     def test_while_changes_wait_a_name_means_what_is_there_now(self, library):
         library.configure("resident", catalog_mb_per_day=1e-6)
         save(library, "Title.zip", 7)
-        library.sync(rationed=True)
+        library.sync(rate_limited=True)
         library.add("Uses the ration [901]", 1)
-        library.sync(rationed=True)
+        library.sync(rate_limited=True)
         (library.downloads / "Title.zip").rename(library.downloads / "Old.zip")
         (library.downloads / "Bystander [900]").rename(library.downloads / "Renamed [900]")
         save(library, "Title.zip", 8)
-        assert library.sync(rationed=True).waiting
+        assert library.sync(rate_limited=True).waiting
         assert library.call("override", "prefer", 900).returncode == 0
         assert library.call("override", "hide", "Title.zip").returncode == 0
         assert [to_delete(library, gid) for gid in (7, 900)] == [["Old.zip"], ["Renamed [900]"]]

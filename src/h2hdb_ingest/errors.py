@@ -2,7 +2,7 @@
 
 __all__ = ["IngestError", "RefusedError"]
 
-SOME_HELD_BACK = 3
+EXIT_HELD_BACK = 3
 
 
 class IngestError(Exception):
@@ -117,5 +117,5 @@ def expected(error: BaseException) -> IngestError | None:
             return None
 
 
-def in_words(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     return str(expected(error) or repr(causes(error)[0]))

@@ -60,7 +60,7 @@ class Member(NamedTuple):
     """A source file as a CBZ worker gets it."""
 
     file: SourceFile
-    is_spam: bool
+    excluded: bool
 
 
 class Tag(NamedTuple):
@@ -129,15 +129,15 @@ class Artifact(NamedTuple):
     modified: datetime
 
 
-class Load(NamedTuple):
+class Workload(NamedTuple):
     """An amount of galleries."""
 
     galleries: int = 0
     files: int = 0
     bytes: int = 0
 
-    def plus(self, other: Load) -> Load:
-        return Load(*map(operator.add, self, other, strict=True))
+    def plus(self, other: Workload) -> Workload:
+        return Workload(*map(operator.add, self, other, strict=True))
 
     @property
     def work(self) -> int:
@@ -154,7 +154,7 @@ class Fingerprint(NamedTuple):
     coloured_pages: int
 
 
-class Shelved(NamedTuple):
+class LayoutInput(NamedTuple):
     """What a book's place in Komga's folder follows from. Most layouts never load the header."""
 
     locator: str

@@ -42,7 +42,7 @@ def new_job(tmp_path):
 
 def comicinfo_of(job):
     build_book(job)
-    with zipfile.ZipFile(job.draft) as book:
+    with zipfile.ZipFile(job.temporary) as book:
         return etree.fromstring(book.read("ComicInfo.xml"))
 
 
@@ -100,7 +100,7 @@ async def test_the_draft_is_flushed_before_it_is_handed_back(new_job, monkeypatc
         os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_size)
     )
     build_book(job)
-    assert flushed == [job.draft.stat().st_size]
+    assert flushed == [job.temporary.stat().st_size]
 
 
 @pytest.mark.parametrize("target", ["comicinfo", "render_page"], ids=["before", "during"])
@@ -113,7 +113,7 @@ async def test_a_source_that_changes_around_its_read_leaves_no_book(new_job, str
     strike(f"h2hdb_ingest.cbz.book.{target}", "after", edit)
     with pytest.raises(GalleryError, match=r"1\.jpg changed"):
         build_book(job)
-    assert not job.draft.exists()
+    assert not job.temporary.exists()
 
 
 async def run_pool(jobs, outcomes):
@@ -138,7 +138,7 @@ async def test_one_gallerys_trouble_is_a_value_and_the_others_are_built(new_job)
 async def test_a_fault_of_the_store_is_raised_once_running_books_are_recorded(new_job, tmp_path):
     large = {f"{number}.png": page(number, (2000, 2000), "PNG") for number in range(12)}
     slow, outcomes = await new_job("Slow [1]", large), {}
-    doomed = replace(await new_job("Doomed [2]"), draft=tmp_path / "absent" / "draft")
+    doomed = replace(await new_job("Doomed [2]"), temporary=tmp_path / "absent" / "draft")
     with pytest.raises(FileNotFoundError):
         await run_pool([slow, doomed], outcomes)
     assert isinstance(outcomes["Slow [1]"], BuiltBook)
@@ -149,7 +149,7 @@ async def test_a_job_is_taken_only_when_a_worker_is_free(new_job):
 
     def watched():
         for number, job in enumerate(jobs):
-            unbuilt.append(sum(not earlier.draft.exists() for earlier in jobs[:number]))
+            unbuilt.append(sum(not earlier.temporary.exists() for earlier in jobs[:number]))
             yield job
 
     await run_pool(watched(), outcomes)

@@ -11,7 +11,7 @@ from lxml import html
 from PIL import Image
 
 from h2hdb_ingest.runtime.locks import lock_file, try_lock
-from h2hdb_ingest.runtime.progress import Progress, Pulse
+from h2hdb_ingest.runtime.progress import Heartbeat, Progress
 from support.checker import signatures
 from support.galleries import galleryinfo, page
 
@@ -156,8 +156,8 @@ def test_a_dry_run_on_a_new_catalog_creates_nothing(library):
 async def test_health_asks_whether_loop_and_work_advance(library, silent, stalled, phase, verdict):
     library.store.mkdir()
     progress = Progress(phase, advanced_at=time.time() - stalled)
-    pulse = Pulse(written_at=time.time() - silent, progress=progress)
-    await pulse.write(library.config.beside_index("service.json"))
+    heartbeat = Heartbeat(written_at=time.time() - silent, progress=progress)
+    await heartbeat.write(library.config.beside_index("service.json"))
     with lock_file(library.config.beside_index("service.lock")) as alive:
         assert try_lock(alive, shared=True)
         probe = library.cli("health")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Shelved, Tag
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, LayoutInput, Tag
 from h2hdb_ingest.policy.layout import templated_folders
 
 UPLOADED = datetime(2020, 1, 2, tzinfo=UTC)
@@ -19,7 +19,7 @@ def folders(template, title="Title", tags=(), locator="Book [7]", uploaded=UPLOA
         7, title, "", "", uploaded, UPLOADED, UPLOADED, tuple(Tag(*tag) for tag in tags)
     )
     return templated_folders(
-        template, Shelved(locator, "Book [7].cbz", uploaded, lambda: header), limit
+        template, LayoutInput(locator, "Book [7].cbz", uploaded, lambda: header), limit
     )
 
 

@@ -48,7 +48,7 @@ def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, 
     komga.status = status
     with monkeypatch.context() as patch:
         if status is None:
-            patch.setattr("h2hdb_ingest.komga.rescan.TIMEOUT_SECONDS", 2)
+            patch.setattr("h2hdb_ingest.komga.api.TIMEOUT_SECONDS", 2)
         assert library.sync().worth_retrying
     assert cause in library.logged("Cannot ask Komga to scan")[0]["cause"]
     assert KEY not in str(library.events)

@@ -109,8 +109,8 @@ def test_a_file_that_cannot_be_removed_stops_nothing_and_is_named(library, monke
             library.add(f"New [{gid}]")
             assert library.run().worth_retrying
     assert library.komga_names() == {COPY, "Book [2].cbz", "New [3].cbz", "New [4].cbz"}
-    [obstacle] = library.answer("status")["komga"]["items"]
-    assert (obstacle["path"], "chown" in obstacle["remedy"]) == (str(library.komga / COPY), True)
+    [error] = library.answer("status")["komga"]["items"]
+    assert (error["path"], "chown" in error["remedy"]) == (str(library.komga / COPY), True)
     library.sync()
     assert library.answer("status")["komga"]["total"] == 0
 

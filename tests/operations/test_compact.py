@@ -16,7 +16,7 @@ from support.checker import signatures
 from support.galleries import page
 
 CORE = "h2hdb:H2HDB"
-SWAPPING = "h2hdb_ingest.catalog.swapping"
+SWAPPING = "h2hdb_ingest.catalog.compaction"
 
 
 @pytest.fixture

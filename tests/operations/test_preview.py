@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.operations.preview import preview
+from h2hdb_ingest.operations.dry_run import preview
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options
 from support.checker import signatures

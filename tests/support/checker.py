@@ -46,9 +46,11 @@ def _check_books(library):
     for name, content in library.operator_files.items():
         assert (library.komga / name).read_bytes() == content
     present = {path for path in library.komga.rglob("*") if not path.is_dir()}
-    drafts = set(library.komga.rglob(".h2hdb-ingest-projection-*"))  # A kill's, until they are old.
+    temporaries = set(
+        library.komga.rglob(".h2hdb-ingest-projection-*")
+    )  # A kill's, until they are old.
     foreign = {library.komga / name for name in library.operator_files}
-    assert present - drafts - foreign == set(wanted)
+    assert present - temporaries - foreign == set(wanted)
     for copy, artifact in wanted.items():
         assert sha256(copy) == artifact.sha256
         assert not copy.is_symlink()

@@ -13,11 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.model import Signature, SourceFile
-from h2hdb_ingest.operations import pictures
-from h2hdb_ingest.resident.process import pulsing
+from h2hdb_ingest.operations import thumbnails as pictures
+from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.progress import Progress, Space
 from h2hdb_ingest.web import app
-from h2hdb_ingest.web.latest import Latest
+from h2hdb_ingest.web.state import Cached
 from support import on_both_databases, wait_until
 from support.checker import signatures
 from support.downloaders import info_json, pages, write
@@ -56,7 +56,7 @@ async def test_the_overview_shows_a_running_pass_with_its_time_left(library):
     web, progress = Web(library), Progress()
     progress.begin("building books", 10, "books")
     progress.done, progress.seconds_left, progress.space = 4, 600, [Space("/store", 2000, 1000)]
-    async with pulsing(Catalog(library.config), progress, "service"):
+    async with heartbeat_file(Catalog(library.config), progress, "service"):
         [card] = web.page("/").xpath("//section[progress]")
     assert "Building books 4 of 10 books, about 10 minutes left" in text_of(card)
     assert "/store needs about 2.0 KB of the 1.0 KB free" in text_of(card)
@@ -309,7 +309,7 @@ async def test_visitors_share_one_costly_answer_and_are_not_kept_waiting_for_the
         return calls[-1]
 
     async with anyio.create_task_group() as tasks:
-        latest = Latest(find, lambda: stamp[0], tasks)
+        latest = Cached(find, lambda: stamp[0], tasks)
         async with anyio.create_task_group() as visitors:
             for _ in range(20):
                 visitors.start_soon(latest.get, 0)

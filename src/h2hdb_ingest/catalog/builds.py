@@ -5,10 +5,8 @@ from typing import NamedTuple
 import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.decisions import stage_decisions
 from h2hdb_ingest.catalog.lease import PRUNE_ROWS, Turn
-from h2hdb_ingest.catalog.selections import stage_selections
-from h2hdb_ingest.catalog.sources import discover, stage_sources
+from h2hdb_ingest.catalog.staging import discover, stage_decisions, stage_selections, stage_sources
 from h2hdb_ingest.errors import CatalogError, StaleDeletionsError
 from h2hdb_ingest.model import Snapshot
 

@@ -1,9 +1,12 @@
-"""Calling the core from async code, with its errors turned into ours."""
+"""Calling the core from async code, checking its schema, and translating its errors."""
 
 import logging
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -30,6 +33,8 @@ _MIGRATE = (
     "To create or upgrade it, save the content of the `core` section as core.json and run "
     "`python -m h2hdb migrate --config core.json`."
 )
+# In a SQLite file's header: whether it is in WAL mode, and its count of changes to the schema.
+_WAL_AT, _WAL, _SCHEMA_COUNTER = 18, 2, slice(40, 44)
 
 
 class Catalog:
@@ -157,3 +162,30 @@ def _is_database_trouble(error: Exception) -> bool:
     # The core reports a missing row of its own as a bare RuntimeError.
     damaged = type(error) is RuntimeError
     return isinstance(error, OSError) or package in ("h2hdb", "mysql", "sqlite3") or damaged
+
+
+async def check_schema(catalog: Catalog, *, remember: bool = False) -> None:
+    """In full, unless this very file has passed before and its schema has not changed since.
+
+    Call it before anything else uses the catalog: closing a file drops SQLite's locks on it.
+    """
+    note, mark, passed = anyio.Path(catalog.config.beside_index("schema")), None, None
+    with suppress(OSError):
+        if path := catalog.config.sqlite_path:
+            mark = await anyio.to_thread.run_sync(_mark, path)
+            passed = await note.read_bytes()
+    if mark and mark == passed:
+        await catalog.call(catalog.core.check_readiness)
+        return
+    await catalog.call(catalog.core.check_compatibility)
+    if mark and remember:
+        with suppress(OSError):  # It only saves time.
+            await note.write_bytes(mark)
+
+
+def _mark(path: Path) -> bytes | None:
+    with path.open("rb") as file:
+        header = file.read(100)
+    if len(header) < 100 or header[_WAL_AT] == _WAL:
+        return None
+    return f"1 {path.stat().st_ino} {header[_SCHEMA_COUNTER].hex()} {version('h2hdb')}".encode()

@@ -43,27 +43,29 @@ def _build(job: BookJob) -> BuiltBook:
     started = time.monotonic()
     page_count = sum(1 for _ in kept_files(job, pages=True))
     with (
-        private_file(job.draft) as draft,
+        private_file(job.temporary) as temporary,
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
         earlier_pages(job) as earlier,
     ):
         # A book with no pages is tiny, and as a placeholder it lets other changes go out.
         check = (
-            partial(require_room, draft) if any(True for _ in job.source.members) else lambda: None
+            partial(require_room, temporary)
+            if any(True for _ in job.source.members)
+            else lambda: None
         )
-        archive = ZipWriter(draft, directory, before_write=check)
+        archive = ZipWriter(temporary, directory, before_write=check)
         archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count, job.profile)))
         warnings = _add_pages(archive, job, page_count, earlier)
         warnings += _add_other_files(archive, job)
-        archive.finish(job.recipe.encode())
-        draft.seek(0)
-        sha256 = hashlib.file_digest(draft, "sha256").hexdigest()
+        archive.finish(job.manifest.encode())
+        temporary.seek(0)
+        sha256 = hashlib.file_digest(temporary, "sha256").hexdigest()
     return BuiltBook(sha256, page_count, warnings, time.monotonic() - started)
 
 
 def kept_files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
-    for file, is_spam in job.source.members:
-        if not is_spam and _is_page(job, file) == pages:
+    for file, excluded in job.source.members:
+        if not excluded and _is_page(job, file) == pages:
             yield file
 
 

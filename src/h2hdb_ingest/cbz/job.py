@@ -39,8 +39,8 @@ class BookJob:
     source: Source
     header: Header
     profile: Profile
-    recipe: str
-    draft: Path
+    manifest: str
+    temporary: Path
     budget: PageBudget
     threads: int = 1
     earlier: EarlierBook | None = None

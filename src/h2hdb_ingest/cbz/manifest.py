@@ -8,7 +8,7 @@ _TAIL_BYTES = 4096
 _END_RECORD, _END_RECORD_BYTES = b"PK\5\6", 22
 
 
-def read_recipe(book: Path) -> str:
+def read_manifest(book: Path) -> str:
     """Reads only the file's tail. Empty if the book is cut short or cannot be read."""
     tail = b""
     with suppress(OSError), book.open("rb") as file:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from h2hdb_ingest.cbz.job import BookJob, EarlierBook
-from h2hdb_ingest.cbz.manifest import read_recipe
+from h2hdb_ingest.cbz.manifest import read_manifest
 from h2hdb_ingest.model import GALLERYINFO, Member, SourceFile
 from h2hdb_ingest.policy.digests import content_digest
+from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
 from h2hdb_ingest.policy.names import artifact_sha256
 from h2hdb_ingest.policy.pages import claimed_suffix
-from h2hdb_ingest.policy.recipes import digests_in, has_pages_of
 
 # The list of members is held in memory, so a giant book is encoded afresh.
 _MAX_FILES = 10_000
@@ -39,7 +39,7 @@ def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
             earlier = job.earlier if job.profile.format != "original" else None
             if earlier and (members := _few_members(earlier)):
                 file = stack.enter_context(earlier.path.open("rb"))
-                if has_pages_of(read_recipe(earlier.path), job.profile) and (
+                if has_pages_of(read_manifest(earlier.path), job.profile) and (
                     hashlib.file_digest(file, "sha256").hexdigest()
                     == artifact_sha256(earlier.path.name)
                 ):
@@ -78,8 +78,8 @@ def _hash_of(book: zipfile.ZipFile, name: str) -> str:
 
 def _files_in_book(members: list[Member], content: str) -> list[SourceFile]:
     # No record says what was spam when it was built, but its digest confirms a guess.
-    spam = sorted({member.file.sha256 for member in members if member.is_spam})
-    others = sorted({member.file.sha256 for member in members if not member.is_spam})
+    spam = sorted({member.file.sha256 for member in members if member.excluded})
+    others = sorted({member.file.sha256 for member in members if not member.excluded})
     guesses = itertools.chain(
         (part for size in range(len(spam), -1, -1) for part in itertools.combinations(spam, size)),
         ((*spam, *more) for size in (1, 2) for more in itertools.combinations(others, size)),

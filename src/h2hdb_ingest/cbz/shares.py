@@ -7,10 +7,10 @@ from typing import Literal
 from pydantic import Field
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.runtime.jottings import Jotting
+from h2hdb_ingest.runtime.status_files import StatusFile
 
 
-class Shares(Jotting):
+class ClusterUsage(StatusFile):
     version: Literal[1] = 1
     begun: datetime = Field(default_factory=lambda: datetime.now(UTC))
     # Pages, by the workers' names.
@@ -30,7 +30,7 @@ class Shares(Jotting):
         return self.here + self.workers.total()
 
     @classmethod
-    async def last(cls, config: Config) -> Shares | None:
+    async def last(cls, config: Config) -> ClusterUsage | None:
         return await cls.read(config.beside_index("cluster.json"))
 
     async def keep(self, config: Config) -> None:

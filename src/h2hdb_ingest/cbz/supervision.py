@@ -47,7 +47,7 @@ class Worker:
         except OSError as error:
             if error.errno not in FULL_ERRORS:
                 raise
-            return NoRoomError(job.draft.parent)
+            return NoRoomError(job.temporary.parent)
         except BrokenExecutor, MemoryError:
             self._discard(job)
         except BaseException:
@@ -85,7 +85,7 @@ class Worker:
             # A giant book can take hours; as long as its file grows, the work is advancing.
             while not (await asyncio.wait([future], timeout=_GROWTH_CHECK_SECONDS))[0]:
                 with suppress(OSError):
-                    if size < (size := (await anyio.Path(job.draft).stat()).st_size):
+                    if size < (size := (await anyio.Path(job.temporary).stat()).st_size):
                         progress.advance(0)
             return future.result()
         finally:
@@ -121,7 +121,7 @@ class Worker:
 
     def _discard(self, job: BookJob) -> None:
         self._stop()
-        job.draft.unlink(missing_ok=True)
+        job.temporary.unlink(missing_ok=True)
 
     def _stop(self) -> None:
         if self._executor:

@@ -3,12 +3,11 @@
 from argparse import Namespace
 
 from h2hdb_ingest.catalog.builds import Build
-from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.core import Catalog, check_schema
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.catalog.schema import check_schema
-from h2hdb_ingest.cli.screen import say, showing
+from h2hdb_ingest.cli.output import say, showing
 from h2hdb_ingest.config import load_config
-from h2hdb_ingest.resident.process import pulsing
+from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.cleanup import retire_builds
@@ -21,7 +20,7 @@ async def main(arguments: Namespace) -> int:
         await check_schema(catalog)
         await prepare_folders(catalog, Options())
         async with (
-            pulsing(catalog, progress, "once"),
+            heartbeat_file(catalog, progress, "once"),
             leased_turn(catalog, progress) as turn,
             open_store(catalog, Options()) as store,
         ):

@@ -3,10 +3,10 @@
 from argparse import Namespace
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.cli.screen import say, say_json, showing
+from h2hdb_ingest.cli.output import say, say_json, showing
 from h2hdb_ingest.config import load_catalog, load_config
 from h2hdb_ingest.operations.compact import compact
-from h2hdb_ingest.resident.process import pulsing
+from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size, counted
 
@@ -16,7 +16,7 @@ async def main(arguments: Namespace) -> int:
     into = arguments.into and load_catalog(arguments.into, catalog.config)
     async with (
         showing(catalog, progress, as_json=arguments.log_json, brief=True),
-        pulsing(catalog, progress, "once"),
+        heartbeat_file(catalog, progress, "once"),
     ):
         result = await compact(catalog, into, progress)
     if arguments.json:

@@ -3,10 +3,9 @@
 from argparse import Namespace
 
 from h2hdb_ingest.cli.ingest import options_of
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import bar, say, say_json
-from h2hdb_ingest.errors import SOME_HELD_BACK
-from h2hdb_ingest.operations.preview import preview
+from h2hdb_ingest.cli.output import bar, quiet_catalog, say, say_json
+from h2hdb_ingest.errors import EXIT_HELD_BACK
+from h2hdb_ingest.operations.dry_run import preview
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size, counted
 
@@ -24,4 +23,4 @@ async def main(arguments: Namespace) -> int:
         books, size = counted(result.books_to_build, "book"), byte_size(result.bytes_to_build)
         building = f" It would build {books}, of about {size}." if result.books_to_build else ""
         say(f"A pass would {totals}.{building} Nothing was changed.")
-    return SOME_HELD_BACK if result.totals["hold back"] else 0
+    return EXIT_HELD_BACK if result.totals["hold back"] else 0

@@ -3,8 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say, say_json
+from h2hdb_ingest.cli.output import quiet_catalog, say, say_json
 from h2hdb_ingest.operations.explain import Account, explain
 from h2hdb_ingest.operations.sentences import standing
 from h2hdb_ingest.runtime.words import counted

@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import quiet_catalog, say
 from h2hdb_ingest.errors import IngestError, expected
 from h2hdb_ingest.operations.health import examine
 

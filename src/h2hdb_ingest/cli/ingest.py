@@ -8,11 +8,11 @@ from functools import partial
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.cli.screen import say, showing
+from h2hdb_ingest.cli.output import say, showing
 from h2hdb_ingest.config import load_config
-from h2hdb_ingest.errors import SOME_HELD_BACK, IngestError, in_words
-from h2hdb_ingest.resident.logbook import note_failure
-from h2hdb_ingest.resident.process import check_startup, pulsing, stopping_on_signal
+from h2hdb_ingest.errors import EXIT_HELD_BACK, IngestError, describe_error
+from h2hdb_ingest.resident.history import record_failure
+from h2hdb_ingest.resident.process import check_startup, heartbeat_file, stopping_on_signal
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.runtime.words import counted
@@ -38,7 +38,7 @@ async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
             try:
                 return await run_pass(turn, replace(options_of(arguments), instalments=instalments))
             except Exception as error:  # Whatever it is, it is raised again.
-                await note_failure(catalog.config, in_words(error))
+                await record_failure(catalog.config, describe_error(error))
                 raise
 
     return conclude(await supervise(catalog, arguments, "once", take_turn))
@@ -63,7 +63,7 @@ async def supervise[R](
         except IngestError, OSError:
             if once:  # The service meets it again in its first turn, and waits for its store.
                 raise
-        async with pulsing(catalog, progress, role):
+        async with heartbeat_file(catalog, progress, role):
             return await work(progress)
     return None
 
@@ -82,4 +82,4 @@ def conclude(summary: Summary | None) -> int:
             say(f"{summary.not_imported:,} not imported; the status command says why.")
         if summary.held_back:
             say(f"{counted(summary.held_back, 'gallery')} held back; the status command says why.")
-    return SOME_HELD_BACK if summary.held_back else 0
+    return EXIT_HELD_BACK if summary.held_back else 0

@@ -42,7 +42,7 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
             return _INTERRUPTED
         if (known := expected(error)) is None:
             raise
-        from h2hdb_ingest.cli.screen import say_error
+        from h2hdb_ingest.cli.output import say_error
 
         say_error(known, as_json=arguments.log_json)
         return known.exit_code

@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import say
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.runtime.words import counted

@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say, say_json
+from h2hdb_ingest.cli.output import quiet_catalog, say, say_json
 from h2hdb_ingest.operations.prune import prune
 from h2hdb_ingest.runtime.words import byte_size, counted
 

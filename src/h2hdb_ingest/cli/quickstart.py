@@ -1,4 +1,4 @@
-"""`quickstart`: from nothing to a first library, without overwriting anything."""
+"""`quickstart`: set up a first library, with sample galleries if needed, and overwrite nothing."""
 
 import json
 import logging
@@ -11,20 +11,29 @@ from pathlib import Path
 
 import aiofiles
 from anyio import to_thread
+from PIL import Image, ImageDraw
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.cli.arguments import CONFIG_VARIABLE
 from h2hdb_ingest.cli.ingest import ingest_once
-from h2hdb_ingest.cli.samples import write_samples
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import say
 from h2hdb_ingest.config import Config, Paths, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Window
+from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
 _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
+# gid, title, and the subject and colour of its pages.
+_GALLERIES = (
+    (1001, "Harbour Sketches", "Harbour", "lightsteelblue"),
+    (1002, "Mountain Diary", "Mountain", "darkseagreen"),
+    (1003, "Garden Notes", "Garden", "khaki"),
+    (1004, "Garden", "Garden", "khaki"),
+)
+_PAGES = 4
 
 
 async def main(arguments: Namespace) -> int:
@@ -76,7 +85,7 @@ async def _write_once(path: Path, settings: object) -> None:
 
 
 async def _left_out(config: Config) -> list[str]:
-    async with Index.peek(config.index_path) as index:
+    async with Index.open_read_only(config.index_path) as index:
         duplicates = (await index.directory.counts())["duplicate"]
         spam = (await index.pages.dropped(Window(0))).total
     left_out = f"Left out {counted(duplicates, 'duplicate')} and {counted(spam, 'spam page')}"
@@ -157,3 +166,28 @@ def _settings(home: Path, downloads: Path, arguments: Namespace) -> dict[str, di
     for (section, name), value in _choices(arguments).items():
         settings.setdefault(section, {})[name] = value
     return settings
+
+
+def write_samples(downloads: Path) -> None:
+    for gid, title, subject, colour in _GALLERIES:
+        folder = downloads / f"{title} [{gid}]"
+        folder.mkdir(parents=True)
+        for number in range(1, _PAGES + 1):
+            _page(f"{subject}\npage {number}", colour).save(folder / f"{number}.jpg")
+        _page("An advert\nin every gallery", "lightcoral").save(folder / "advert.jpg")
+        (folder / GALLERYINFO).write_text(
+            f"Title:       {title}\n"
+            "Upload Time: 2024-05-01 12:00\n"
+            "Uploaded By: sample\n"
+            "Downloaded:  2024-05-02 08:30\n"
+            f"Tags:        language:english, artist:{subject.lower()} studio, other:sample\n",
+            encoding="utf-8",
+        )
+
+
+def _page(text: str, colour: str) -> Image.Image:
+    page = Image.new("RGB", (1200, 1700), colour)
+    pen = ImageDraw.Draw(page)
+    pen.rounded_rectangle((80, 80, 1120, 1620), radius=40, outline="black", width=8)
+    pen.text((600, 850), text, "black", anchor="mm", align="center", font_size=120)
+    return page

@@ -6,10 +6,9 @@ from contextlib import suppress
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.published import request_deletion
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import quiet_catalog, say
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.operations.remove import plan_removal
+from h2hdb_ingest.operations.overrides import plan_removal
 
 
 async def main(arguments: Namespace) -> int:

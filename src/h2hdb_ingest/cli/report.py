@@ -8,7 +8,7 @@ from pathlib import Path
 import aiofiles
 from anyio import to_thread
 
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import say
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.operations.report import Report, report

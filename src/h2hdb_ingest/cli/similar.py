@@ -5,8 +5,7 @@ from argparse import Namespace
 
 from pydantic import RootModel
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import bar, say, say_json
+from h2hdb_ingest.cli.output import bar, quiet_catalog, say, say_json
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair
 from h2hdb_ingest.operations.similar import similar
 from h2hdb_ingest.runtime.progress import Progress

@@ -3,14 +3,13 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say, say_json
+from h2hdb_ingest.cli.output import quiet_catalog, say, say_json
 from h2hdb_ingest.index.accounts import HeldBack
 from h2hdb_ingest.index.listing import Listing
-from h2hdb_ingest.operations.sentences import who_encoded
+from h2hdb_ingest.operations.sentences import describe_cluster_usage
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted, local_time
-from h2hdb_ingest.store.artifacts import Shelf
+from h2hdb_ingest.store.artifacts import BookTotals
 
 _SHOWN = 20
 
@@ -59,13 +58,13 @@ def _in_words(status: Status) -> Iterator[str]:
             yield f"Blocked:    {progress.blocked_by}"
     if shares := status.cluster:
         yield f"Cluster:    in the pass of {local_time(shares.begun)}"
-        yield from (f"  {line}" for line in who_encoded(shares))
+        yield from (f"  {line}" for line in describe_cluster_usage(shares))
     if since := status.downloading_since:
         yield f"Lease:      a downloader has held it since {local_time(since)}"
     if status.komga.total:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
-        for obstacle in status.komga.items:
-            yield from (f"  {obstacle.path}", f"    {obstacle.cause}. {obstacle.remedy}")
+        for error in status.komga.items:
+            yield from (f"  {error.path}", f"    {error.cause}. {error.remedy}")
     yield from _choices(status)
     yield from _causes("Held back: ", status.held_back)
     if status.not_imported.total:
@@ -98,7 +97,7 @@ def _costs(status: Status) -> Iterator[str]:
             yield f"  deleting the .old file beside it would free {byte_size(catalog.backup_bytes)}"
 
 
-def _shelf(shelf: Shelf) -> str:
+def _shelf(shelf: BookTotals) -> str:
     return f"{byte_size(shelf.bytes)} in {counted(shelf.books, 'book')}"
 
 

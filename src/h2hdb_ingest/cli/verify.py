@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import bar, say, say_json
+from h2hdb_ingest.cli.output import bar, quiet_catalog, say, say_json
 from h2hdb_ingest.operations.verify import Damage, verify
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import counted

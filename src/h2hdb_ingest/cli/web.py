@@ -5,10 +5,9 @@ import socket
 import sys
 from argparse import Namespace
 
-from h2hdb_ingest.cli.looking import quiet_catalog
-from h2hdb_ingest.cli.screen import say
+from h2hdb_ingest.cli.output import quiet_catalog, say
 from h2hdb_ingest.resident.process import stopping_on_signal
-from h2hdb_ingest.web.server import listen, serve
+from h2hdb_ingest.web.app import listen, serve
 
 _SHORT_TOKEN = 16
 

@@ -17,7 +17,7 @@ from h2hdb_ingest.cluster.helper import UnfitWorkerError
 from h2hdb_ingest.imaging import jpeg
 from h2hdb_ingest.runtime.durable import require_room, temporary_path
 from h2hdb_ingest.sources.source import Source
-from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
+from h2hdb_ingest.store.files import ARTIFACT_PREFIX
 
 # Enough to make Dask's cost for each task small, and few enough to spread a book over workers.
 BATCH_BYTES, _BATCH_PAGES = 6 << 20, 8
@@ -44,7 +44,7 @@ class Consignment:
         # The workers that failed while they had some of its pages.
         self.lost_on: set[str] = set()
         self._job = job
-        self._ahead = EncodedAhead(temporary_path(job.draft.parent, ARTIFACT_PREFIX), {})
+        self._ahead = EncodedAhead(temporary_path(job.temporary.parent, ARTIFACT_PREFIX), {})
         self._writing = threading.Lock()
 
     @property

@@ -13,7 +13,7 @@ from h2hdb_ingest.cbz import book
 from h2hdb_ingest.cluster.errands import Parcel, Reply, encode_pages
 from h2hdb_ingest.cluster.link import ClusterError, Link
 from h2hdb_ingest.cluster.proof import Proof, differences, versions
-from h2hdb_ingest.config import is_private_line
+from h2hdb_ingest.config import is_secure_address
 from h2hdb_ingest.model import Profile
 
 _VETTING_SECONDS = 30
@@ -48,7 +48,7 @@ class Helper:
             errand.cancel()
 
     async def vet(self, proof: Proof) -> None:
-        if not is_private_line(self.address):
+        if not is_secure_address(self.address):
             raise UnfitWorkerError(f"its address {self.address} is neither tls:// nor loopback")
         with self._errand(_VETTING_SECONDS):
             try:

@@ -17,7 +17,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import Outcome
 from h2hdb_ingest.cbz.scouting import Wanted, pages_to_encode
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.cbz.supervision import Worker
 from h2hdb_ingest.cluster.consignment import BATCH_BYTES, Consignment, batches, size_of
 from h2hdb_ingest.cluster.helper import Helper
@@ -41,7 +41,7 @@ class Lending:
     """An iterator of the jobs, as they become ready to be built."""
 
     def __init__(
-        self, config: Config, jobs: AsyncIterator[BookJob], shares: Shares, progress: Progress
+        self, config: Config, jobs: AsyncIterator[BookJob], shares: ClusterUsage, progress: Progress
     ) -> None:
         self._config, self._jobs, self._shares, self._progress = config, jobs, shares, progress
         self._bell = Bell()
@@ -90,7 +90,7 @@ class Lending:
     def settle(self, outcomes: list[Outcome]) -> None:
         """These jobs are done with."""
         for job, book in outcomes:
-            if consignment := self._consignments.pop(job.draft, None):
+            if consignment := self._consignments.pop(job.temporary, None):
                 consignment.discard()
             if isinstance(book, BuiltBook):
                 self._shares.workers.update(
@@ -140,7 +140,7 @@ class Lending:
         self, job: BookJob, pages: list[Wanted], task_status: TaskStatus[None]
     ) -> None:
         """It counts as started once its last batch has a worker."""
-        consignment = self._consignments[job.draft] = Consignment(job)
+        consignment = self._consignments[job.temporary] = Consignment(job)
         async with anyio.create_task_group() as tasks:
             for batch in batches(pages):
                 helper = await self._least_busy()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import anyio
 from anyio.abc import TaskGroup
 
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.cluster.helper import Helper, UnfitWorkerError
 from h2hdb_ingest.cluster.link import ClusterError, Link, Sighting
 from h2hdb_ingest.cluster.proof import Proof
@@ -34,7 +34,7 @@ class _Post:
 
 
 class Roster:
-    def __init__(self, settings: Cluster, shares: Shares, bell: Bell) -> None:
+    def __init__(self, settings: Cluster, shares: ClusterUsage, bell: Bell) -> None:
         # Has the first attempt to find workers come to an end?
         self._is_known = False
         self._settings, self._shares, self._bell = settings, shares, bell

@@ -18,7 +18,7 @@ from h2hdb_ingest.index.readings import (
     last_reading,
     seal_readings,
 )
-from h2hdb_ingest.model import GalleryChunk, Load
+from h2hdb_ingest.model import GalleryChunk, Workload
 from h2hdb_ingest.policy.names import as_text, gid_hint
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
@@ -51,7 +51,7 @@ class Backlog(NamedTuple):
 class Findings:
     def __init__(self, database: Database) -> None:
         # The new galleries that are left for later instalments, as far as the walk went.
-        self.postponed = Load()
+        self.postponed = Workload()
         # The gids that were looked for whatever the instalment's size.
         self.sought: set[int] = set()
         # Is anything waiting to settle whose gid only reading will tell?
@@ -153,7 +153,7 @@ class Findings:
     async def draft_plan(self) -> Plan:
         """It takes the place of any earlier plan."""
         await self.let_plan_stand(None)
-        return await Plan.draft(self._database)
+        return await Plan.temporary(self._database)
 
     async def standing_plan(self, rules: str) -> Plan | None:
         """The published plan, if a new one under these rules could only say the same."""

@@ -51,7 +51,7 @@ class Index:
 
     @classmethod
     @asynccontextmanager
-    async def peek(cls, path: Path) -> AsyncIterator[Index]:
+    async def open_read_only(cls, path: Path) -> AsyncIterator[Index]:
         """For reading alone."""
         if not await anyio.Path(path).exists():
             raise IngestError(
@@ -63,9 +63,9 @@ class Index:
 
     @classmethod
     @asynccontextmanager
-    async def glance(cls, path: Path) -> AsyncIterator[Index]:
+    async def read_transaction(cls, path: Path) -> AsyncIterator[Index]:
         """As `peek`, but all answers are of one moment. A pass waits, so keep it short."""
-        async with cls.peek(path) as index:
+        async with cls.open_read_only(path) as index:
             await index._database.run("BEGIN")
             yield index
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.model import Member, Signature, SourceFile
-from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, explaining, uri
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate_errors, uri
 
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
@@ -46,7 +46,7 @@ class IndexedMembers:
     def _page(self, after: bytes) -> list[tuple[bytes, Member]]:
         # A connection for each page, so that no lock is held while images are encoded.
         with (
-            explaining(self.index_path, IndexDamagedError),
+            translate_errors(self.index_path, IndexDamagedError),
             closing(sqlite3.connect(uri(self.index_path), uri=True, timeout=BUSY_SECONDS)) as index,
         ):
             rows = index.execute(_PAGE, (self.drops_spam, self.reading, after)).fetchall()

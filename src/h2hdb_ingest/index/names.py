@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.index.snapshot import SHELVING, shelved
-from h2hdb_ingest.model import Shelved
+from h2hdb_ingest.model import LayoutInput
 from h2hdb_ingest.policy.names import collision_key
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
@@ -15,7 +15,7 @@ class Unnamed(NamedTuple):
 
     locator: str
     gid: int
-    shelved: Shelved
+    shelved: LayoutInput
 
 
 @dataclass(frozen=True)

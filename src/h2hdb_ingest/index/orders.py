@@ -10,10 +10,10 @@ from h2hdb_ingest.index.books import Book, Books
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import IndexedMembers
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import GALLERYINFO, Header, Load, Profile
+from h2hdb_ingest.model import GALLERYINFO, Header, Profile, Workload
 from h2hdb_ingest.policy.costs import book_bytes
+from h2hdb_ingest.policy.manifests import accepted_manifests, has_pages_of
 from h2hdb_ingest.policy.names import artifact_gid
-from h2hdb_ingest.policy.recipes import accepted_recipes, has_pages_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 _IS_HELD_BACK = """NOT EXISTS (
@@ -47,7 +47,7 @@ class Orders:
     """The winners that had no book when they were listed, largest first."""
 
     _database: Database
-    load: Load
+    load: Workload
     # Of the sources of books that replace none.
     new_bytes: int
 
@@ -110,7 +110,7 @@ class PlannedBooks:
         profile, legacy = config.profile, not config.paths.rebuild_legacy_cbz
 
         def serves(stored: str | None, source: str, content: str | None) -> bool:
-            return stored in accepted_recipes(profile, source, content, legacy=legacy)
+            return stored in accepted_manifests(profile, source, content, legacy=legacy)
 
         await self._database.define("serves", 3, serves)
         await self._database.run(
@@ -159,7 +159,7 @@ class PlannedBooks:
             "SELECT count(*), total(file_count), total(bytes), total(bytes * is_new) FROM orders"
         )
         *load, new_bytes = map(int, totals)
-        return Orders(self._database, Load(*load), new_bytes)
+        return Orders(self._database, Workload(*load), new_bytes)
 
     async def assign(self, books: Mapping[str, Book]) -> None:
         """Record the books, each for the winner with that locator."""

@@ -46,7 +46,7 @@ class Plan:
         self._database = database
 
     @classmethod
-    async def draft(cls, database: Database) -> Plan:
+    async def temporary(cls, database: Database) -> Plan:
         """Every gallery that stays or joins, each under its lasting name."""
         await database.run_script(
             f"""{_CLEAR};

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from h2hdb_ingest.index.members import FILE_COLUMNS
 from h2hdb_ingest.index.readings import load_header
-from h2hdb_ingest.model import Artifact, Entry, Gallery, Seal, Shelved
-from h2hdb_ingest.policy.costs import Bulk
+from h2hdb_ingest.model import Artifact, Entry, Gallery, LayoutInput, Seal
+from h2hdb_ingest.policy.costs import Totals
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 # The upload time without the cost of loading a whole header.
@@ -73,7 +73,7 @@ class IndexedSnapshot:
         query = f"SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM {self._table})"
         return await self._database.column(query, listed(gids))
 
-    async def bulk(self) -> Bulk:
+    async def totals(self) -> Totals:
         [totals] = await self._database.run(
             f"""SELECT count(*), total(selected), total(file_count), total(tags),
                 total(tags * selected), total(text), total(text * selected)
@@ -84,7 +84,7 @@ class IndexedSnapshot:
                 FROM {self._table} CROSS JOIN readings ON id = reading
             )"""
         )
-        return Bulk(*map(int, totals))
+        return Totals(*map(int, totals))
 
     async def book_share(self) -> float | None:
         """The size of its books, as a share of their sources'."""
@@ -101,7 +101,7 @@ class IndexedSnapshot:
 
     async def shelved(
         self, *, only_if_published: bool = False
-    ) -> AsyncIterator[dict[str, Shelved]]:
+    ) -> AsyncIterator[dict[str, LayoutInput]]:
         """Its books, by their artifacts."""
         kept = "JOIN published USING (key, artifact)" if only_if_published else ""
         async for rows in self._database.pages(
@@ -112,8 +112,10 @@ class IndexedSnapshot:
             yield {row[1]: shelved(*row[2:]) for row in rows}
 
 
-def shelved(locator: str, name: str, uploaded: str, header: bytes) -> Shelved:
-    return Shelved(locator, name, datetime.fromisoformat(uploaded), partial(load_header, header))
+def shelved(locator: str, name: str, uploaded: str, header: bytes) -> LayoutInput:
+    return LayoutInput(
+        locator, name, datetime.fromisoformat(uploaded), partial(load_header, header)
+    )
 
 
 def _entry(*row: Any) -> Entry:

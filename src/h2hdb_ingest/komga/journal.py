@@ -1,7 +1,7 @@
-"""The projection journal: which paths in Komga's folder are ours, even after a crash."""
+"""Which files in Komga's folder are ours, even after a crash, and which of them must change."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -11,9 +11,8 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.copies import Copy, Intent
+from h2hdb_ingest.store.copies import Copy, Intent, MissingCopy
 from h2hdb_ingest.store.files import holds_artifact, is_linked, regular_file
-from h2hdb_ingest.store.strays import Stray
 
 
 def signature_of(path: Path) -> Signature:
@@ -46,8 +45,8 @@ async def claim_our_copies(store: Store) -> None:
             older = await store.copies.artifacts_of(artifact_gid(artifact))
             suspects += [Placement(path, name) for name in older if name != artifact]
         await store.copies.record(await to_thread.run_sync(_exact, store, suspects))
-    async for strays in store.strays.disowned():
-        returned = await to_thread.run_sync(_returned, store, strays)
+    async for missing_copies in store.missing_copies.disowned():
+        returned = await to_thread.run_sync(_returned, store, missing_copies)
         await store.copies.record(await to_thread.run_sync(_exact, store, returned))
 
 
@@ -55,10 +54,10 @@ def _existing(store: Store, books: list[Placement]) -> list[Placement]:
     return [book for book in books if regular_file(store.library / book.path)]
 
 
-def _returned(store: Store, strays: list[Stray]) -> list[Placement]:
+def _returned(store: Store, missing_copies: list[MissingCopy]) -> list[Placement]:
     return [
         Placement(path, artifact)
-        for path, artifact, modified_ns in strays
+        for path, artifact, modified_ns in missing_copies
         if (status := regular_file(store.library / path)) and status.st_mtime_ns == modified_ns
     ]
 
@@ -74,3 +73,44 @@ def _exact(store: Store, suspects: list[Placement]) -> list[Copy]:
 
 def _is_link_to(copy: Path, artifact: Path) -> bool:
     return artifact.exists() and copy.samefile(artifact)
+
+
+async def free_paths(store: Store, paths: Sequence[str]) -> set[str]:
+    """Those of `paths` where a book may go: nothing is there, or a file of ours."""
+    ours = {copy.path for copy in await store.copies.at(paths)}
+    return await to_thread.run_sync(
+        lambda: {path for path in paths if is_free(f"{store.library}/{path}", path in ours)}
+    )
+
+
+def is_free(path: str, ours: bool) -> bool:
+    # A folder is never ours, even where our file used to be.
+    return (os.path.islink(path) or not os.path.isdir(path)) if ours else not os.path.lexists(path)
+
+
+async def intact_copies(store: Store, paths: Iterable[str], *, inodes: bool) -> set[Placement]:
+    """The copies at these paths that are still as we made them. Lost ones are noted as strays."""
+
+    def sort(recorded: list[Copy]) -> tuple[set[Placement], list[Copy]]:
+        intact, lost = set(), []
+        for copy in recorded:
+            status = regular_file(f"{store.library}/{copy.path}")
+            if not status or status.st_mtime_ns != copy.signature.modified_ns:
+                lost.append(copy)
+            elif Signature.of(status).narrowed().matches(copy.signature, inodes=inodes):
+                intact.add(Placement(copy.path, copy.artifact))
+        return intact, lost
+
+    intact, lost = await to_thread.run_sync(sort, await store.copies.at(paths))
+    await store.missing_copies.note(lost)
+    return intact
+
+
+async def find_changes(
+    store: Store, books: AsyncIterable[Collection[Placement]], *, inodes: bool
+) -> Intent:
+    await claim_our_copies(store)
+    intent = await store.copies.new_intent()
+    async for page in books:
+        await intent.add(page, await intact_copies(store, (b.path for b in page), inodes=inodes))
+    return intent

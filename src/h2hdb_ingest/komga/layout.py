@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from anyio import to_thread
 
 from h2hdb_ingest.config import Paths
-from h2hdb_ingest.model import Placement, Shelved
+from h2hdb_ingest.model import LayoutInput, Placement
 from h2hdb_ingest.policy.layout import templated_folders
 from h2hdb_ingest.policy.names import MAX_NAME, group_folder
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.spellings import Spellings
+from h2hdb_ingest.store.copies import Spellings
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Layout:
         spellings = await store.spellings() if paths.cbz_folders else None
         return cls(min(MAX_NAME, longest), paths, spellings)
 
-    async def paths(self, books: Sequence[Shelved]) -> list[str]:
+    async def paths(self, books: Sequence[LayoutInput]) -> list[str]:
         template, grouping = self._paths.cbz_folders, self._paths.cbz_grouping
         if not (template and self._spellings):
             return [group_folder(grouping, book.uploaded) + book.name for book in books]
@@ -38,8 +38,8 @@ class Layout:
         return ["/".join([*f, book.name]) for f, book in zip(settled, books, strict=True)]
 
     async def place(
-        self, pages: AsyncIterable[dict[str, Shelved]]
-    ) -> AsyncIterator[dict[Placement, Shelved]]:
+        self, pages: AsyncIterable[dict[str, LayoutInput]]
+    ) -> AsyncIterator[dict[Placement, LayoutInput]]:
         """For pages of books by their artifacts."""
         async for page in pages:
             paths = await self.paths(list(page.values()))

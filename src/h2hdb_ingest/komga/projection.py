@@ -1,37 +1,86 @@
-"""Making Komga's folder hold one independent copy of each current book."""
+"""Syncing Komga's folder, so that it holds one independent copy of each current book."""
 
 import errno
 import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from anyio import to_thread
 
-from h2hdb_ingest.komga.journal import journal, require_not_older, signature_of
-from h2hdb_ingest.komga.obstacles import Shortfall
-from h2hdb_ingest.komga.survey import free_paths, intact_copies, is_free
+from h2hdb_ingest.komga.journal import (
+    free_paths,
+    intact_copies,
+    is_free,
+    journal,
+    require_not_older,
+    signature_of,
+)
 from h2hdb_ingest.model import Placement, Signature
+from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.durable import FULL_ERRORS
+from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Copy, Intent
-from h2hdb_ingest.store.files import holds_artifact, make_real_folder, regular_file
-from h2hdb_ingest.store.litter import PROJECTION_PREFIX
+from h2hdb_ingest.store.files import (
+    LINK_REMEDY,
+    PROJECTION_PREFIX,
+    holds_artifact,
+    make_real_folder,
+    regular_file,
+)
 
+_NAMED = 20
+_PERMISSIONS = "Let this user write to the file and its folder, with chown perhaps."
+_REMEDIES = {
+    **dict.fromkeys(FULL_ERRORS, "Make room, or remove galleries."),
+    **dict.fromkeys((errno.EACCES, errno.EPERM), _PERMISSIONS),
+    errno.EROFS: "Mount Komga's folder writable for this program.",
+    errno.ELOOP: LINK_REMEDY,
+    errno.EEXIST: "Nothing to do; the book gets another name on the next pass.",
+    errno.ENOMEDIUM: "Mount it. If it is no longer meant to be a mount, put any file into it.",
+}
 # Copies wait on fsync, and a filesystem commits concurrent ones together.
 _COPY_THREADS = 4
 CANNOT_PLACE, _CANNOT_REMOVE = "Cannot put a book in Komga", "Cannot remove a book from Komga"
 
 
+@dataclass(frozen=True, slots=True)
+class CopyError:
+    path: str
+    cause: str
+    remedy: str
+
+
+@dataclass
+class CopyErrors:
+    """The next projection tries these files again. Only the first few are named."""
+
+    count: int = 0
+    disk_is_full: bool = False
+    obstacles: list[CopyError] = field(default_factory=list)
+
+    def add(self, event: str, path: Path, error: OSError, count: int = 1) -> None:
+        self.count += count
+        self.disk_is_full |= error.errno in FULL_ERRORS
+        if len(self.obstacles) < _NAMED:
+            cause = as_text(error.strerror or str(error))
+            remedy = _REMEDIES.get(error.errno or 0, "It is tried again on the next pass.")
+            self.obstacles.append(CopyError(as_text(str(path)), f"{event}: {cause}", remedy))
+            log.warning(event, path=path, cause=cause, remedy=remedy)
+
+
 async def apply_changes(
     store: Store, intent: Intent, revision: int, progress: Progress, *, inodes: bool
-) -> Shortfall:
+) -> CopyErrors:
     await require_not_older(store, revision)
     changes = await intent.count_changes()
     if not changes and await store.copies.are_settled_at(revision):
-        return Shortfall()
+        return CopyErrors()
     progress.begin("updating Komga", changes, "books")
     work = _Projection(store, intent, progress, inodes)
     async with journal(intent, revision):
@@ -40,7 +89,7 @@ async def apply_changes(
         await work.remove()
         await work.place()
         await work.remove()  # What could not be moved has now been copied.
-    return work.shortfall
+    return work.copy_errors
 
 
 async def copy_again(store: Store, book: Placement) -> bool:
@@ -60,12 +109,12 @@ def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
     if not holds_artifact(store.root / artifact, artifact):
         raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
     make_real_folder(target.parent)
-    draft = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
+    temporary = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
     # Checked last, to leave an operator's new file the least time to slip in between.
     if not is_free(str(target), ours):
-        draft.unlink()
+        temporary.unlink()
         raise FileExistsError(errno.EEXIST, "a file that is not ours has this name")
-    durable.rename(draft, target)
+    durable.rename(temporary, target)
     return Copy(path, artifact, signature_of(target))
 
 
@@ -75,7 +124,7 @@ class _Projection:
     intent: Intent
     progress: Progress
     inodes: bool
-    shortfall: Shortfall = field(default_factory=Shortfall)
+    copy_errors: CopyErrors = field(default_factory=CopyErrors)
     _stuck: set[str] = field(default_factory=set)
     # Of the smallest book that found no room even alone.
     _too_many_bytes: float = math.inf
@@ -181,7 +230,7 @@ class _Projection:
 
     def _give_up(self, event: str, path: str, error: OSError) -> None:
         self._stuck.add(path)
-        self.shortfall.add(event, self.store.library / path, error)
+        self.copy_errors.add(event, self.store.library / path, error)
 
     def _size(self, book: Placement) -> int:
         status = regular_file(self.store.root / book.artifact)

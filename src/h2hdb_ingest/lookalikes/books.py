@@ -119,7 +119,7 @@ def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 
 def _source_side(source: Source) -> int:
     """Books are all shrunk alike, so only their sources tell which is the larger. 0 if unknown."""
-    pages = (f for f, is_spam in source.members if not is_spam and f.name != GALLERYINFO)
+    pages = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
     sides = [0]
     with suppress(GalleryError), closing(source):
         for file in itertools.islice(

@@ -8,7 +8,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Sheet
 from h2hdb_ingest.operations.explain import Account, Clerk, Queues
-from h2hdb_ingest.operations.looking import peek_store
+from h2hdb_ingest.operations.looking import read_store
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,6 @@ async def dossier(
     if not (cards := await index.directory.cards(locator)):
         return None
     [card] = cards
-    async with peek_store(config) as store:
+    async with read_store(config) as store:
         account = await Clerk(config, index, store, queues).account(locator)
     return Dossier(card, account, await index.pages.of(card.reading, window))

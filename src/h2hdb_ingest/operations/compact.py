@@ -8,12 +8,11 @@ import anyio
 from anyio import to_thread
 from pydantic import BaseModel
 
-from h2hdb_ingest.catalog import copying, swapping
+from h2hdb_ingest.catalog import compaction
 from h2hdb_ingest.catalog.builds import Build, receipt_of
-from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.core import Catalog, check_schema
 from h2hdb_ingest.catalog.lease import Turn, downloader_is_in_a_turn, leased_turn
 from h2hdb_ingest.catalog.published import current_revision
-from h2hdb_ingest.catalog.schema import check_schema
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
@@ -114,21 +113,21 @@ class _Present:
         await check_schema(new)
         _, result = await self._copy_to(new)
         await self._let_go()
-        await copying.carry_requests(old, new)  # Last, to leave behind as few as can be.
+        await compaction.carry_requests(old, new)  # Last, to leave behind as few as can be.
         return result
 
     async def replace(self) -> Compaction:
         old = self.turn.catalog
         path = await to_thread.run_sync(Path(old.config.catalog_address).resolve)
-        new = old.sibling(old.config.with_sqlite(swapping.draft_of(path)))
-        await to_thread.run_sync(swapping.begin_draft, path)
+        new = old.sibling(old.config.with_sqlite(compaction.temporary_catalog(path)))
+        await to_thread.run_sync(compaction.create_temporary_catalog, path)
         try:
             await new.create_schema()
             build_id, result = await self._copy_to(new)
-            result.backup, result.bytes_before = str(swapping.backup_of(path)), _size(path)
+            result.backup, result.bytes_before = str(compaction.backup_of(path)), _size(path)
             await self._switch(new, path)
         finally:
-            swapping.discard_draft(path)
+            compaction.remove_temporary_catalog(path)
         await self.plan.promote(build_id)
         result.catalog, result.bytes_after = str(path), _size(path)
         return result
@@ -138,9 +137,9 @@ class _Present:
         async with leased_turn(new, progress, lock="compact.lock") as turn:
             build = await self._publish(turn)
             progress.begin("comparing the catalogs")
-            await copying.compare_records(old, new)
-            await copying.carry_requests(old, new)
-            put_off = await copying.carry_repeat_downloads(old, new)
+            await compaction.compare_records(old, new)
+            await compaction.carry_requests(old, new)
+            put_off = await compaction.carry_repeat_downloads(old, new)
             await turn.complete()
         counts = await self.plan.counts()
         return build.id, Compaction(
@@ -155,7 +154,7 @@ class _Present:
         new, digest = turn.catalog, self.build.snapshot_digest or ""
         build = await Build.active(turn)
         was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
-        is_used = build or await current_revision(new) or await copying.has_requests(new)
+        is_used = build or await current_revision(new) or await compaction.has_requests(new)
         if is_used and not was_stopped:
             await turn.give_back()
             raise RefusedError(
@@ -182,11 +181,11 @@ class _Present:
         await self._let_go()
         await turn.renew()
         turn.stop_renewing()
-        async with swapping.writers_shut_out(path):
+        async with compaction.writers_shut_out(path):
             # If we were paused until the lease ran out, someone else may have had a turn.
             await turn.require_still_ours()
-            await copying.carry_requests(turn.catalog, new)
-            await swapping.swap(path)
+            await compaction.carry_requests(turn.catalog, new)
+            await compaction.swap(path)
             turn.ended = True
 
     async def _let_go(self) -> None:

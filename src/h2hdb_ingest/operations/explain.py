@@ -15,7 +15,7 @@ from h2hdb_ingest.index.choices import Overridden, Removed
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.model import Gallery
-from h2hdb_ingest.operations.looking import peek_store
+from h2hdb_ingest.operations.looking import read_store
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.store.artifacts import Store
 
@@ -68,7 +68,7 @@ async def read_queues(catalog: Catalog) -> Queues:
 
 async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
     config, queues = catalog.config, await read_queues(catalog)
-    async with Index.glance(config.index_path) as index, peek_store(config) as store:
+    async with Index.read_transaction(config.index_path) as index, read_store(config) as store:
         removed = await index.choices.removed(_wanted(gid_or_name))
         if by_gid := [gone for gone in removed if str(gone.gid) == _wanted(gid_or_name)]:
             matches, removed = [], by_gid

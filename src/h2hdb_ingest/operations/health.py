@@ -7,7 +7,7 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import MAINTENANCE
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogBusyError, IngestError
-from h2hdb_ingest.resident.process import live_pulse
+from h2hdb_ingest.resident.process import read_heartbeat
 from h2hdb_ingest.runtime.progress import IDLE_SECONDS
 
 _SILENT_SECONDS = 4 * IDLE_SECONDS
@@ -31,11 +31,11 @@ async def examine_catalog(catalog: Catalog) -> None:
 
 
 async def examine_service(config: Config) -> str:
-    pulse = await live_pulse(config, "service")
-    if pulse is None:
+    heartbeat = await read_heartbeat(config, "service")
+    if heartbeat is None:
         raise IngestError("the service is not running")
-    progress, now = pulse.progress, time.time()
-    if (silent := now - pulse.written_at) > _SILENT_SECONDS:
+    progress, now = heartbeat.progress, time.time()
+    if (silent := now - heartbeat.written_at) > _SILENT_SECONDS:
         raise IngestError(f"the service has not answered for {silent:,.0f} s")
     if progress.failures >= _REPEATED_FAILURES:
         raise IngestError(f"{progress.failures} passes in a row failed: {progress.last_error}")

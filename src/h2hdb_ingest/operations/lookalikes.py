@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.model import Relation
-from h2hdb_ingest.runtime.jottings import Jotting
+from h2hdb_ingest.runtime.status_files import StatusFile
 
 
 class Evidence(BaseModel):
@@ -30,7 +30,7 @@ class Pair(BaseModel):
     books: tuple[Evidence, Evidence]
 
 
-class Found(Jotting):
+class Found(StatusFile):
     version: Literal[1] = 1
     searched: datetime
     pairs: list[Pair]

@@ -7,9 +7,9 @@ from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.state import DATABASE
 
 
-def peek_store(config: Config) -> AbstractAsyncContextManager[Store | None]:
+def read_store(config: Config) -> AbstractAsyncContextManager[Store | None]:
     """None if there is none, or none yet."""
     root, library = config.paths.artifact_store_path, config.paths.cbz_path
     if root and library and (root / DATABASE).exists():
-        return Store.peek(root, library)
+        return Store.open_read_only(root, library)
     return nullcontext()

@@ -9,22 +9,21 @@ from h2hdb_ingest.catalog.published import active_build_id, current_revision, pu
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.names import artifact_gid, leaf
-from h2hdb_ingest.store.artifacts import Shelf, Store
-from h2hdb_ingest.store.rehearsal import rehearse_store
+from h2hdb_ingest.store.artifacts import BookTotals, Store, dry_run_store
 from h2hdb_ingest.store.state import require_state
 
 
-async def prune(catalog: Catalog, days: float, *, dry_run: bool = False) -> Shelf:
+async def prune(catalog: Catalog, days: float, *, dry_run: bool = False) -> BookTotals:
     """What was freed. It takes no lease: the store's lock keeps commits out."""
     root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
     if root is None or library is None:
-        return Shelf()
+        return BookTotals()
     require_state(root)
     await catalog.check_ready()
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
         async with (
             (
-                rehearse_store(root, library, Path(scratch))
+                dry_run_store(root, library, Path(scratch))
                 if dry_run
                 else Store.open(root, library)
             ) as store,

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.choices import Overridden
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.operations import review
-from h2hdb_ingest.operations.pictures import Original, Pictures, find_original
+from h2hdb_ingest.operations.thumbnails import Original, Pictures, find_original
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.store.overrides import read_overrides
 
@@ -33,7 +33,7 @@ class Report:
 
 
 async def report(config: Config) -> Report:
-    async with Index.glance(config.index_path) as index:
+    async with Index.read_transaction(config.index_path) as index:
         result = Report(
             await review.dropped_pages(index, _PICTURED, _HOLDERS),
             await review.duplicates(config, index, _PICTURED),

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Sheet, Spread
 from h2hdb_ingest.operations.lookalikes import Pair
-from h2hdb_ingest.operations.pictures import Original, Pictures, find_original
+from h2hdb_ingest.operations.thumbnails import Original, Pictures, find_original
 
 _SAMPLES = 3
 

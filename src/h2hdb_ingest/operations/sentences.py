@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.operations.explain import Account
 from h2hdb_ingest.runtime.words import counted
 
@@ -35,7 +35,7 @@ def standing(account: Account) -> Iterator[str]:
         yield "A download of it is queued."
 
 
-def who_encoded(shares: Shares) -> Iterator[str]:
+def describe_cluster_usage(shares: ClusterUsage) -> Iterator[str]:
     if shares.trouble:
         yield f"Not usable when it was last tried: {shares.trouble}"
     for name, pages in [*sorted(shares.workers.items()), ("This machine", shares.here)]:

@@ -20,7 +20,7 @@ from h2hdb_ingest.lookalikes.books import Book, Verdict, fingerprint_of, judge
 from h2hdb_ingest.lookalikes.search import candidate_pairs
 from h2hdb_ingest.operations.lookalikes import Evidence, Found, Pair
 from h2hdb_ingest.policy.names import artifact_gid, resample_of
-from h2hdb_ingest.resident.process import pulsing
+from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.sources.source import Source
@@ -35,8 +35,8 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
         raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
     dismissed = (await read_overrides(config.overrides_path)).distinct_pairs()
     async with (
-        Index.peek(config.index_path) as index,
-        pulsing(catalog, progress, "similar"),
+        Index.open_read_only(config.index_path) as index,
+        heartbeat_file(catalog, progress, "similar"),
         Fingerprints.open(config.beside_index("fingerprints")) as cache,
     ):
         # Its fingerprints would be forgotten, and they take hours.

@@ -1,10 +1,14 @@
-"""The state of the library at a glance."""
+"""The state of the library, for `status`, the overview and the metrics."""
 
+import shutil
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import get_args
 
 from anyio import to_thread
 from pydantic import BaseModel
 
+from h2hdb_ingest.catalog.compaction import backup_of
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import (
     current_revision,
@@ -13,23 +17,29 @@ from h2hdb_ingest.catalog.published import (
     is_unacknowledged,
     unfinished_scope,
 )
-from h2hdb_ingest.catalog.swapping import backup_of
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import IngestError, expected
 from h2hdb_ingest.index.accounts import HeldBack, Notice
 from h2hdb_ingest.index.choices import Removed
+from h2hdb_ingest.index.directory import State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
-from h2hdb_ingest.komga.obstacles import Obstacle
-from h2hdb_ingest.operations.looking import peek_store
-from h2hdb_ingest.policy.costs import Bulk, fresh_catalog_bytes, revision_bytes
+from h2hdb_ingest.komga.projection import CopyError
+from h2hdb_ingest.operations.health import examine_catalog, examine_service
+from h2hdb_ingest.operations.looking import read_store
+from h2hdb_ingest.policy.costs import Totals, fresh_catalog_bytes, revision_bytes
+from h2hdb_ingest.resident.history import Usage
 from h2hdb_ingest.resident.process import running_passes
+from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.steps.downloads import still_ours
-from h2hdb_ingest.steps.project import last_shortfall
+from h2hdb_ingest.steps.project import last_copy_errors
 from h2hdb_ingest.steps.results import Summary, Waiting
 from h2hdb_ingest.store.artifacts import StoreSize
 from h2hdb_ingest.store.files import regular_file
+
+STATES: tuple[State, ...] = get_args(State.__value__)
 
 
 class CatalogSize(BaseModel):
@@ -67,8 +77,8 @@ class Status(BaseModel):
     removed: Listing[Removed] = Listing(0, [])
     # Published folders that the core's deletion view lists, each with the reason.
     on_deletion_view: Listing[Notice] = Listing(0, [])
-    komga: Listing[Obstacle] = Listing(0, [])
-    cluster: Shares | None = None
+    komga: Listing[CopyError] = Listing(0, [])
+    cluster: ClusterUsage | None = None
 
 
 async def status(catalog: Catalog, limit: int = 10_000) -> Status:
@@ -85,13 +95,15 @@ async def status(catalog: Catalog, limit: int = 10_000) -> Status:
         deletion_requests=sorted(await deletion_requests(catalog)),
     )
     status.running = await running_passes(config)
-    status.cluster = await Shares.last(config) if config.cluster.address else None
+    status.cluster = await ClusterUsage.last(config) if config.cluster.address else None
     if status.has_index:
-        async with Index.peek(config.index_path) as index:
+        async with Index.open_read_only(config.index_path) as index:
             await _read_index(status, index, limit)
             await _read_choices(status, catalog, index, limit)
-            status.catalog = _measure_catalog(config, status.revision, await index.published.bulk())
-    async with peek_store(config) as store:
+            status.catalog = _measure_catalog(
+                config, status.revision, await index.published.totals()
+            )
+    async with read_store(config) as store:
         if store:
             status.store = await store.size()
             status.reflinks = await to_thread.run_sync(store.shares_blocks)
@@ -104,8 +116,8 @@ async def _read_index(status: Status, index: Index, limit: int) -> None:
     if last_pass := await index.notes.recall("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
         status.waiting = status.last_pass.waiting
-    shortfall = await last_shortfall(index)
-    status.komga = Listing(shortfall.count, shortfall.obstacles)
+    copy_errors = await last_copy_errors(index)
+    status.komga = Listing(copy_errors.count, copy_errors.obstacles)
     status.held_back = await index.accounts.held_back(Window(limit))
     status.not_imported = await index.accounts.not_imported(Window(limit))
     status.warnings = await index.accounts.warnings(Window(limit))
@@ -123,15 +135,65 @@ async def _read_choices(status: Status, catalog: Catalog, index: Index, limit: i
     status.on_deletion_view = Listing.of([Notice(*item) for item in listed.items()], Window(limit))
 
 
-def _measure_catalog(config: Config, revision: int, bulk: Bulk) -> CatalogSize:
-    one_more = revision_bytes(bulk)
+def _measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSize:
+    one_more = revision_bytes(totals)
     size = CatalogSize(
         bytes=None, history_bytes=max(0, revision - 1) * one_more, revision_bytes=one_more
     )
     if path := config.sqlite_path:
         size.bytes = path.stat().st_size
         if revision > 1:
-            size.history_bytes = max(0, size.bytes - fresh_catalog_bytes(bulk))
+            size.history_bytes = max(0, size.bytes - fresh_catalog_bytes(totals))
         if backup := regular_file(backup_of(path.resolve())):
             size.backup_bytes = backup.st_size
     return size
+
+
+@dataclass
+class Statistics:
+    """With `trouble`, it is incomplete."""
+
+    status: Status | None = None
+    usage: Usage | None = None
+    trouble: IngestError | None = None
+    catalog_trouble: IngestError | None = None
+    galleries: dict[State, int] = field(default_factory=dict)
+    # By the name of the place: store, komga or catalog.
+    free_bytes: dict[str, int] = field(default_factory=dict)
+
+
+async def collect_statistics(catalog: Catalog) -> Statistics:
+    config, statistics = catalog.config, Statistics()
+    try:
+        statistics.free_bytes = await to_thread.run_sync(_free_bytes, config)
+        if config.index_path.exists():
+            async with Index.open_read_only(config.index_path) as index:
+                statistics.galleries = await index.directory.counts()
+        found = await status(catalog)
+        statistics.status, statistics.usage = found, Usage.now(config, found.store)
+    except (IngestError, OSError) as error:
+        statistics.trouble = expected(error)
+        try:
+            await examine_catalog(catalog)
+        except IngestError as failure:
+            statistics.catalog_trouble = failure
+    return statistics
+
+
+async def health_problem(config: Config, statistics: Statistics) -> IngestError | None:
+    """Why `health` would fail, without asking the catalog again."""
+    try:
+        await examine_service(config)
+    except (IngestError, OSError) as error:
+        return expected(error)
+    return statistics.catalog_trouble
+
+
+def _free_bytes(config: Config) -> dict[str, int]:
+    paths = config.paths
+    places = {"store": paths.artifact_store_path, "komga": paths.cbz_path}
+    return {
+        name: shutil.disk_usage(nearest_folder(path)).free
+        for name, path in (places | {"catalog": config.sqlite_path}).items()
+        if path
+    }

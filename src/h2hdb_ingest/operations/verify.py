@@ -1,21 +1,28 @@
-"""Rehashing the published books and their Komga copies, and mending what can be mended."""
+"""Rehashing the published books and their Komga copies, and repairing damaged ones."""
 
 import os
+import zipfile
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from anyio import to_thread
 from pydantic import BaseModel
 
+from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.memory import PageBudget
+from h2hdb_ingest.cbz.pool import build_one
 from h2hdb_ingest.config import Config
+from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.projection import copy_again
-from h2hdb_ingest.model import Placement
-from h2hdb_ingest.operations.repair import restore_book
-from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.model import GALLERYINFO, Placement
+from h2hdb_ingest.policy.manifests import book_manifest, digests_in
+from h2hdb_ingest.policy.names import artifact_sha256, as_text
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
+from h2hdb_ingest.steps.workshop import job_for
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact
 from h2hdb_ingest.store.state import require_state
@@ -44,7 +51,7 @@ async def verify(
     result = Verification()
     if root and library:
         require_state(root)
-        async with (Store.open if repair else Store.peek)(root, library) as store:
+        async with (Store.open if repair else Store.open_read_only)(root, library) as store:
             audit = _Audit(config, store, progress, repair, on_damage, result)
             await audit.check_books()
             await audit.check_copies()
@@ -102,3 +109,42 @@ class _Audit:
 
 def _damage(path: Path) -> Damage:
     return Damage(path=as_text(str(path)), fault="damaged" if os.path.lexists(path) else "missing")
+
+
+async def restore_book(config: Config, store: Store, name: str, progress: Progress) -> bool:
+    """From its Komga copy, or else from its gallery."""
+    async with store.lock():
+        if await store.restore_from_library(name):
+            return True
+    if not config.index_path.exists():
+        return False
+    async with Index.open_read_only(config.index_path) as index:
+        order = await index.order_behind(name)
+    if order is None:
+        return False
+    remains = [store.library / path for path in await store.copies.paths_of(name)]
+    with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
+        job = job_for(order, config, store, budget)
+        job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *remains])
+        book = await build_one(job, progress)
+    if not isinstance(book, BuiltBook) or book.sha256 != artifact_sha256(name):
+        job.temporary.unlink(missing_ok=True)
+        return False
+    async with store.lock():
+        await store.restore(name, job.temporary)
+    return True
+
+
+def _as_first_built(job: BookJob, remains: list[Path]) -> BookJob:
+    """A book that was kept has an older galleryinfo.txt, which only its remains still hold."""
+    for path in remains:
+        # What zipfile raises on a damaged archive.
+        with (
+            suppress(OSError, EOFError, LookupError, ValueError, RuntimeError, zipfile.BadZipFile),
+            zipfile.ZipFile(path) as book,
+        ):
+            source, content = digests_in(stored := book.comment.decode("ascii"))
+            if stored == book_manifest(job.profile, source, content):
+                info = book.read(GALLERYINFO) if GALLERYINFO in book.namelist() else None
+                return replace(job, manifest=stored, galleryinfo=info)
+    return job

@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, Shelved
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, LayoutInput
 from h2hdb_ingest.policy.names import UNSHOWABLE
 
 UNKNOWN = "Unknown"
@@ -16,7 +16,7 @@ _RESERVED = re.compile(
 _NO_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
 
 
-def templated_folders(template: str, book: Shelved, max_bytes: int) -> list[str]:
+def templated_folders(template: str, book: LayoutInput, max_bytes: int) -> list[str]:
     header, known = book.load_header(), book.uploaded != UNKNOWN_UPLOAD
 
     def first(name: str) -> str:

@@ -2,8 +2,8 @@
 
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
+from h2hdb_ingest.policy.manifests import book_manifest
 from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.policy.recipes import recipe
 
 # Raise one of these when the same folder would be read or judged differently.
 PARSER_VERSION = 1
@@ -25,7 +25,7 @@ def build_scope(config: Config) -> str:
         paths.cbz_path,
         paths.cbz_grouping,
         paths.rebuild_legacy_cbz,
-        recipe(config.profile, None, None),
+        book_manifest(config.profile, None, None),
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
     return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, shaping])}"

@@ -1,4 +1,4 @@
-"""The life of a process that takes turns: its start-up checks, its pulse and its signals."""
+"""A running process: its start-up checks, heartbeat file, trigger file and signals."""
 
 import os
 import signal
@@ -10,13 +10,12 @@ from importlib.util import find_spec
 import anyio
 from anyio import to_thread
 
-from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.schema import check_schema
+from h2hdb_ingest.catalog.core import Catalog, check_schema
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.runtime.locks import Presence, is_locked
+from h2hdb_ingest.runtime.locks import ProcessLock, is_locked
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.runtime.progress import Progress, Pulse, Role, keep_pulse, write_pulse
+from h2hdb_ingest.runtime.progress import Heartbeat, Progress, Role, keep_heartbeat, write_heartbeat
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.scan.walk import Tree
 
@@ -39,25 +38,31 @@ async def check_startup(
 
 
 @asynccontextmanager
-async def pulsing(catalog: Catalog, progress: Progress, role: Role) -> AsyncIterator[None]:
+async def heartbeat_file(catalog: Catalog, progress: Progress, role: Role) -> AsyncIterator[None]:
     """Let `status` and `health` see that this process lives, and what it is doing."""
     lock, file = (catalog.config.beside_index(f"{role}.{kind}") for kind in ("lock", "json"))
-    with closing(Presence(lock)) as presence:
-        await write_pulse(progress, file, presence)  # Before any work that could be asked about.
-        async with in_background(lambda: keep_pulse(progress, file, presence)):
+    with closing(ProcessLock(lock)) as process_lock:
+        await write_heartbeat(
+            progress, file, process_lock
+        )  # Before any work that could be asked about.
+        async with in_background(lambda: keep_heartbeat(progress, file, process_lock)):
             yield
 
 
-async def live_pulse(config: Config, role: Role) -> Pulse | None:
+async def read_heartbeat(config: Config, role: Role) -> Heartbeat | None:
     """What a running process of this role last wrote down. None if there is no such process."""
     if not is_locked(config.beside_index(f"{role}.lock")):
         return None
-    return await Pulse.read(config.beside_index(f"{role}.json"))
+    return await Heartbeat.read(config.beside_index(f"{role}.json"))
 
 
 async def running_passes(config: Config) -> dict[Role, Progress]:
     roles: tuple[Role, ...] = ("service", "once")
-    return {role: pulse.progress for role in roles if (pulse := await live_pulse(config, role))}
+    return {
+        role: heartbeat.progress
+        for role in roles
+        if (heartbeat := await read_heartbeat(config, role))
+    }
 
 
 @asynccontextmanager
@@ -79,3 +84,18 @@ async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
         async with in_background(lambda: listen(signals)):
             with work:
                 yield
+
+
+def request_pass(config: Config) -> None:
+    config.beside_index("summons").touch()
+
+
+def is_pass_requested(config: Config) -> bool:
+    return os.path.exists(config.beside_index("summons"))
+
+
+def take_pass_request(config: Config) -> bool:
+    """Was there one?"""
+    if was_requested := is_pass_requested(config):
+        config.beside_index("summons").unlink(missing_ok=True)
+    return was_requested

@@ -11,10 +11,10 @@ import anyio
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.errors import LeaseBusyError, causes, expected, in_words
+from h2hdb_ingest.errors import LeaseBusyError, causes, describe_error, expected
 from h2hdb_ingest.model import Signature
-from h2hdb_ingest.resident.logbook import note_failure
-from h2hdb_ingest.resident.summons import answer_summons, is_summoned
+from h2hdb_ingest.resident.history import record_failure
+from h2hdb_ingest.resident.process import is_pass_requested, take_pass_request
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
@@ -81,7 +81,9 @@ class _Service:
 
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()
-        if self._overrides_stamp() != self._overrides_seen or is_summoned(self._catalog.config):
+        if self._overrides_stamp() != self._overrides_seen or is_pass_requested(
+            self._catalog.config
+        ):
             return True  # The user is waiting for this one.
         return now >= self._scan_at or (self._watcher.has_news and now >= self._rested_at)
 
@@ -103,10 +105,12 @@ class _Service:
             self._overrides_seen = self._overrides_stamp()
             self._watcher.has_news, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
-            rationed = not answer_summons(self._catalog.config)
+            rate_limited = not take_pass_request(self._catalog.config)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
             if not await turn.is_awaited():
-                options = replace(options, settle=self._settings.settle_seconds, rationed=rationed)
+                options = replace(
+                    options, settle=self._settings.settle_seconds, rate_limited=rate_limited
+                )
             summary = await run_pass(turn, options)
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
@@ -130,7 +134,7 @@ class _Service:
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
-        known, progress.last_error = expected(error), in_words(error)
+        known, progress.last_error = expected(error), describe_error(error)
         delay = min(
             self._settings.poll_seconds * 2 ** min(progress.failures, 16), _MAX_BACKOFF_SECONDS
         )
@@ -138,10 +142,10 @@ class _Service:
         progress.begin("idle")
         details = {} if known else {"traceback": "".join(traceback.format_exception(error))}
         log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
-        await note_failure(self._catalog.config, progress.last_error)
+        await record_failure(self._catalog.config, progress.last_error)
         self._scan_at = -math.inf
         with suppress(OSError):  # One that has led to this failure must not end the rest.
-            answer_summons(self._catalog.config)
+            take_pass_request(self._catalog.config)
         with anyio.move_on_after(delay):
             await anyio.sleep(self._settings.poll_seconds)
-            await self._until(lambda: is_summoned(self._catalog.config))
+            await self._until(lambda: is_pass_requested(self._catalog.config))

@@ -13,7 +13,7 @@ from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.errors import IndexDamagedError, IngestError, RefusedError, causes
 from h2hdb_ingest.index.database import discard_index
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.resident.logbook import note_pass
+from h2hdb_ingest.resident.history import record_pass
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Options, Pass
@@ -70,7 +70,7 @@ async def _synchronize(turn: Turn, options: Options) -> Summary:
         summary.seconds = round(time.monotonic() - started, 2)
         summary.finished = datetime.now(UTC)
         await index.notes.remember("last pass", summary.model_dump_json())
-        await note_pass(catalog.config, summary, store)
+        await record_pass(catalog.config, summary, store)
         return summary
 
 

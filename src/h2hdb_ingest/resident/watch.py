@@ -127,9 +127,9 @@ class Watcher:
             for subfolder in set(subfolders) - self._watched:
                 self._mark(subfolder)
         still = time.monotonic() - followed.since
-        if still >= (self._settle if folder.needs_account or subfolders else _PATIENCE_SECONDS):
+        if still >= (self._settle if folder.is_candidate or subfolders else _PATIENCE_SECONDS):
             del self._followed[locator]
-            self.has_news |= folder.needs_account or bool(subfolders)
+            self.has_news |= folder.is_candidate or bool(subfolders)
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
         return self._tree.look(locator), self._tree.children(locator, _MAX_FOLLOWED)

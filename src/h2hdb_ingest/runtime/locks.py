@@ -52,7 +52,7 @@ def is_locked(path: Path) -> bool:
         return not try_lock(descriptor)
 
 
-class Presence:
+class ProcessLock:
     """A shared lock on whichever file has this path, even if a disk is mounted over it."""
 
     def __init__(self, path: Path) -> None:

@@ -7,9 +7,9 @@ from typing import Literal
 
 import anyio
 
-from h2hdb_ingest.runtime.jottings import Jotting
-from h2hdb_ingest.runtime.locks import Presence
+from h2hdb_ingest.runtime.locks import ProcessLock
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.runtime.words import byte_size, duration
 
 # Progress is promised at least once a minute.
@@ -82,27 +82,29 @@ class Progress:
             self.seconds_left = round((time.monotonic() - self._begun_at) * share_left)
 
 
-class Pulse(Jotting):
+class Heartbeat(StatusFile):
     """A process's progress as it last wrote it down."""
 
     written_at: float
     progress: Progress
 
 
-async def write_pulse(
-    progress: Progress, path: Path, presence: Presence | None, *, is_due: bool = True
+async def write_heartbeat(
+    progress: Progress, path: Path, process_lock: ProcessLock | None, *, is_due: bool = True
 ) -> bool:
     """Also when it is not due, if its folder has become another."""
     try:
-        if (presence and await presence.renew()) or is_due:
-            await Pulse(written_at=time.time(), progress=progress).write(path)
+        if (process_lock and await process_lock.renew()) or is_due:
+            await Heartbeat(written_at=time.time(), progress=progress).write(path)
             return True
     except OSError as error:  # The pass reports a full or missing disk; the pulse just goes stale.
         log.debug("Cannot write the status file", path=path, cause=error.strerror)
     return False
 
 
-async def keep_pulse(progress: Progress, path: Path, presence: Presence | None = None) -> None:
+async def keep_heartbeat(
+    progress: Progress, path: Path, process_lock: ProcessLock | None = None
+) -> None:
     """Write the progress down, and log it during long work, until cancelled."""
     written_at, written_state = 0.0, None
     logged_at = time.monotonic()
@@ -110,7 +112,7 @@ async def keep_pulse(progress: Progress, path: Path, presence: Presence | None =
         busy = progress.phase != "idle"
         state = (busy, progress.failures, progress.blocked_by)
         is_due = busy or state != written_state or time.monotonic() - written_at >= IDLE_SECONDS
-        if await write_pulse(progress, path, presence, is_due=is_due):
+        if await write_heartbeat(progress, path, process_lock, is_due=is_due):
             written_at, written_state = time.monotonic(), state
         if not busy:
             logged_at = time.monotonic()

@@ -11,7 +11,7 @@ import aiosqlite
 import anyio
 
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, explaining, uri
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate_errors, uri
 
 type Row = sqlite3.Row
 
@@ -37,7 +37,7 @@ class Database:
         cls, path: Path, damaged: Callable[[str], IngestError], *, read_only: bool = False
     ) -> AsyncIterator[Database]:
         # Shielded at both ends, because a connection's thread would keep the process alive.
-        with explaining(path, damaged), anyio.CancelScope(shield=True):
+        with translate_errors(path, damaged), anyio.CancelScope(shield=True):
             connection = await aiosqlite.connect(
                 uri(path), uri=True, isolation_level=None, timeout=BUSY_SECONDS
             )
@@ -51,17 +51,17 @@ class Database:
                 await connection.close()
 
     async def run(self, sql: str, *values: object) -> list[Row]:
-        with explaining(self.path, self._damaged):
+        with translate_errors(self.path, self._damaged):
             return list(await self.connection.execute_fetchall(sql, values))
 
     async def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         # Outside a transaction, each row would be a commit of its own.
         async with nullcontext() if self.connection.in_transaction else self.transaction():
-            with explaining(self.path, self._damaged):
+            with translate_errors(self.path, self._damaged):
                 await self.connection.executemany(sql, rows)
 
     async def run_script(self, sql: str) -> None:
-        with explaining(self.path, self._damaged):
+        with translate_errors(self.path, self._damaged):
             await self.connection.executescript(sql)
 
     async def make_temporary(self, *statements: str) -> None:
@@ -96,13 +96,13 @@ class Database:
 
     async def stream(self, sql: str, *values: object, size: int = 2048) -> AsyncIterator[list[Row]]:
         """One query's rows, `size` at a time. The read lock is held until the last."""
-        with explaining(self.path, self._damaged):
+        with translate_errors(self.path, self._damaged):
             cursor = await self.connection.execute(sql, values)
             while rows := list(await cursor.fetchmany(size)):
                 yield rows
 
     async def copy_to(self, path: Path) -> None:
-        with explaining(self.path, self._damaged):
+        with translate_errors(self.path, self._damaged):
             async with aiosqlite.connect(path) as copy:
                 await self.connection.backup(copy)
 

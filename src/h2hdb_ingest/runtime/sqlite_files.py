@@ -34,7 +34,7 @@ def require_recent_sqlite() -> None:
 
 
 @contextmanager
-def explaining(path: Path, damaged: Callable[[str], IngestError]) -> Iterator[None]:
+def translate_errors(path: Path, damaged: Callable[[str], IngestError]) -> Iterator[None]:
     """Turn SQLite's errors into ours. What is neither damage nor the disk's doing is a bug."""
     try:
         yield

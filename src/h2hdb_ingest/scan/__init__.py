@@ -2,7 +2,7 @@
 
 from h2hdb_ingest.model import GalleryChunk, Header, Seal, Signature, SourceFile, Tag
 from h2hdb_ingest.scan.batches import HeldBack, ScanBatch, scan, scan_batches
-from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
+from h2hdb_ingest.scan.hashing import HashCache, MemoryHashCache
 from h2hdb_ingest.scan.options import ScanOptions
 
 __all__ = [

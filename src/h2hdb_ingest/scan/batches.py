@@ -11,10 +11,9 @@ from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GalleryChunk, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import pages_from_thread
-from h2hdb_ingest.scan.cache import HashCache, MemoryHashCache
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.gallery import GalleryReader
-from h2hdb_ingest.scan.hashing import hash_files
+from h2hdb_ingest.scan.hashing import HashCache, MemoryHashCache, hash_files
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Tree
 
@@ -52,7 +51,7 @@ async def scan_batches(
     cache = _process_cache if cache is None else cache  # An empty one may well be false.
     tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore, options.other_formats)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
-    galleries = (folder for folder in tree.walk() if folder.needs_account)
+    galleries = (folder for folder in tree.walk() if folder.is_candidate)
     async for folders in pages_from_thread(galleries, FOLDERS_PER_HOP):
         async for readers in read_folders(tree, folders, cache, options):
             batch = ScanBatch()

@@ -1,14 +1,34 @@
-"""One look at a folder or an archive: what it seems to be, and whether it has changed."""
+"""What a listing shows of a folder or an archive, and the reasons not to import one."""
 
 import os
 from dataclasses import dataclass
 from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, NotImportedError
-from h2hdb_ingest.model import GALLERYINFO, Load
+from h2hdb_ingest.model import GALLERYINFO, Workload
 from h2hdb_ingest.policy.formats import METADATA_NAMES
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES
+
+SETTING_IS_OFF = NotImportedError(
+    "It is an archive or another downloader's folder, and paths.other_formats is off",
+    "Set it to true.",
+)
+NOT_A_ZIP = NotImportedError(
+    "It is a RAR or 7z archive, and only ZIP is read", "Unpack it, or pack it again as a ZIP."
+)
+SEVERAL_ARCHIVES = NotImportedError(
+    "It has a gallery's metadata beside several ZIP archives, which may be galleries themselves",
+    "Move that metadata and its pages into a folder of their own.",
+)
+NO_GID = NotImportedError(
+    "It has no metadata that gives it a gid",
+    "Add a galleryinfo.txt and put the gid in its name, or the metadata of its downloader.",
+)
+NO_METADATA_YET = NotImportedError(
+    "It is unfinished: it has no galleryinfo.txt, so no gid is known for certain",
+    "Let the download finish, or add that file.",
+)
 
 
 @dataclass(slots=True)
@@ -55,8 +75,8 @@ class Folder:
             self.metadata += (name,)
 
     @property
-    def load(self) -> Load:
-        return Load(1, self.file_count, self.bytes)
+    def load(self) -> Workload:
+        return Workload(1, self.file_count, self.bytes)
 
     @property
     def stamp(self) -> str:
@@ -68,7 +88,7 @@ class Folder:
         return stamp == self.stamp if inodes else stamp.split(":")[0] == self.stamp.split(":")[0]
 
     @property
-    def needs_account(self) -> bool:
+    def is_candidate(self) -> bool:
         """Must it be read, or held back?"""
         return self.has_info or self.is_other_format or self.problem is not None
 
@@ -80,3 +100,7 @@ class Folder:
     @property
     def may_be_gallery(self) -> bool:
         return self.is_other_format or self.is_gallery
+
+
+def unfinished(detail: str) -> NotImportedError:
+    return NotImportedError(f"It is unfinished: {detail}", "Let the download finish, or repeat it.")

@@ -9,9 +9,9 @@ from h2hdb_ingest.policy.digests import ObservationDigest
 from h2hdb_ingest.policy.formats import is_partial
 from h2hdb_ingest.policy.names import as_text, leaf, storable_name
 from h2hdb_ingest.policy.pages import may_be_page
-from h2hdb_ingest.scan import limits, reasons
+from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.contents import Contents, open_contents
-from h2hdb_ingest.scan.folder import Folder
+from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata.readers import identify
 from h2hdb_ingest.scan.walk import Tree
@@ -101,15 +101,15 @@ class GalleryReader:
         if found is None:
             if self.folder.has_info:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
-            raise reasons.unfinished(tally.partial) if tally.partial else reasons.NO_GID.copy()
+            raise unfinished(tally.partial) if tally.partial else NO_GID.copy()
         self.info, (header, page_count) = found
         limits.require_gid(header.gid, self._max_gid)
         self.gid, source = header.gid, leaf(self.info.disk_name)
         if source.lower() != GALLERYINFO:
             if tally.partial:
-                raise reasons.unfinished(tally.partial)
+                raise unfinished(tally.partial)
             if tally.pages < (page_count or 1):
-                raise reasons.unfinished(f"it has {tally.pages:,} of {page_count or 'its'} pages")
+                raise unfinished(f"it has {tally.pages:,} of {page_count or 'its'} pages")
         self._header, self._warnings = limits.fit_header(header, source)
         return self.info
 

@@ -1,9 +1,11 @@
-"""Hashing source files in threads, through the cache."""
+"""Hashing source files in threads, through a cache."""
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from anyio import from_thread
 
@@ -11,10 +13,9 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import map_in_threads
-from h2hdb_ingest.scan.cache import HashCache
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.sources.archive import Archive
-from h2hdb_ingest.sources.steady import SteadyFile
+from h2hdb_ingest.sources.stable import StableFile
 
 # A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
 RACY_NS = 3 * 10**9
@@ -22,6 +23,34 @@ RACY_NS = 3 * 10**9
 _BYTES_PER_HOP = 8 << 20
 _FILES_PER_HOP = 2048
 _BLOCK_BYTES = 1 << 20
+
+
+class HashCache(Protocol):
+    """Maps a file's resolved path to its signature and SHA-256. Both calls work in bulk."""
+
+    async def lookup(self, paths: Sequence[str]) -> Mapping[str, tuple[Signature, str]]: ...
+
+    async def record(self, hashes: Mapping[str, tuple[Signature, str]]) -> None: ...
+
+
+class MemoryHashCache:
+    """A cache that keeps the `capacity` most recently used hashes."""
+
+    def __init__(self, capacity: int = 65_536) -> None:
+        self._capacity = capacity
+        self._hashes: OrderedDict[str, tuple[Signature, str]] = OrderedDict()
+
+    async def lookup(self, paths: Sequence[str]) -> Mapping[str, tuple[Signature, str]]:
+        found = {path: self._hashes[path] for path in paths if path in self._hashes}
+        await self.record(found)
+        return found
+
+    async def record(self, hashes: Mapping[str, tuple[Signature, str]]) -> None:
+        for path, entry in hashes.items():
+            self._hashes[path] = entry
+            self._hashes.move_to_end(path)
+        while len(self._hashes) > self._capacity:
+            self._hashes.popitem(last=False)
 
 
 @dataclass(slots=True)
@@ -44,7 +73,7 @@ class ListedFile:
                 with self.packed[0].open(self.packed[1]) as member:
                     self.sha256 = self._digest(member.read, keep)
             else:
-                with SteadyFile(self.path) as file:
+                with StableFile(self.path) as file:
                     if not file.signature.matches(self.signature, inodes=False):
                         raise file.changed()
                     self.sha256 = self._digest(file.read, keep)

@@ -11,9 +11,15 @@ from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.formats import is_archive, is_zip
 from h2hdb_ingest.policy.names import gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
-from h2hdb_ingest.scan import reasons
 from h2hdb_ingest.scan.disk import Disk, Files, Listing, is_gone
-from h2hdb_ingest.scan.folder import Folder
+from h2hdb_ingest.scan.folder import (
+    NO_GID,
+    NO_METADATA_YET,
+    NOT_A_ZIP,
+    SETTING_IS_OFF,
+    SEVERAL_ARCHIVES,
+    Folder,
+)
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata.readers import identify
 
@@ -106,16 +112,16 @@ class Tree(Disk):
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
         if not (folder.locator and (folder.has_info or self._owns_its_parts(listing))):
-            if not folder.needs_account:
+            if not folder.is_candidate:
                 self._note_reason(listing)
             return False
         # As a gallery, a shelf would hide its archives, and could be listed for deletion with them.
         if self.other_formats and sum(map(is_zip, listing.archives)) > 1 and not folder.is_gallery:
             folder.is_other_format = False
             if folder.has_info:
-                folder.problem = reasons.SEVERAL_ARCHIVES
+                folder.problem = SEVERAL_ARCHIVES
             else:
-                folder.not_imported = reasons.SEVERAL_ARCHIVES
+                folder.not_imported = SEVERAL_ARCHIVES
             return False
         folder.has_parts = True
         for name in listing.archives:
@@ -136,12 +142,10 @@ class Tree(Disk):
             len(listing.archives) == 1 and not listing.folder.images,
         )
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
-            folder.not_imported = reasons.SETTING_IS_OFF
+            folder.not_imported = SETTING_IS_OFF
             listing.archives = [] if is_wrapper else listing.archives
         elif folder.images:
-            folder.not_imported = (
-                reasons.NO_METADATA_YET if gid_of(folder.locator) else reasons.NO_GID
-            )
+            folder.not_imported = NO_METADATA_YET if gid_of(folder.locator) else NO_GID
 
     def _owns_its_parts(self, listing: Listing, *, for_certain: bool = False) -> bool:
         """A shelf of galleries can have an info.txt too, and only its content tells them apart."""
@@ -180,7 +184,7 @@ class Tree(Disk):
             archive.is_other_format = True
             self._take_named(archive, locator)
         else:
-            archive.not_imported = reasons.SETTING_IS_OFF if is_zip(locator) else reasons.NOT_A_ZIP
+            archive.not_imported = SETTING_IS_OFF if is_zip(locator) else NOT_A_ZIP
         return archive if archive.file_count or not is_gone(self.path(locator)) else None
 
     def _descend(self, locator: str, in_gallery: bool) -> Iterator[Folder]:

@@ -10,7 +10,7 @@ from typing import IO, cast, override
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.names import as_text, leaf, stays_inside
-from h2hdb_ingest.sources.steady import SteadyFile, SteadyStream
+from h2hdb_ingest.sources.stable import StableFile, StableStream
 
 MAX_MEMBERS = 100_000
 MAX_NAME_BYTES = 1024
@@ -32,7 +32,7 @@ class Archive:
     def __init__(self, path: str) -> None:
         self.path = path
         with ExitStack() as stack:
-            self._file = stack.enter_context(SteadyFile(path))
+            self._file = stack.enter_context(StableFile(path))
             try:
                 self._zip = zipfile.ZipFile(stream := _Bounded(self._file))
             except _DAMAGE as error:
@@ -102,7 +102,7 @@ class _Member:
             return self._content.read(size)
 
 
-class _Bounded(SteadyStream):
+class _Bounded(StableStream):
     """zipfile takes in the whole directory at one read, and then builds a record for each entry."""
 
     is_listed = False

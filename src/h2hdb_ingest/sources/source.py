@@ -14,7 +14,7 @@ from h2hdb_ingest.model import Member, Signature, SourceFile
 from h2hdb_ingest.policy.formats import is_zip
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.sources.archive import Archive
-from h2hdb_ingest.sources.steady import SteadyFile, SteadyStream
+from h2hdb_ingest.sources.stable import StableFile, StableStream
 
 _BLOCK_BYTES = 1 << 20
 _opening = threading.Lock()
@@ -55,8 +55,8 @@ class Source:
                 with (archive := self._archive(path)).open(member) as content:
                     yield content, archive.signature_of(member)
                 return
-        with SteadyFile(f"{self.path}/{name}") as steady:
-            yield cast(IO[bytes], SteadyStream(steady)), steady.signature
+        with StableFile(f"{self.path}/{name}") as stable:
+            yield cast(IO[bytes], StableStream(stable)), stable.signature
 
     def _archive(self, path: str) -> Archive:
         with _opening:

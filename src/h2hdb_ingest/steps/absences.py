@@ -11,8 +11,8 @@ from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
+from h2hdb_ingest.scan.folder import SETTING_IS_OFF, SEVERAL_ARCHIVES
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.reasons import SETTING_IS_OFF, SEVERAL_ARCHIVES
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
@@ -63,7 +63,7 @@ def what_remains(tree: Tree, locators: list[str], allow_removals: bool) -> dict[
             continue  # It is one of that gallery's files now.
         if problem := folder.problem or folder.bad_entry:
             remains[locator] = problem
-        elif folder.needs_account:
+        elif folder.is_candidate:
             remains[locator] = GalleryError.changed("The folder")
         elif folder.not_imported is SETTING_IS_OFF:
             if not allow_removals:

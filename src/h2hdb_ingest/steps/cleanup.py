@@ -21,7 +21,7 @@ async def clean_up(run: Pass, turn: Turn, findings: Findings, publication: Publi
     # The index forgets a book before the store may prune it.
     await findings.forget_the_rest(run.tree.root)
     await run.index.delays.forget_the_past()
-    is_final = not (publication.waiting or publication.projection.shortfall.count)
+    is_final = not (publication.waiting or publication.projection.copy_errors.count)
     await findings.let_plan_stand(run.rules if is_final else None)
     if run.store:
         async with run.store.lock():

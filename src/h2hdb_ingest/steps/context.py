@@ -24,7 +24,7 @@ class Options:
     instalments: bool = False
     settle: float = 0
     # Only the revisions that the service's own watching causes are.
-    rationed: bool = False
+    rate_limited: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from h2hdb_ingest.model import Load
-from h2hdb_ingest.policy.costs import Bulk, build_bytes
+from h2hdb_ingest.model import Workload
+from h2hdb_ingest.policy.costs import Totals, build_bytes
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.runtime.logs import log
@@ -16,14 +16,14 @@ from h2hdb_ingest.runtime.words import byte_size
 from h2hdb_ingest.steps.context import Pass
 
 
-async def foresee_space(run: Pass, *, to_store: float, to_komga: float, to_stage: Load) -> None:
+async def foresee_space(run: Pass, *, to_store: float, to_komga: float, to_stage: Workload) -> None:
     """Show it in the progress, and warn once of each disk that is too small."""
     needs: dict[Path, float] = {}
     if store := run.store:
         needs[store.root] = to_store
         needs[store.library] = 0 if await to_thread.run_sync(store.shares_blocks) else to_komga
     if catalog := run.config.sqlite_path:
-        staged = build_bytes(Bulk(galleries=to_stage.galleries, files=to_stage.files))
+        staged = build_bytes(Totals(galleries=to_stage.galleries, files=to_stage.files))
         needs[catalog.parent] = needs.get(catalog.parent, 0) + staged
     warned = {space.path for space in run.progress.space if space.needed > space.free}
     run.progress.space = await to_thread.run_sync(_by_filesystem, needs)

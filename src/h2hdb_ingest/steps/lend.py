@@ -10,7 +10,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.cbz.job import BookJob
 from h2hdb_ingest.cbz.pool import Outcome, build_books
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.orders import Orders
 from h2hdb_ingest.runtime.progress import Progress
@@ -27,7 +27,7 @@ async def is_worth_lending(config: Config, orders: Orders) -> bool:
 
 async def build_with_cluster(
     config: Config,
-    shares: Shares,
+    shares: ClusterUsage,
     jobs: AsyncIterator[BookJob],
     record: Callable[[list[Outcome]], Awaitable[None]],
     progress: Progress,

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from h2hdb_ingest.index.names import Unnamed
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.komga.journal import free_paths
 from h2hdb_ingest.komga.layout import Layout
-from h2hdb_ingest.komga.survey import free_paths
 from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.names import friendly_names
 from h2hdb_ingest.steps.context import Pass

@@ -11,10 +11,9 @@ from pydantic import TypeAdapter
 
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
-from h2hdb_ingest.komga.obstacles import Shortfall
-from h2hdb_ingest.komga.projection import CANNOT_PLACE, apply_changes
-from h2hdb_ingest.komga.survey import find_changes
+from h2hdb_ingest.komga.projection import CANNOT_PLACE, CopyErrors, apply_changes
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.steps.context import Pass
@@ -23,7 +22,7 @@ from h2hdb_ingest.steps.results import Projection
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Intent
 
-_SHORTFALL = TypeAdapter(Shortfall)
+_SHORTFALL = TypeAdapter(CopyErrors)
 
 
 async def project(run: Pass, store: Store, revision: int) -> Projection:
@@ -33,14 +32,14 @@ async def project(run: Pass, store: Store, revision: int) -> Projection:
     changes = await intent.count_changes()
     if await _is_unmounted(run.index, store.library):
         error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")
-        (shortfall := Shortfall()).add(CANNOT_PLACE, store.library, error, changes)
+        (copy_errors := CopyErrors()).add(CANNOT_PLACE, store.library, error, changes)
     else:
         if changes:
             await owe_komga_a_scan(run)
-        shortfall = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
-    await run.index.notes.remember("obstacles v1", _SHORTFALL.dump_json(shortfall).decode())
+        copy_errors = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
+    await run.index.notes.remember("obstacles v1", _SHORTFALL.dump_json(copy_errors).decode())
     await store.history.update(run.index.published.artifacts())
-    return Projection(revision, changes - shortfall.count, shortfall)
+    return Projection(revision, changes - copy_errors.count, copy_errors)
 
 
 async def intent_for_published(run: Pass, store: Store) -> Intent:
@@ -48,12 +47,12 @@ async def intent_for_published(run: Pass, store: Store) -> Intent:
     return await find_changes(store, books, inodes=run.paths.trust_inodes)
 
 
-async def last_shortfall(index: Index) -> Shortfall:
+async def last_copy_errors(index: Index) -> CopyErrors:
     return _SHORTFALL.validate_json(await index.notes.recall("obstacles v1") or "{}")
 
 
 def no_room_in_komga(run: Pass, projection: Projection) -> IngestError:
-    left = projection.shortfall.count
+    left = projection.copy_errors.count
     return IngestError(
         f"The disk of {run.paths.cbz_path} is full; books left to copy: {left}",
         "Make room, or remove galleries; the next pass copies them.",

@@ -42,7 +42,7 @@ class CatalogPublisher:
     def __init__(self, run: Pass, turn: Turn) -> None:
         self._run = run
         self._turn = turn
-        self._rationed = run.options.rationed
+        self._rate_limited = run.options.rate_limited
 
     async def finish_interrupted(self) -> Projection | None:
         return await finish_interrupted(self._run, self._turn)
@@ -53,8 +53,8 @@ class CatalogPublisher:
         if (build := await existing_build(run, turn, plan, digest)) is None:
             active = await Build.active(turn)
             if findings.postponed.galleries or not active or await self._rules_changed(active):
-                self._rationed = False
-            elif self._rationed and (until := await next_revision_at(run)):
+                self._rate_limited = False
+            elif self._rate_limited and (until := await next_revision_at(run)):
                 return await self._wait(active, counts, until)
             build = await new_build(run, turn, plan, digest)
         if (projection := await publish(run, findings, plan, build, insist=insist)) is None:
@@ -62,14 +62,14 @@ class CatalogPublisher:
         named = {entry.gid for entry in run.overrides.galleries("hide")}  # Gone ones too.
         await withdraw_hidden_downloads(run.catalog, named | await plan.hidden_gids())
         await run.index.notes.remember("rules v1", run.rules)
-        if self._rationed and not build.was_published:
-            await spend(run, revision_bytes(await plan.snapshot.bulk()))
+        if self._rate_limited and not build.was_published:
+            await spend(run, revision_bytes(await plan.snapshot.totals()))
         return Publication(counts, projection)
 
     async def clean_up(self, findings: Findings, publication: Publication) -> Leftovers:
         again_at = await tell_komga(self._run)
         backlog = await clean_up(self._run, self._turn, findings, publication)
-        if publication.projection.shortfall.disk_is_full and not findings.postponed.galleries:
+        if publication.projection.copy_errors.disk_is_full and not findings.postponed.galleries:
             await self._turn.prune_spent_builds()  # The turn will not get as far as that.
             raise no_room_in_komga(self._run, publication.projection)
         return Leftovers(backlog, again_at is None, again_at or math.inf)

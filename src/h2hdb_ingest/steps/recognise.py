@@ -9,15 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
-from h2hdb_ingest.cbz.manifest import read_recipe
+from h2hdb_ingest.cbz.manifest import read_manifest
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.orders import Order, Predecessor
 from h2hdb_ingest.model import GALLERYINFO, Member, Profile
 from h2hdb_ingest.policy.digests import ManifestDigest
+from h2hdb_ingest.policy.manifests import accepted_manifests, book_manifest, digests_in
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.pages import claimed_suffix
-from h2hdb_ingest.policy.recipes import accepted_recipes, digests_in, recipe
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import describe
 
@@ -40,12 +40,12 @@ def recognise(
 
 def _served(order: Order, name: str, file: Path, config: Config) -> str | None:
     """The order's recipe, if the book with this name will do for it."""
-    source, _ = digests_in(stored := read_recipe(file))
+    source, _ = digests_in(stored := read_manifest(file))
     before, legacy = order.predecessor, not config.paths.rebuild_legacy_cbz
     if source is None:
-        is_placeholder = stored == recipe(config.profile, None, None)
+        is_placeholder = stored == book_manifest(config.profile, None, None)
         return stored if is_placeholder and order.held_back and not before else None
-    if stored not in accepted_recipes(config.profile, source, order.content, legacy=legacy):
+    if stored not in accepted_manifests(config.profile, source, order.content, legacy=legacy):
         return None
     if source == order.manifest or (
         _reads_as(order, before, config.profile)
@@ -84,7 +84,7 @@ def _proves_the_same(file: Path, source: str, order: Order, profile: Profile) ->
 
 
 def _contents(members: Iterable[Member]) -> Iterator[tuple[str, str | None]]:
-    for file, is_spam in members:
-        if not is_spam and file.name != GALLERYINFO:
+    for file, excluded in members:
+        if not excluded and file.name != GALLERYINFO:
             # Pages are numbered anew, so only their order counts.
             yield file.sha256, None if claimed_suffix(file.disk_name) else leaf(file.disk_name)

@@ -75,7 +75,7 @@ async def _look_for_copies(run: Pass, store: Store) -> None:
 
 
 async def _tidy_store(run: Pass, store: Store) -> None:
-    if removed := await store.remove_litter(run.paths.stale_temp_age_seconds):
+    if removed := await store.remove_stale_temporary_files(run.paths.stale_temp_age_seconds):
         log.info("Removed stale temporary files", count=removed)
     await claim_our_copies(store)
     async for sizes in run.index.books.sizes():

@@ -3,7 +3,7 @@
 import math
 import time
 
-from h2hdb_ingest.komga.rescan import request_scan
+from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.steps.context import Pass
 
 # Komga drops a request that comes during a scan, so one more follows when that should be over.

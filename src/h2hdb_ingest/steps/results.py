@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from h2hdb_ingest.index.findings import Backlog, Findings
 from h2hdb_ingest.index.plan import Counts
-from h2hdb_ingest.komga.obstacles import Shortfall
+from h2hdb_ingest.komga.projection import CopyErrors
 from h2hdb_ingest.steps.survey import Survey
 
 
@@ -39,7 +39,7 @@ class Projection:
 
     revision: int
     changes: int = 0
-    shortfall: Shortfall = field(default_factory=Shortfall)
+    copy_errors: CopyErrors = field(default_factory=CopyErrors)
 
 
 class Waiting(BaseModel):
@@ -120,7 +120,7 @@ class Summary(BaseModel):
             case Projection():
                 self.revision = result.revision
                 self.komga_changes += result.changes
-                self.worth_retrying = result.shortfall.count > 0
+                self.worth_retrying = result.copy_errors.count > 0
             case Publication(counts, projection):
                 self.galleries, self.publications = counts.galleries, counts.publications
                 self.added += counts.added

@@ -8,7 +8,7 @@ from anyio import to_thread
 from h2hdb_ingest.errors import NotImportedError
 from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.index.not_imported import Verdict
-from h2hdb_ingest.model import Load
+from h2hdb_ingest.model import Workload
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
@@ -74,14 +74,14 @@ async def scan_library(run: Pass, instalment: Instalment) -> Scan:
     return Scan(findings, survey, hashed, settled_at, not_imported)
 
 
-async def _read_queued(run: Pass, findings: Findings, queued: Load) -> tuple[int, float]:
+async def _read_queued(run: Pass, findings: Findings, queued: Workload) -> tuple[int, float]:
     """How many files had to be hashed, and when the first folder that must wait will be ready."""
     run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
     hashed, settled_at = 0, math.inf
     async for locators in findings.take_queued(max(queued.files, queued.galleries * _USUAL_FILES)):
         # Looked at again, since a long read leaves the walk hours behind.
         looks = await to_thread.run_sync(list, map(run.tree.look, locators))
-        found = [folder for folder in looks if folder and folder.needs_account]
+        found = [folder for folder in looks if folder and folder.is_candidate]
         await findings.mark_gone(set(locators) - {folder.locator for folder in found})
         restless = await _restless(run, found) if run.options.settle else {}
         await findings.record([Sighting(locator) for locator in restless])
@@ -127,7 +127,7 @@ async def _read(run: Pass, findings: Findings, folders: list[Folder]) -> int:
         hashed += sum(
             f.was_read for reader, _ in batch for f in reader.listed if f is not reader.info
         )
-        done = Load(len(finished), len(files), sum(file.signature.size for file in files))
+        done = Workload(len(finished), len(files), sum(file.signature.size for file in files))
         run.progress.advance(done.galleries, done.work)
         for chunk in chunks:
             for warning in chunk.warnings if chunk.seal else ():

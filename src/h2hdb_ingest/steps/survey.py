@@ -7,7 +7,7 @@ from functools import partial
 
 from h2hdb_ingest.index.findings import Findings, Sighting
 from h2hdb_ingest.index.not_imported import Verdict
-from h2hdb_ingest.model import Load
+from h2hdb_ingest.model import Workload
 from h2hdb_ingest.policy.names import as_text, gid_hint, gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
@@ -25,9 +25,9 @@ _EXAMPLES = 20
 @dataclass
 class Survey:
     galleries: int = 0
-    queued: Load = field(default_factory=Load)
+    queued: Workload = field(default_factory=Workload)
     # Galleries with a gid that is not published, whether they are taken in now or later.
-    new: Load = field(default_factory=Load)
+    new: Workload = field(default_factory=Workload)
     # Was anything left for later whose gid is not known?
     postponed_unopened: bool = False
     incomplete: int = 0
@@ -43,13 +43,13 @@ class Survey:
         incomplete = [
             as_text(f.locator)
             for f in page
-            if f.file_count and not f.needs_account and gid_of(f.locator)
+            if f.file_count and not f.is_candidate and gid_of(f.locator)
         ]
         self.incomplete += len(incomplete)
         self.incomplete_examples = sorted(self.incomplete_examples + incomplete)[:_EXAMPLES]
         # New galleries appear in folders that are none; edits come mostly to the newest.
         ranked = [
-            (not f.needs_account, f.newest_ns, f.locator)
+            (not f.is_candidate, f.newest_ns, f.locator)
             for f in page
             if not (f.problem or f.is_archive)
         ]
@@ -103,14 +103,14 @@ async def _pass_over(run: Pass, findings: Findings, page: list[Folder]) -> list[
         Verdict(f.locator, f.not_imported) for f in page if f.not_imported
     )
     if not (unsure := [folder for folder in page if folder.is_other_format]):
-        return [folder for folder in page if folder.needs_account]
+        return [folder for folder in page if folder.is_candidate]
     stamps, inodes = (
         await findings.not_imported.stamps(f.locator for f in unsure),
         run.paths.trust_inodes,
     )
     known = {f.locator for f in unsure if f.has_stamp(stamps.get(f.locator), inodes=inodes)}
     await findings.not_imported.keep(known)
-    return [folder for folder in page if folder.needs_account and folder.locator not in known]
+    return [folder for folder in page if folder.is_candidate and folder.locator not in known]
 
 
 async def _queue_changed(run: Pass, findings: Findings, found: list[Folder]) -> list[Folder]:

@@ -14,16 +14,16 @@ from anyio import to_thread
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
 from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import Outcome, build_books
-from h2hdb_ingest.cbz.shares import Shares
+from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.index.books import Book
 from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.orders import Order, Orders
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.model import Load
+from h2hdb_ingest.model import Workload
+from h2hdb_ingest.policy.manifests import book_manifest
 from h2hdb_ingest.policy.names import group_folder
-from h2hdb_ingest.policy.recipes import recipe
 from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.sources.source import Source
@@ -32,8 +32,7 @@ from h2hdb_ingest.steps.forecast import foresee_space
 from h2hdb_ingest.steps.lend import build_with_cluster, is_worth_lending
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.files import IS_LINKED, LINK_REMEDY, is_linked
-from h2hdb_ingest.store.litter import ARTIFACT_PREFIX
+from h2hdb_ingest.store.files import ARTIFACT_PREFIX, IS_LINKED, LINK_REMEDY, is_linked
 
 # With less, not even the store's state can be written, so no one gallery is to blame.
 _FULL_BYTES = 64 << 10
@@ -45,7 +44,7 @@ _ALONE = (1, False)
 class Workshop:
     run: Pass
     # For all of this pass's rounds.
-    _shares: Shares = field(default_factory=Shares)
+    _shares: ClusterUsage = field(default_factory=ClusterUsage)
 
     async def build(self, store: Store, orders: Orders, findings: Findings, plan: Plan) -> Built:
         run, started = self.run, time.monotonic()
@@ -85,8 +84,8 @@ def job_for(
         ),
         header=order.header,
         profile=config.profile,
-        recipe=recipe(config.profile, *digests),
-        draft=temporary_path(store.root, ARTIFACT_PREFIX),
+        manifest=book_manifest(config.profile, *digests),
+        temporary=temporary_path(store.root, ARTIFACT_PREFIX),
         budget=budget,
         threads=threads,
         earlier=before and EarlierBook(store.file_of(before.artifact), before.members),
@@ -117,7 +116,7 @@ class _Shift:
                 threads = math.ceil(paths.cbz_workers * order.bytes / max(bytes_left, 1)) or 1
                 bytes_left -= order.bytes
                 job = job_for(order, self.run.config, self.store, self.budget, threads)
-                self._running[job.draft] = order
+                self._running[job.temporary] = order
                 yield job
 
     async def record(self, outcomes: list[Outcome]) -> None:
@@ -126,10 +125,10 @@ class _Shift:
         built: dict[str, tuple[Order, BookJob, BuiltBook]] = {}
         problems = {}
         for job, outcome in outcomes:
-            order = self._running[job.draft]
+            order = self._running[job.temporary]
             folder = group_folder(self.run.paths.cbz_grouping, order.header.uploaded)
             if isinstance(outcome, BuiltBook) and is_linked(self.store.root / folder):
-                job.draft.unlink(missing_ok=True)
+                job.temporary.unlink(missing_ok=True)
                 outcome = GalleryError(f"{self.store.root / folder} {IS_LINKED}", LINK_REMEDY)
             if isinstance(outcome, BuiltBook):
                 built[f"{folder}{order.header.gid}-{outcome.sha256}.cbz"] = order, job, outcome
@@ -140,21 +139,21 @@ class _Shift:
             else:
                 problems[order.locator] = outcome
         async with self.store.lock():
-            drafts = {name: job.draft for name, (_, job, _) in built.items()}
-            artifacts = await self.store.add(drafts, self.run.protection)
+            temporaries = {name: job.temporary for name, (_, job, _) in built.items()}
+            artifacts = await self.store.add(temporaries, self.run.protection)
         await self.plan.books.assign(
             {
-                order.locator: Book(artifact, job.recipe, book.warnings)
+                order.locator: Book(artifact, job.manifest, book.warnings)
                 for artifact, (order, job, book) in zip(artifacts, built.values(), strict=True)
             }
         )
         await self._set_back(problems)
-        size = sum(self._running.pop(job.draft).bytes for job, _ in outcomes)
+        size = sum(self._running.pop(job.temporary).bytes for job, _ in outcomes)
         self._source_bytes += size
         self._book_bytes += sum(artifact.size for artifact in artifacts)
         self.books += len(built)
         self.failures += len(problems)
-        self.run.progress.advance(len(outcomes), Load(len(outcomes), bytes=size).work)
+        self.run.progress.advance(len(outcomes), Workload(len(outcomes), bytes=size).work)
         for order, job, book in built.values():
             seconds = round(book.seconds, 2)
             log.info("Book built", gallery=order.locator, pages=book.pages, seconds=seconds)

@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import override
 
 from anyio import to_thread
 from pydantic import BaseModel
@@ -16,36 +17,47 @@ from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
-from h2hdb_ingest.store.copies import Copies
-from h2hdb_ingest.store.files import as_artifact, holds_artifact, make_real_folder, regular_file
+from h2hdb_ingest.store.copies import MISSING_COPIES_TABLE, Copies, MissingCopies, Spellings
+from h2hdb_ingest.store.files import (
+    ARTIFACT_PREFIX,
+    as_artifact,
+    holds_artifact,
+    make_real_folder,
+    regular_file,
+    remove_stale_temporary_files,
+)
 from h2hdb_ingest.store.history import HISTORY_TABLE, UNHELD, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
-from h2hdb_ingest.store.litter import ARTIFACT_PREFIX, remove_litter
-from h2hdb_ingest.store.spellings import Spellings
-from h2hdb_ingest.store.state import DATABASE, MARKER, ensure_state, unsafe_state
-from h2hdb_ingest.store.strays import STRAYS_TABLE, Strays
+from h2hdb_ingest.store.state import (
+    DATABASE,
+    MARKER,
+    create_state,
+    ensure_state,
+    unsafe_state,
+    vet_state,
+)
 
 LOCK = ".h2hdb-cbz-state.lock"
 
 # Our own additions to the shared state, whose other users pass over tables that they do not know.
-ADDED_TABLES = f"{HISTORY_TABLE}; {STRAYS_TABLE}"
+ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}"
 _PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNHELD} AND name > ? ORDER BY 1"
 
 
-class Shelf(BaseModel):
+class BookTotals(BaseModel):
     books: int = 0
     bytes: int = 0
 
-    def __add__(self, other: Shelf) -> Shelf:
-        return Shelf(books=self.books + other.books, bytes=self.bytes + other.bytes)
+    def __add__(self, other: BookTotals) -> BookTotals:
+        return BookTotals(books=self.books + other.books, bytes=self.bytes + other.bytes)
 
-    def __sub__(self, other: Shelf) -> Shelf:
-        return self + Shelf(books=-other.books, bytes=-other.bytes)
+    def __sub__(self, other: BookTotals) -> BookTotals:
+        return self + BookTotals(books=-other.books, bytes=-other.bytes)
 
 
 class StoreSize(BaseModel):
-    current: Shelf = Shelf()
-    historical: Shelf = Shelf()
+    current: BookTotals = BookTotals()
+    historical: BookTotals = BookTotals()
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class Store:
 
     @classmethod
     @asynccontextmanager
-    async def peek(cls, root: Path, library: Path) -> AsyncIterator[Store]:
+    async def open_read_only(cls, root: Path, library: Path) -> AsyncIterator[Store]:
         """For reading alone: it takes no lock, and creates nothing."""
         async with Database.open(root / DATABASE, unsafe_state, read_only=True) as state:
             yield cls(root, library, state)
@@ -85,8 +97,8 @@ class Store:
         return History(self.state)
 
     @property
-    def strays(self) -> Strays:
-        return Strays(self.state)
+    def missing_copies(self) -> MissingCopies:
+        return MissingCopies(self.state)
 
     async def spellings(self) -> Spellings:
         return await Spellings.of_our_copies(self.state)
@@ -95,11 +107,11 @@ class Store:
         """The publication lock, which all publishers of one catalog share."""
         return flock(self.root / LOCK)
 
-    async def add(self, drafts: Mapping[str, Path], protection: str) -> list[Artifact]:
+    async def add(self, temporaries: Mapping[str, Path], protection: str) -> list[Artifact]:
         """Move flushed temporary files to their artifact names."""
         # Recorded first, so that a crash never leaves a book that the state does not know.
-        await self.protect(list(drafts), protection)
-        return await to_thread.run_sync(self._move_in, drafts)
+        await self.protect(list(temporaries), protection)
+        return await to_thread.run_sync(self._move_in, temporaries)
 
     async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
         if not names:
@@ -132,7 +144,7 @@ class Store:
         """Delete the artifacts that no revision names and that nobody holds."""
         return (await self._prune()).books
 
-    async def prune_history(self, days: float) -> Shelf:
+    async def prune_history(self, days: float) -> BookTotals:
         """Delete the books that `history` has not seen current for so long."""
         async for names in self.history.older_than(days):
             # First, so that a kill leaves no published book that is missing.
@@ -156,10 +168,10 @@ class Store:
         """Those that have a regular file. Blocks."""
         return [name for name in names if regular_file(self.file_of(name))]
 
-    def measure(self, names: Iterable[str]) -> Shelf:
+    def measure(self, names: Iterable[str]) -> BookTotals:
         """Blocks."""
         sizes = [status.st_size for name in names if (status := regular_file(self.file_of(name)))]
-        return Shelf(books=len(sizes), bytes=sum(sizes))
+        return BookTotals(books=len(sizes), bytes=sum(sizes))
 
     async def size(self) -> StoreSize:
         size = StoreSize()
@@ -169,8 +181,10 @@ class Store:
             size.historical += await to_thread.run_sync(self.measure, past)
         return size
 
-    async def remove_litter(self, age_seconds: float) -> int:
-        return await to_thread.run_sync(remove_litter, self.root, self.library, age_seconds)
+    async def remove_stale_temporary_files(self, age_seconds: float) -> int:
+        return await to_thread.run_sync(
+            remove_stale_temporary_files, self.root, self.library, age_seconds
+        )
 
     async def count_published(self) -> int:
         return int(await self.state.value("SELECT count(*) FROM artifacts WHERE published"))
@@ -207,16 +221,16 @@ class Store:
         ):
             log.warning("Restored a book from its Komga copy", path=self.root / copy.artifact)
 
-    async def restore(self, name: str, draft: Path) -> None:
+    async def restore(self, name: str, temporary: Path) -> None:
         """Replace a damaged artifact with a flushed file that has its exact bytes."""
-        await to_thread.run_sync(self._move_in, {name: draft})
+        await to_thread.run_sync(self._move_in, {name: temporary})
 
     async def _copy_back(self, copy: Path, name: str) -> None:
-        draft = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
-        await self.restore(name, draft)
+        temporary = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
+        await self.restore(name, temporary)
 
-    async def _prune(self) -> Shelf:
-        freed = Shelf()
+    async def _prune(self) -> BookTotals:
+        freed = BookTotals()
         async for rows in self.state.pages(_PRUNABLE):
             names = [row["name"] for row in rows]
             freed += await to_thread.run_sync(self.measure, names)
@@ -235,12 +249,49 @@ class Store:
             log.warning("Cannot delete a book", path=self.root / name, cause=error.strerror)
         return set(failures)
 
-    def _move_in(self, drafts: Mapping[str, Path]) -> list[Artifact]:
-        for name, draft in drafts.items():
+    def _move_in(self, temporaries: Mapping[str, Path]) -> list[Artifact]:
+        for name, temporary in temporaries.items():
             if holds_artifact(self.root / name, name):
-                draft.unlink(missing_ok=True)  # A published file is not replaced by its twin.
+                temporary.unlink(missing_ok=True)  # A published file is not replaced by its twin.
             else:
                 make_real_folder((self.root / name).parent)
-                durable.rename(draft, self.root / name)
-        durable.sync_folders({(self.root / name).parent for name in drafts})
-        return [as_artifact(name, os.lstat(self.root / name)) for name in drafts]
+                durable.rename(temporary, self.root / name)
+        durable.sync_folders({(self.root / name).parent for name in temporaries})
+        return [as_artifact(name, os.lstat(self.root / name)) for name in temporaries]
+
+
+@dataclass(frozen=True)
+class _DryRunStore(Store):
+    _restored: dict[str, Path] = field(default_factory=dict)
+
+    @override
+    def file_of(self, name: str) -> Path:
+        return self._restored.get(name, self.root / name)
+
+    @override
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    @override
+    async def remove_stale_temporary_files(self, age_seconds: float) -> int:
+        return 0
+
+    @override
+    async def _copy_back(self, copy: Path, name: str) -> None:
+        self._restored[name] = copy
+
+    @override
+    def _remove(self, names: list[str]) -> set[str]:
+        return set()
+
+
+@asynccontextmanager
+async def dry_run_store(root: Path, library: Path, scratch: Path) -> AsyncIterator[Store]:
+    if await to_thread.run_sync(vet_state, root, library):
+        async with Store.open_read_only(root, library) as real:
+            await real.state.copy_to(scratch / DATABASE)
+    else:
+        await to_thread.run_sync(create_state, root, library, scratch)
+    async with Database.open(scratch / DATABASE, unsafe_state) as state:
+        await state.run_script(ADDED_TABLES)
+        yield _DryRunStore(root, library, state)

@@ -1,14 +1,19 @@
-"""The state's record of Komga's folder: our copies there, and those that we intend."""
+"""The state's record of Komga's folder: current, pending and missing copies, and folder names."""
 
+import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.model import Placement, Signature
-from h2hdb_ingest.policy.names import artifact_gid
+from h2hdb_ingest.policy.names import artifact_gid, collision_key
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _UNWANTED = "FROM current_projection WHERE path_name NOT IN (SELECT path_name FROM wanted)"
+_MISSING_COPIES = "h2hdb_ingest_strays_v1"
+MISSING_COPIES_TABLE = f"""CREATE TABLE IF NOT EXISTS {_MISSING_COPIES} (
+    path_name TEXT, artifact_name TEXT, modified_ns INTEGER, UNIQUE (path_name, modified_ns)
+)"""
 
 
 class Copy(NamedTuple):
@@ -181,3 +186,63 @@ async def _placements(state: Database, source: str) -> AsyncIterator[list[Placem
     query = f"SELECT path_name, artifact_name {source} AND path_name > ? ORDER BY path_name"
     async for rows in state.pages(query):
         yield [Placement(*row) for row in rows]
+
+
+class MissingCopy(NamedTuple):
+    path: str
+    artifact: str
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class MissingCopies:
+    _state: Database
+
+    async def note(self, copies: Iterable[Copy]) -> None:
+        if rows := [(path, artifact, stat.modified_ns) for path, artifact, stat in copies]:
+            await self._state.run_many(
+                f"INSERT OR IGNORE INTO {_MISSING_COPIES} VALUES (?, ?, ?)", rows
+            )
+
+    async def disowned(self) -> AsyncIterator[list[MissingCopy]]:
+        """Those whose paths are no longer ours."""
+        async for rows in self._state.pages(
+            f"""SELECT rowid, * FROM {_MISSING_COPIES}
+            WHERE path_name NOT IN (SELECT path_name FROM current_projection)
+            AND rowid > ? ORDER BY rowid""",
+            after=0,
+        ):
+            yield [MissingCopy(*row[1:]) for row in rows]
+
+
+@dataclass(frozen=True)
+class Spellings:
+    _state: Database
+
+    @classmethod
+    async def of_our_copies(cls, state: Database) -> Spellings:
+        """A folder that we have made keeps its spelling. They take the place of earlier ones."""
+        await state.run_script(
+            """DROP TABLE IF EXISTS temp.spellings;
+            CREATE TEMP TABLE spellings (key TEXT PRIMARY KEY, name TEXT) WITHOUT ROWID"""
+        )
+        spellings = cls(state)
+        for table in ("current_projection", "pending_projection"):
+            query = f"SELECT path_name FROM {table} WHERE path_name > ? ORDER BY path_name"
+            async for rows in state.pages(query, size=2048):
+                await spellings.settle([row[0].split("/")[:-1] for row in rows])
+        return spellings
+
+    async def settle(self, paths: Sequence[list[str]]) -> list[list[str]]:
+        """Each list of folders, with every folder spelled as it was first met."""
+        keys = [list(itertools.accumulate(f"{collision_key(f)}/" for f in path)) for path in paths]
+        query = f"SELECT key, name FROM spellings WHERE key IN {LISTED}"
+        names = await self._state.mapping(query, listed(itertools.chain(*keys)))
+        known = set(names)
+        settled = [
+            [names.setdefault(key, folder) for key, folder in zip(*pair, strict=True)]
+            for pair in zip(keys, paths, strict=True)
+        ]
+        if new := [(key, names[key]) for key in names.keys() - known]:
+            await self._state.run_many("INSERT INTO spellings VALUES (?, ?)", new)
+        return settled

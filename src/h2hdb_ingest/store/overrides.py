@@ -14,7 +14,7 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
-from h2hdb_ingest.store.litter import MARKER_PREFIX
+from h2hdb_ingest.store.files import MARKER_PREFIX
 
 
 async def read_overrides(path: Path) -> Overrides:
@@ -51,12 +51,14 @@ async def change_overrides(path: Path, change: Callable[[Overrides], Overrides])
 def _write(path: Path, overrides: Overrides) -> None:
     entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
     text = f'{{"version": 1, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
-    with durable.private_file(draft := durable.temporary_path(path.parent, MARKER_PREFIX)) as file:
+    with durable.private_file(
+        temporary := durable.temporary_path(path.parent, MARKER_PREFIX)
+    ) as file:
         file.write(text.encode())
         if os.geteuid() == 0:  # Or the service could not read what was written with sudo.
             owner = path.parent.stat()
             os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-    durable.rename(draft, path)
+    durable.rename(temporary, path)
     durable.sync_folders([path.parent])
 
 

@@ -1,4 +1,4 @@
-"""Creating, migrating and vetting the state database. In doubt, it fails closed."""
+"""The state database: its schema, and creating, migrating and validating it."""
 
 import os
 import sqlite3
@@ -6,16 +6,101 @@ from contextlib import closing
 from pathlib import Path
 
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.policy.names import stays_inside
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, explaining
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors
+from h2hdb_ingest.store.files import MARKER_PREFIX, STATE_PREFIX
 from h2hdb_ingest.store.legacy import import_json_state
-from h2hdb_ingest.store.litter import MARKER_PREFIX, STATE_PREFIX
-from h2hdb_ingest.store.schema import SCHEMA, find_flaw
 
+SCHEMA = """
+CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+INSERT INTO state_meta VALUES ('schema_version', '1');
+
+CREATE TABLE artifacts (
+    name TEXT PRIMARY KEY,
+    gid INTEGER CHECK (gid > 0),
+    published INTEGER NOT NULL DEFAULT 0 CHECK (published IN (0, 1))
+);
+CREATE INDEX artifacts_gid_name_idx ON artifacts (gid, name);
+CREATE INDEX artifacts_prune_idx ON artifacts (published, name);
+
+CREATE TABLE protections (
+    protection_id TEXT NOT NULL,
+    artifact_name TEXT NOT NULL REFERENCES artifacts (name) ON DELETE CASCADE,
+    PRIMARY KEY (protection_id, artifact_name)
+);
+CREATE INDEX protections_artifact_idx ON protections (artifact_name, protection_id);
+
+CREATE TABLE current_projection (
+    path_name TEXT PRIMARY KEY,
+    artifact_name TEXT NOT NULL REFERENCES artifacts (name) ON DELETE RESTRICT,
+    device INTEGER NOT NULL,
+    inode INTEGER NOT NULL,
+    size_bytes INTEGER NOT NULL,
+    modified_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL
+);
+CREATE INDEX current_projection_artifact_idx ON current_projection (artifact_name, path_name);
+
+CREATE TABLE pending_projection (
+    path_name TEXT PRIMARY KEY,
+    artifact_name TEXT NOT NULL REFERENCES artifacts (name) ON DELETE RESTRICT
+);
+CREATE INDEX pending_projection_artifact_idx ON pending_projection (artifact_name, path_name);
+
+CREATE TABLE projection_revision (
+    singleton INTEGER PRIMARY KEY CHECK (singleton = 1),
+    current_revision INTEGER CHECK (current_revision >= 0),
+    pending_revision INTEGER CHECK (pending_revision >= 0)
+);
+INSERT INTO projection_revision VALUES (1, NULL, NULL);
+"""
+
+_LAYOUT = """
+SELECT t.name, c.cid, c.name, c.pk FROM sqlite_master t, pragma_table_info(t.name) c
+WHERE t.type = 'table'
+"""
 DATABASE = ".h2hdb-cbz-state.sqlite3"
 MARKER = f"{DATABASE}.ready"
 JSON_STATE = ".h2hdb-cbz-state.json"
 _READY = b"1\n"
+
+
+def find_flaw(state: sqlite3.Connection, store: Path, library: Path) -> str | None:
+    """Why this state must not be trusted with deleting and replacing files, if it must not."""
+    if (verdict := state.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        return f"it is corrupt ({' '.join(verdict.split())})"
+    with closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(SCHEMA)
+        expected = set(model.execute(_LAYOUT))
+    tables = {table for table, *_ in expected}
+    if {column for column in state.execute(_LAYOUT) if column[0] in tables} != expected:
+        return "it is damaged, or its tables are not those of schema version 1"
+    version = state.execute("SELECT value FROM state_meta WHERE key = 'schema_version'").fetchone()
+    if version != ("1",):
+        return "its schema version is not 1"
+    if state.execute("SELECT count(*) FROM projection_revision").fetchone() != (1,):
+        return "it has no revision record"
+    if state.execute("PRAGMA foreign_key_check").fetchone():
+        return "it refers to an artifact that it does not list"
+    artifacts = state.execute("SELECT name FROM artifacts")
+    copies = state.execute(
+        """SELECT path_name FROM current_projection
+        UNION ALL SELECT path_name FROM pending_projection"""
+    )
+    return _find_unsafe_name(artifacts, store) or _find_unsafe_name(copies, library)
+
+
+def _find_unsafe_name(rows: sqlite3.Cursor, root: Path) -> str | None:
+    checked = {""}
+    for (name,) in rows:
+        if not (isinstance(name, str) and name.endswith(".cbz") and stays_inside(name)):
+            return f"it names the unsafe path {name!r}"
+        if (folder := name.rpartition("/")[0]) not in checked:
+            if os.path.realpath(root / folder) != str(root / folder):
+                return f"{root / folder} is a symbolic link"
+            checked.add(folder)
+    return None
 
 
 def unsafe_state(cause: str) -> RefusedError:
@@ -37,10 +122,10 @@ def ensure_state(store: Path, library: Path) -> None:
     if not vet_state(store, library):
         create_state(store, library, store)
     if not (store / MARKER).exists():
-        draft = durable.temporary_path(store, MARKER_PREFIX)
-        with durable.private_file(draft) as file:
+        temporary = durable.temporary_path(store, MARKER_PREFIX)
+        with durable.private_file(temporary) as file:
             file.write(_READY)
-        durable.rename(draft, store / MARKER)
+        durable.rename(temporary, store / MARKER)
         durable.sync_folders([store])
 
 
@@ -58,7 +143,7 @@ def vet_state(store: Path, library: Path) -> bool:
             raise unsafe_state(f"{database} is missing, though {MARKER} says that it was in use")
         return False
     with (
-        explaining(database, unsafe_state),
+        translate_errors(database, unsafe_state),
         closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as state,
     ):
         _refuse(database, find_flaw(state, store, library))
@@ -67,12 +152,12 @@ def vet_state(store: Path, library: Path) -> bool:
 
 def create_state(store: Path, library: Path, folder: Path) -> None:
     """Make the store's first database, from its JSON state if it has one, in `folder`."""
-    draft = durable.temporary_path(folder, STATE_PREFIX)
+    temporary = durable.temporary_path(folder, STATE_PREFIX)
     json_state = store / JSON_STATE
     with (
-        durable.private_file(draft),
-        explaining(draft, unsafe_state),
-        closing(sqlite3.connect(draft)) as state,
+        durable.private_file(temporary),
+        translate_errors(temporary, unsafe_state),
+        closing(sqlite3.connect(temporary)) as state,
     ):
         # The draft is flushed and renamed as a whole, so it needs no journal.
         state.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}")
@@ -80,7 +165,7 @@ def create_state(store: Path, library: Path, folder: Path) -> None:
             flaw = import_json_state(json_state, state) or find_flaw(state, store, library)
             _refuse(json_state, flaw)
         state.commit()
-    durable.rename(draft, folder / DATABASE)
+    durable.rename(temporary, folder / DATABASE)
     durable.sync_folders([folder])
 
 

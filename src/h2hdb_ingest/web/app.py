@@ -1,7 +1,13 @@
-"""The routes, and what every request passes on its way to one."""
+"""The web application: its routes, its error pages and its server."""
 
-from collections.abc import Awaitable, Callable
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import override
 
+import anyio
+import uvicorn
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -10,13 +16,14 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import IngestError, RefusedError, expected
 from h2hdb_ingest.web import decisions, monitoring, review, screens, signing
 from h2hdb_ingest.web.access import Access
-from h2hdb_ingest.web.desk import Desk, NothingYetError
-from h2hdb_ingest.web.visit import Visit
+from h2hdb_ingest.web.request import RequestContext
+from h2hdb_ingest.web.state import AppState, NothingYetError
 
-type _Handler = Callable[[Visit], Awaitable[Response]]
+type _Handler = Callable[[RequestContext], Awaitable[Response]]
 
 _LOOKING: dict[str, _Handler] = {
     "/": screens.overview,
@@ -43,13 +50,26 @@ _CHANGING: dict[str, _Handler] = {
 }
 # No form holds more than a key or a token.
 _MAX_BODY_BYTES = 4096
+_POLICY = (
+    "default-src 'none'; img-src 'self'; style-src 'self'; script-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+# Set by the server, so that static files and errors have them too.
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_MAX_CONNECTIONS = 500
+_MAX_HEAD_BYTES = 64 << 10
 
 
-def application(desk: Desk, access: Access) -> Starlette:
+def application(app: AppState, access: Access) -> Starlette:
     def route(path: str, handler: _Handler, *methods: str) -> Route:
         async def endpoint(request: Request) -> Response:
             response = await _answer(
-                Visit(request, desk, access, access.session_of(request)), handler
+                RequestContext(request, app, access, access.session_of(request)), handler
             )
             response.headers.setdefault("Cache-Control", "no-store")
             return response
@@ -68,31 +88,78 @@ def application(desk: Desk, access: Access) -> Starlette:
     )
 
 
-async def _nowhere(visit: Visit) -> Response:
-    if visit.request.url.path in _LOOKING | _CHANGING:
+async def _nowhere(ctx: RequestContext) -> Response:
+    if ctx.request.url.path in _LOOKING | _CHANGING:
         raise HTTPException(405, "That address cannot be used in this way.")
     raise HTTPException(404, "There is no such page.")
 
 
-async def _answer(visit: Visit, handler: _Handler) -> Response:
+async def _answer(ctx: RequestContext, handler: _Handler) -> Response:
     """The one way in, so that no route can forget the check."""
     try:
-        if handler is signing.sign_in or await signing.is_admitted(visit):
-            return await handler(visit)
-        back = visit.request.query_params.get("back", visit.here())
-        return signing.ask_for_token(visit, back)
+        if handler is signing.sign_in or await signing.is_admitted(ctx):
+            return await handler(ctx)
+        back = ctx.request.query_params.get("back", ctx.here())
+        return signing.ask_for_token(ctx, back)
     except NothingYetError:
-        return visit.show("nothing-yet")
+        return ctx.show("nothing-yet")
     except HTTPException as error:
-        response = visit.show("trouble", error.status_code, cause=error.detail, remedy="")
+        response = ctx.show("trouble", error.status_code, cause=error.detail, remedy="")
         response.headers.update(error.headers or {})
         return response
     except ValidationError as error:
         problem = error.errors()[0]
         remedy = f"{problem['loc'][0]}: {problem['msg']}."
-        return visit.show("trouble", 400, cause="That address makes no sense.", remedy=remedy)
+        return ctx.show("trouble", 400, cause="That address makes no sense.", remedy=remedy)
     except (IngestError, OSError) as error:
         known = expected(error)
         assert known
         status = 409 if isinstance(error, RefusedError) else 503
-        return visit.show("trouble", status, cause=f"{known.cause}.", remedy=known.remedy)
+        return ctx.show("trouble", status, cause=f"{known.cause}.", remedy=known.remedy)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = f"Cannot listen on {host}:{port}: {error.strerror}"
+        raise RefusedError(cause, "Choose another address with --listen.") from error
+    # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def serve(catalog: Catalog, config_file: Path, token: str, listener: socket.socket) -> None:
+    """Runs until it is cancelled."""
+    async with anyio.create_task_group() as tasks:
+        app = AppState(catalog, config_file, tasks)
+        settings = uvicorn.Config(
+            application(app, Access(token)),
+            http="h11",
+            ws="none",
+            lifespan="off",
+            headers=list(_HEADERS.items()),
+            server_header=False,
+            access_log=False,  # It would hold the link's token.
+            log_level="warning",
+            limit_concurrency=_MAX_CONNECTIONS,
+            h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
+            timeout_graceful_shutdown=2,
+        )
+        server = _Server(settings)
+        try:
+            await server.serve([listener])
+        finally:
+            if server.started:
+                with anyio.CancelScope(shield=True):
+                    await server.shutdown()
+
+
+class _Server(uvicorn.Server):
+    @override
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command stops on a signal as the service does."""
+        yield

@@ -7,12 +7,11 @@ from starlette.responses import Response
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
-from h2hdb_ingest.operations.naming import Shown
+from h2hdb_ingest.operations.overrides import Shown
 from h2hdb_ingest.policy.overrides import Gid, Sha256
-from h2hdb_ingest.resident.process import running_passes
-from h2hdb_ingest.resident.summons import summon
+from h2hdb_ingest.resident.process import request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
-from h2hdb_ingest.web.visit import Visit
+from h2hdb_ingest.web.request import RequestContext
 
 
 class _OnPage(BaseModel):
@@ -45,57 +44,55 @@ class _News(BaseModel):
     replaced: str = ""
 
 
-async def decide_page(visit: Visit) -> Response:
-    asked = visit.asked(_OnPage)
-    async with visit.desk.turn():
-        made = await overrides.override_page(
-            visit.desk.config, asked.verb, asked.sha256, asked.about
-        )
-    return visit.go_back(done=made.id)
+async def decide_page(ctx: RequestContext) -> Response:
+    asked = ctx.asked(_OnPage)
+    async with ctx.app.turn():
+        made = await overrides.override_page(ctx.app.config, asked.verb, asked.sha256, asked.about)
+    return ctx.go_back(done=made.id)
 
 
-async def decide_gallery(visit: Visit) -> Response:
-    config, asked = visit.desk.config, visit.asked(_OnGallery)
+async def decide_gallery(ctx: RequestContext) -> Response:
+    config, asked = ctx.app.config, ctx.asked(_OnGallery)
     before = await read_overrides(config.overrides_path)
-    async with visit.desk.index() as index:
+    async with ctx.app.index() as index:
         applied_to = {found.override: found.locator for found in await index.choices.overridden()}
-    async with visit.desk.turn():
+    async with ctx.app.turn():
         made = await overrides.override_gallery(config, asked.verb, Shown(asked.path, asked.gid))
     replaced = before.about(made.subject) if made.verb == "prefer" else None
     if replaced and (place := applied_to.get(replaced.id, replaced.about)) != made.about:
-        return visit.go_back(done=made.id, replaced=place)
-    return visit.go_back(done=made.id)
+        return ctx.go_back(done=made.id, replaced=place)
+    return ctx.go_back(done=made.id)
 
 
-async def decide_pair(visit: Visit) -> Response:
-    asked = visit.asked(_OnPair)
-    async with visit.desk.turn():
+async def decide_pair(ctx: RequestContext) -> Response:
+    asked = ctx.asked(_OnPair)
+    async with ctx.app.turn():
         made = await overrides.call_distinct(
-            visit.desk.config, Shown(asked.path, asked.gid), Shown(asked.other, asked.other_gid)
+            ctx.app.config, Shown(asked.path, asked.gid), Shown(asked.other, asked.other_gid)
         )
-    return visit.go_back(done=made.id)
+    return ctx.go_back(done=made.id)
 
 
-async def undo(visit: Visit) -> Response:
-    [number] = await overrides.undo(visit.desk.config, visit.asked(_Undoing).id)
-    return visit.go_back(undone=number)
+async def undo(ctx: RequestContext) -> Response:
+    [number] = await overrides.undo(ctx.app.config, ctx.asked(_Undoing).id)
+    return ctx.go_back(undone=number)
 
 
-async def ask_for_pass(visit: Visit) -> Response:
-    summon(visit.desk.config)
-    return visit.go_back()
+async def ask_for_pass(ctx: RequestContext) -> Response:
+    request_pass(ctx.app.config)
+    return ctx.go_back()
 
 
-async def start_search(visit: Visit) -> Response:
-    visit.desk.search.start()
-    return visit.go_back()
+async def start_search(ctx: RequestContext) -> Response:
+    ctx.app.search.start()
+    return ctx.go_back()
 
 
-async def show_with_decisions(visit: Visit, template: str, /, **context: object) -> Response:
+async def show_with_decisions(ctx: RequestContext, template: str, /, **context: object) -> Response:
     """A screen with buttons, which also says what the last click did."""
-    config, news = visit.desk.config, visit.asked(_News)
+    config, news = ctx.app.config, ctx.asked(_News)
     made = await read_overrides(config.overrides_path)
-    return visit.show(
+    return ctx.show(
         template,
         overrides=made,
         done=made.numbered(news.done),

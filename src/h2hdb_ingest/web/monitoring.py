@@ -12,29 +12,29 @@ from prometheus_client import (
 )
 from starlette.responses import JSONResponse, Response
 
-from h2hdb_ingest.operations.stock import ailment
+from h2hdb_ingest.operations.status import health_problem
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.resident.logbook import Logbook
+from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.process import running_passes
-from h2hdb_ingest.web.visit import Visit
+from h2hdb_ingest.web.request import RequestContext
 
 # Within Prometheus's usual timeout of ten.
 _PATIENCE_SECONDS = 5
 _PREFIX = "h2hdb_ingest_"
 
 
-async def api_status(visit: Visit) -> Response:
-    stock = await visit.desk.stock.get(_PATIENCE_SECONDS)
-    if stock.trouble or not stock.status:
-        return JSONResponse({"error": as_text(str(stock.trouble))}, 503)
-    status = stock.status.model_copy(update={"running": await running_passes(visit.desk.config)})
+async def api_status(ctx: RequestContext) -> Response:
+    statistics = await ctx.app.statistics.get(_PATIENCE_SECONDS)
+    if statistics.trouble or not statistics.status:
+        return JSONResponse({"error": as_text(str(statistics.trouble))}, 503)
+    status = statistics.status.model_copy(update={"running": await running_passes(ctx.app.config)})
     return Response(status.model_dump_json(ensure_ascii=True), media_type="application/json")
 
 
-async def metrics(visit: Visit) -> Response:
+async def metrics(ctx: RequestContext) -> Response:
     """A figure that is not known is left out, so that no alert takes it for zero."""
-    config, stock = visit.desk.config, await visit.desk.stock.get(_PATIENCE_SECONDS)
-    logbook, registry = await Logbook.of(config), CollectorRegistry()
+    config, statistics = ctx.app.config, await ctx.app.statistics.get(_PATIENCE_SECONDS)
+    history, registry = await PassHistory.of(config), CollectorRegistry()
 
     def gauge(name: str, meaning: str, value: float | None) -> None:
         if value is not None:
@@ -45,21 +45,21 @@ async def metrics(visit: Visit) -> Response:
         for key, value in values.items():
             family.labels(key.replace(" ", "_")).set(value)
 
-    gauge("healthy", "1 if `health` would exit 0", await ailment(config, stock) is None)
+    gauge("healthy", "1 if `health` would exit 0", await health_problem(config, statistics) is None)
     gauge(
         "consecutive_failures",
         "Passes that failed since the last good one",
-        logbook.failures_in_a_row,
+        history.failures_in_a_row,
     )
     disable_created_metrics()
-    Counter(f"{_PREFIX}failures", "Passes that failed", registry=registry).inc(logbook.failures)
-    gauges("free_bytes", "Free space where these are kept", "place", stock.free_bytes)
-    if status := stock.status:
+    Counter(f"{_PREFIX}failures", "Passes that failed", registry=registry).inc(history.failures)
+    gauges("free_bytes", "Free space where these are kept", "place", statistics.free_bytes)
+    if status := statistics.status:
         gauges(
             "galleries",
             "Galleries by state",
             "state",
-            {str(s): n for s, n in stock.galleries.items()},
+            {str(s): n for s, n in statistics.galleries.items()},
         )
         if (last := status.last_pass) and last.finished:
             gauge(

@@ -21,7 +21,7 @@ _COMICINFO_SETTINGS = "comicInfoSettings"
 _DIGEST = re.compile(r'"(source|content)Digest":"([0-9a-f]{64})"')
 
 
-def recipe(profile: Profile, source: str | None, content: str | None) -> str:
+def book_manifest(profile: Profile, source: str | None, content: str | None) -> str:
     """With no `source`, the recipe of a placeholder that holds a gallery's metadata alone."""
     asked = {
         "series": profile.series,
@@ -35,15 +35,15 @@ def recipe(profile: Profile, source: str | None, content: str | None) -> str:
     return compact_json({**_CURRENT, **_pages(profile), **digests, **more})
 
 
-def accepted_recipes(
+def accepted_manifests(
     profile: Profile, source: str | None, content: str | None, *, legacy: bool
 ) -> list[str]:
     """The recipes whose books would serve. Those of the `legacy` format know only one setting."""
-    recipes = [recipe(profile, source, content)]
+    manifests = [book_manifest(profile, source, content)]
     if legacy and profile == Profile(side := profile.max_short_side):
         inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": side}
-        recipes.append(compact_json({**_LEGACY, **inputs}))
-    return recipes
+        manifests.append(compact_json({**_LEGACY, **inputs}))
+    return manifests
 
 
 def digests_in(stored: str) -> tuple[str | None, str | None]:

@@ -1,14 +1,16 @@
-"""What the user sees: plain or JSON log lines, or on a terminal, a progress bar."""
+"""Output on the terminal: results, errors, log lines and the progress bar."""
 
 import json
 import logging
 import sys
+from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.runtime.logs import JsonLines, printable
 from h2hdb_ingest.runtime.progress import Progress
@@ -64,3 +66,9 @@ class _Screen(logging.Handler):
         # Looked up each time, because the bar swaps in a stream that scrolls above it.
         with suppress(OSError):  # A closed pipe must not stop the service.
             print(self.format(record), file=sys.stderr)
+
+
+def quiet_catalog(arguments: Namespace) -> Catalog:
+    catalog = Catalog(load_config(arguments.config))
+    catalog.silence_logging()
+    return catalog

@@ -11,8 +11,8 @@ from starlette.responses import HTMLResponse, RedirectResponse
 
 from h2hdb_ingest.index.listing import Window
 from h2hdb_ingest.web.access import Access, Session
-from h2hdb_ingest.web.desk import Desk
 from h2hdb_ingest.web.rendering import render
+from h2hdb_ingest.web.state import AppState
 
 # The parameters that say what an action has just done. Further links leave them behind.
 _NEWS = ("done", "undone", "replaced")
@@ -28,9 +28,9 @@ class Paged(BaseModel):
 
 
 @dataclass
-class Visit:
+class RequestContext:
     request: Request
-    desk: Desk
+    app: AppState
     access: Access
     session: Session | None
 
@@ -49,7 +49,7 @@ class Visit:
         return f"{self.request.url.path}?{given}".removesuffix("?")
 
     def show(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-        return HTMLResponse(render(template, visit=self, **context), status)
+        return HTMLResponse(render(template, ctx=self, **context), status)
 
     @property
     def back(self) -> str:

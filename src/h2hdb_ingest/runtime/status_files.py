@@ -11,7 +11,7 @@ import aiofiles.os
 from pydantic import BaseModel, ValidationError
 
 
-class Jotting(BaseModel):
+class StatusFile(BaseModel):
     @classmethod
     async def read(cls, path: Path) -> Self | None:
         with suppress(FileNotFoundError, ValidationError):
@@ -20,8 +20,8 @@ class Jotting(BaseModel):
         return None
 
     async def write(self, path: Path, *, mode: int = 0o666) -> None:
-        draft = Path(f"{path}.new")
+        temporary = Path(f"{path}.new")
         opener = partial(os.open, mode=mode)
-        async with aiofiles.open(draft, "w", encoding="utf-8", opener=opener) as file:
+        async with aiofiles.open(temporary, "w", encoding="utf-8", opener=opener) as file:
             await file.write(self.model_dump_json())
-        await aiofiles.os.replace(draft, path)
+        await aiofiles.os.replace(temporary, path)

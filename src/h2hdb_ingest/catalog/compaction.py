@@ -1,15 +1,28 @@
-"""Carrying a catalog's queues over to another, and comparing the two."""
+"""Copying a catalog's queues to a new catalog, comparing the two, and switching over."""
 
 import itertools
+import os
+import shutil
+import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
+
+import anyio
+from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import PAGE, deletion_requests
-from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.policy.digests import digest_of
+from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, uri
+
+# Longer than the 5 s that the core waits for a lock.
+LINGER_SECONDS = 6
 
 
 async def has_requests(catalog: Catalog) -> bool:
@@ -89,3 +102,61 @@ async def _sum(pages: AsyncIterator[Sequence[Any]]) -> int:
 
 def _in_utc(fields: list[tuple[str, object]]) -> dict[str, object]:
     return {name: v.astimezone(UTC) if isinstance(v, datetime) else v for name, v in fields}
+
+
+def temporary_catalog(catalog: Path) -> Path:
+    return Path(f"{catalog}.compacting")
+
+
+def backup_of(catalog: Path) -> Path:
+    return Path(f"{catalog}.old")
+
+
+def remove_temporary_catalog(catalog: Path) -> None:
+    for suffix in ("-journal", ""):
+        Path(f"{temporary_catalog(catalog)}{suffix}").unlink(missing_ok=True)
+
+
+def create_temporary_catalog(catalog: Path) -> None:
+    """An empty file beside the catalog, open to the same users."""
+    with translate_errors(catalog, IngestError), closing(_connect(catalog)) as connection:
+        if connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+            raise RefusedError(
+                f"{catalog} is in WAL mode, in which a database cannot be replaced safely",
+                "Use --into, or set its journal_mode back to DELETE.",
+            )
+    remove_temporary_catalog(catalog)
+    (temporary := temporary_catalog(catalog)).touch()
+    shutil.copymode(catalog, temporary)
+    os.chown(temporary, catalog.stat().st_uid, catalog.stat().st_gid)
+
+
+@asynccontextmanager
+async def writers_shut_out(catalog: Path) -> AsyncIterator[None]:
+    """Hold SQLite's write lock, which lets readers in. No table is touched."""
+    with closing(_connect(catalog)) as connection:
+        with translate_errors(catalog, IngestError):
+            await to_thread.run_sync(connection.execute, "BEGIN IMMEDIATE")
+        yield
+
+
+async def swap(catalog: Path) -> None:
+    """Call it with the writers shut out."""
+    await to_thread.run_sync(_rename, catalog)
+    # A program that opened the old file just before must not get its lock. It would write a
+    # request that nobody reads, or take the new file's journal for its own. Instead it is told
+    # that the database is locked, and its next try opens the new file.
+    await anyio.sleep(LINGER_SECONDS)
+
+
+def _connect(catalog: Path) -> sqlite3.Connection:
+    return sqlite3.connect(uri(catalog), uri=True, timeout=BUSY_SECONDS, check_same_thread=False)
+
+
+def _rename(catalog: Path) -> None:
+    # A link and one rename, so that the catalog's name never stands empty.
+    backup_of(catalog).unlink(missing_ok=True)
+    os.link(catalog, backup_of(catalog))
+    durable.sync_folders([catalog.parent])
+    durable.rename(temporary_catalog(catalog), catalog)
+    durable.sync_folders([catalog.parent])

@@ -1,10 +1,12 @@
-"""Every setting, with its default and its limits."""
+"""The settings with their defaults and limits, and loading them from a file."""
 
 import hashlib
 import itertools
+import json
 import os
 import re
 import string
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -20,10 +22,13 @@ from pydantic import (
     Field,
     HttpUrl,
     SecretStr,
+    ValidationError,
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
+from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.machine import usable_cpus
 from h2hdb_ingest.model import Format, Profile
 
@@ -205,7 +210,7 @@ class Cluster(_Section):
             return self
         if not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", self.address):
             raise ValueError("address must look like tls://desktop:8786")
-        if not is_private_line(self.address):
+        if not is_secure_address(self.address):
             raise ValueError(
                 "address must be tls:// unless it is loopback, since whoever reaches a Dask "
                 "scheduler can run code on its workers and clients"
@@ -217,7 +222,7 @@ class Cluster(_Section):
         return self
 
 
-def is_private_line(address: str) -> bool:
+def is_secure_address(address: str) -> bool:
     """Is this Dask address encrypted, or on this very machine?"""
     scheme, _, place = address.rpartition("://")
     host = place.rpartition(":")[0].strip("[]")
@@ -304,3 +309,54 @@ class Config(_Section):
 
     def beside_index(self, suffix: str) -> Path:
         return Path(f"{self.index_path}.{suffix}")
+
+
+def load_config(path: Path) -> Config:
+    return _load(path, Config.model_validate)
+
+
+def load_catalog(path: Path, config: Config) -> Config:
+    """`config` with the catalog that a configuration of the core's own names."""
+    return _load(
+        path, lambda core: config.with_catalog(h2hdb.CoreConfig.model_validate(core).database)
+    )
+
+
+def _load(path: Path, validate: Callable[[object], Config]) -> Config:
+    """No message repeats a value, since any of them may be a secret."""
+    try:
+        document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeats)
+        return validate(h2hdb.resolve_environment_placeholders(document))
+    except OSError as error:
+        cause = str(error.strerror)
+    except json.JSONDecodeError as error:
+        cause = f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8 text"
+    except ValidationError as error:
+        cause = "; ".join(map(_describe, error.errors()))
+    except (ValueError, TypeError) as error:
+        cause = str(error)
+    raise RefusedError(
+        f"Cannot use the configuration {path}: {cause}",
+        "Correct it; docs/configuration.md lists every setting.",
+    )
+
+
+def _refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    section: dict[str, object] = {}
+    for key, value in pairs:
+        if key in section and section[key] != value:
+            raise ValueError(f"{key} is set twice")
+        section[key] = value
+    return section
+
+
+def _describe(problem: ErrorDetails) -> str:
+    setting = ".".join(map(str, problem["loc"]))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "unknown setting"
+    elif setting == "core.logger.level":  # The core's own message quotes the value.
+        message = "must be debug, info, warning, error or critical"
+    return f"{setting}: {message}" if setting else message

@@ -9,7 +9,7 @@ from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.names import as_text, leaf
 
 
-class SteadyFile:
+class StableFile:
     """Leaving the block raises GalleryError if the file changed or could not be read.
 
     A class around a bare descriptor, because it wraps each of millions of small reads.
@@ -20,7 +20,7 @@ class SteadyFile:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def __enter__(self) -> SteadyFile:
+    def __enter__(self) -> StableFile:
         try:
             # Non-blocking, because a FIFO may have taken the file's place since it was listed.
             self.descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
@@ -66,10 +66,10 @@ class SteadyFile:
             raise self.unreadable(error) from error
 
 
-class SteadyStream(io.RawIOBase):
+class StableStream(io.RawIOBase):
     """A steady file as a file object with a position of its own."""
 
-    def __init__(self, file: SteadyFile) -> None:
+    def __init__(self, file: StableFile) -> None:
         self._file, self._position = file, 0
 
     @override

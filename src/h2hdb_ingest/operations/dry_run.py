@@ -15,16 +15,15 @@ from h2hdb_ingest.index.findings import Findings
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Orders
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.komga.journal import intact_copies
 from h2hdb_ingest.komga.layout import Layout
-from h2hdb_ingest.komga.survey import intact_copies
 from h2hdb_ingest.resident.process import check_startup
 from h2hdb_ingest.resident.turn import open_store
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.steps.results import Built, Leftovers, Projection, Publication
-from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.artifacts import Store, dry_run_store
 from h2hdb_ingest.store.overrides import read_overrides
-from h2hdb_ingest.store.rehearsal import rehearse_store
 from h2hdb_ingest.sync import synchronize
 
 
@@ -39,7 +38,7 @@ class Preview(BaseModel):
 async def preview(catalog: Catalog, options: Options, progress: Progress) -> Preview:
     await check_startup(catalog, allow_empty=options.allow_removals, remember=False)
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
-        rehearse = partial(rehearse_store, scratch=Path(scratch))
+        rehearse = partial(dry_run_store, scratch=Path(scratch))
         async with (
             open_store(catalog, options, rehearse) as store,
             Index.rehearse(catalog.config.index_path, Path(scratch)) as index,

@@ -9,15 +9,15 @@ from pydantic import BaseModel, Field
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.runtime.jottings import Jotting
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.steps.results import Summary
 from h2hdb_ingest.store.artifacts import Store, StoreSize
 
 _PASSES, _DAYS = 20, 400
 
 
-class Entry(BaseModel):
+class PassEntry(BaseModel):
     """One pass, or the last of so many `times` in a row that changed nothing or failed alike."""
 
     finished: datetime
@@ -53,11 +53,11 @@ class Usage(BaseModel):
         )
 
 
-class Logbook(Jotting):
+class PassHistory(StatusFile):
     """The newest come last."""
 
     version: Literal[1] = 1
-    passes: list[Entry] = Field(default_factory=list)
+    passes: list[PassEntry] = Field(default_factory=list)
     usage: list[Usage] = Field(default_factory=list)
     failures: int = 0
 
@@ -66,25 +66,25 @@ class Logbook(Jotting):
         return sum(entry.times for entry in takewhile(lambda e: e.error, reversed(self.passes)))
 
     @classmethod
-    async def of(cls, config: Config) -> Logbook:
-        return await cls.read(logbook_path(config)) or cls()
+    async def of(cls, config: Config) -> PassHistory:
+        return await cls.read(history_path(config)) or cls()
 
 
-def logbook_path(config: Config) -> Path:
+def history_path(config: Config) -> Path:
     return config.beside_index("passes.json")
 
 
-async def note_pass(config: Config, summary: Summary, store: Store | None) -> None:
-    await _note(config, Entry(**summary.model_dump()), store)
+async def record_pass(config: Config, summary: Summary, store: Store | None) -> None:
+    await _note(config, PassEntry(**summary.model_dump()), store)
 
 
-async def note_failure(config: Config, cause: str) -> None:
-    await _note(config, Entry(finished=datetime.now(UTC), error=as_text(cause)), None)
+async def record_failure(config: Config, cause: str) -> None:
+    await _note(config, PassEntry(finished=datetime.now(UTC), error=as_text(cause)), None)
 
 
-async def _note(config: Config, entry: Entry, store: Store | None) -> None:
+async def _note(config: Config, entry: PassEntry, store: Store | None) -> None:
     try:
-        book = await Logbook.of(config)
+        book = await PassHistory.of(config)
         last = book.passes[-1] if book.passes else None
         if last and last.is_quiet and entry.is_quiet and last.error == entry.error:
             entry.times += book.passes.pop().times
@@ -95,6 +95,6 @@ async def _note(config: Config, entry: Entry, store: Store | None) -> None:
             book.usage = [*book.usage, Usage.now(config, await store.size() if store else None)][
                 -_DAYS:
             ]
-        await book.write(logbook_path(config), mode=0o600)
+        await book.write(history_path(config), mode=0o600)
     except OSError as error:  # A full or missing disk is the pass's to report.
         log.debug("Cannot write the list of passes", cause=error.strerror)
