@@ -259,7 +259,7 @@ def test_a_bad_archive_is_held_back_and_stops_no_other(open_to_all, data, cause)
 
 
 async def test_too_many_members_are_refused_before_they_are_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.sources.archive.MAX_MEMBERS", 2)
+    monkeypatch.setattr("h2hdb_ingest.sources.zip.MAX_MEMBERS", 2)
     write(tmp_path, {"A.zip": zipped(SOUND)})
     monkeypatch.setattr(zipfile, "ZipInfo", None)
     [held] = (await scan(tmp_path, options=ScanOptions(other_formats=True))).held_back

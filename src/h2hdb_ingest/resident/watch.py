@@ -15,7 +15,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from h2hdb_ingest.errors import causes
-from h2hdb_ingest.policy.formats import is_zip
+from h2hdb_ingest.policy.formats import is_readable_archive
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.folder import Folder
@@ -116,7 +116,7 @@ class Watcher:
         folder, subfolders = await to_thread.run_sync(self._inspect, locator)
         if folder is None:  # A file, or something removed: its parent is what changed.
             del self._followed[locator]
-            was_gallery = gid_of(locator) is not None or is_zip(locator)
+            was_gallery = gid_of(locator) is not None or is_readable_archive(locator)
             self.has_news |= locator in self._watched or was_gallery
             if parent := os.path.dirname(locator):
                 self._mark(parent)

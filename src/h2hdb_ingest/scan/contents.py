@@ -11,8 +11,9 @@ from h2hdb_ingest.policy.names import as_text, gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.metadata.readers import METADATA_READERS, is_downloader_file
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.sources.archive import REPACK, Archive
+from h2hdb_ingest.sources.archive import REPACK, open_archive
 
 
 class Loose:
@@ -34,7 +35,7 @@ class Loose:
         relisted, other_formats = Folder(self._folder.locator), self._tree.other_formats
         for name, status in self._tree.files(self._folder.locator, parts=self._folder.has_parts):
             relisted.add(name, status)
-            if not (formats.is_bookkeeping(name) if other_formats else name == GALLERYINFO):
+            if not (is_downloader_file(name) if other_formats else name == GALLERYINFO):
                 yield ListedFile(f"{self._path}/{name}", Signature.of(status), name)
         if not relisted.has_stamp(self._folder.stamp, inodes=False):
             raise GalleryError.changed("The folder")
@@ -59,7 +60,7 @@ class Packed:
     """An archive's members. They count as the same files would in a folder."""
 
     def __init__(self, tree: Tree, path: str, prefix: str = "") -> None:
-        self._archive, self._prefix = Archive(path), prefix
+        self._archive, self._prefix = open_archive(path), prefix
         self._names = [
             name
             for name in self._archive.members
@@ -77,13 +78,13 @@ class Packed:
             for name in self._names
             if name.startswith(self._top)
         }
-        return {kind: self._listed(names[kind]) for kind in formats.METADATA_NAMES if kind in names}
+        return {kind: self._listed(names[kind]) for kind in METADATA_READERS if kind in names}
 
     def files(self) -> Iterator[ListedFile]:
         for name in self._names:
             *folders, own = name.removeprefix(self._top).split("/")
             is_page_below = may_be_page(own) and not any(f.startswith(".") for f in folders)
-            if is_page_below if folders else not formats.is_bookkeeping(own):
+            if is_page_below if folders else not is_downloader_file(own):
                 yield self._listed(name)
 
     def has(self, name: str) -> bool:
@@ -100,7 +101,7 @@ class Packed:
         homes = {
             name.removesuffix(leaf(name))
             for name in self._names
-            if name.count("/") <= 1 and leaf(name).lower() in formats.METADATA_NAMES
+            if name.count("/") <= 1 and leaf(name).lower() in METADATA_READERS
         }
         if len(homes) > 1 and "" not in homes:
             raise GalleryError("It holds several galleries", "Unpack it, or pack each on its own.")

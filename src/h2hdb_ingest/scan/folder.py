@@ -6,19 +6,22 @@ from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GALLERYINFO, Workload
-from h2hdb_ingest.policy.formats import METADATA_NAMES
+from h2hdb_ingest.policy.formats import READABLE_FORMATS, UNREADABLE_FORMATS
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES
+from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
 
 SETTING_IS_OFF = NotImportedError(
     "It is an archive or another downloader's folder, and paths.other_formats is off",
     "Set it to true.",
 )
-NOT_A_ZIP = NotImportedError(
-    "It is a RAR or 7z archive, and only ZIP is read", "Unpack it, or pack it again as a ZIP."
+UNREADABLE_ARCHIVE = NotImportedError(
+    f"It is a {UNREADABLE_FORMATS} archive, and only {READABLE_FORMATS} is read",
+    f"Unpack it, or pack it again as a {READABLE_FORMATS}.",
 )
 SEVERAL_ARCHIVES = NotImportedError(
-    "It has a gallery's metadata beside several ZIP archives, which may be galleries themselves",
+    f"It has a gallery's metadata beside several {READABLE_FORMATS} archives, "
+    "which may be galleries themselves",
     "Move that metadata and its pages into a folder of their own.",
 )
 NO_GID = NotImportedError(
@@ -71,7 +74,7 @@ class Folder:
             self.images += 1
         elif lower == GALLERYINFO:
             self.has_info = True
-        elif lower in METADATA_NAMES:
+        elif lower in METADATA_READERS:
             self.metadata += (name,)
 
     @property

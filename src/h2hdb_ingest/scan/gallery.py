@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
-from h2hdb_ingest.policy.formats import is_partial
+from h2hdb_ingest.policy.formats import is_partial_download
 from h2hdb_ingest.policy.names import as_text, leaf, storable_name
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan import limits
@@ -122,5 +122,5 @@ class _Tally:
             if may_be_page(leaf(file.disk_name)):
                 self.pages += 1
                 self.newest_ns = max(self.newest_ns, file.signature.modified_ns)
-            elif is_partial(file.disk_name):
+            elif is_partial_download(file.disk_name):
                 self.partial = f"{as_text(file.disk_name)} is still being written"

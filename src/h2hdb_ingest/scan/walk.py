@@ -8,16 +8,16 @@ from pathlib import Path
 
 from h2hdb_ingest.errors import GalleryError, RefusedError
 from h2hdb_ingest.model import Signature
-from h2hdb_ingest.policy.formats import is_archive, is_zip
+from h2hdb_ingest.policy.formats import is_archive, is_readable_archive
 from h2hdb_ingest.policy.names import gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan.disk import Disk, Files, Listing, is_gone
 from h2hdb_ingest.scan.folder import (
     NO_GID,
     NO_METADATA_YET,
-    NOT_A_ZIP,
     SETTING_IS_OFF,
     SEVERAL_ARCHIVES,
+    UNREADABLE_ARCHIVE,
     Folder,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
@@ -92,7 +92,7 @@ class Tree(Disk):
                 entry.name
                 for entry in self._entries(locator)
                 if entry.is_dir(follow_symlinks=False)
-                or (self.other_formats and is_zip(entry.name))
+                or (self.other_formats and is_readable_archive(entry.name))
             )
             return sorted(os.path.join(locator, name) for name in itertools.islice(names, limit))
         except OSError:
@@ -116,7 +116,11 @@ class Tree(Disk):
                 self._note_reason(listing)
             return False
         # As a gallery, a shelf would hide its archives, and could be listed for deletion with them.
-        if self.other_formats and sum(map(is_zip, listing.archives)) > 1 and not folder.is_gallery:
+        if (
+            self.other_formats
+            and sum(map(is_readable_archive, listing.archives)) > 1
+            and not folder.is_gallery
+        ):
             folder.is_other_format = False
             if folder.has_info:
                 folder.problem = SEVERAL_ARCHIVES
@@ -132,7 +136,7 @@ class Tree(Disk):
         except GalleryError as error:
             folder.bad_entry = error
         if self.other_formats and not folder.images and len(listing.archives) == 1:
-            folder.packed_in = next(filter(is_zip, listing.archives), None)
+            folder.packed_in = next(filter(is_readable_archive, listing.archives), None)
         listing.archives = []
         return True
 
@@ -180,11 +184,13 @@ class Tree(Disk):
 
     def _archive(self, locator: str) -> Folder | None:
         archive = Folder(locator, is_archive=True)
-        if self.other_formats and is_zip(locator):
+        if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
             self._take_named(archive, locator)
         else:
-            archive.not_imported = SETTING_IS_OFF if is_zip(locator) else NOT_A_ZIP
+            archive.not_imported = (
+                SETTING_IS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
+            )
         return archive if archive.file_count or not is_gone(self.path(locator)) else None
 
     def _descend(self, locator: str, in_gallery: bool) -> Iterator[Folder]:

@@ -11,9 +11,9 @@ from typing import IO, cast
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Signature, SourceFile
-from h2hdb_ingest.policy.formats import is_zip
+from h2hdb_ingest.policy.formats import is_readable_archive
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.sources.archive import Archive
+from h2hdb_ingest.sources.archive import Archive, open_archive
 from h2hdb_ingest.sources.stable import StableFile, StableStream
 
 _BLOCK_BYTES = 1 << 20
@@ -51,7 +51,11 @@ class Source:
     def _opened(self, name: str) -> Iterator[_Opened]:
         first, _, rest = name.partition("/")
         for path, member in ((str(self.path), name), (f"{self.path}/{first}", rest)):
-            if member and is_zip(path) and (path in self._archives or os.path.isfile(path)):
+            if (
+                member
+                and is_readable_archive(path)
+                and (path in self._archives or os.path.isfile(path))
+            ):
                 with (archive := self._archive(path)).open(member) as content:
                     yield content, archive.signature_of(member)
                 return
@@ -61,7 +65,7 @@ class Source:
     def _archive(self, path: str) -> Archive:
         with _opening:
             if path not in self._archives:
-                self._archives[path] = Archive(path)
+                self._archives[path] = open_archive(path)
             return self._archives[path]
 
     def _has_hash(self, file: SourceFile, found: Signature) -> bool:

@@ -16,7 +16,7 @@ from h2hdb_ingest.scan.metadata.common import (
     tags_of,
 )
 
-_NAME = "ComicInfo.xml"
+NAME = "ComicInfo.xml"
 _MAX_DEPTH = 32
 _TAG_NAMES = {
     "Writer": "group",
@@ -32,12 +32,12 @@ class _Builder(ElementTree.TreeBuilder):
     _depth = 0
 
     def doctype(self, *_: object) -> None:
-        raise fault(_NAME, None, "it has a DOCTYPE, and entities are not read")
+        raise fault(NAME, None, "it has a DOCTYPE, and entities are not read")
 
     @override
     def start(self, tag: str, attrs: dict[str, str], /) -> ElementTree.Element:
         if (depth := self._depth + 1) > _MAX_DEPTH:
-            raise fault(_NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
+            raise fault(NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
         self._depth = depth
         return super().start(tag, attrs)
 
@@ -51,7 +51,7 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
     try:
         root = ElementTree.fromstring(data.lstrip(), ElementTree.XMLParser(target=_Builder()))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise fault(_NAME, None, f"it is not sound XML: {error}") from None
+        raise fault(NAME, None, f"it is not sound XML: {error}") from None
     fields = {element.tag.rpartition("}")[2]: (element.text or "").strip() for element in root}
     if not (url := GALLERY_URL.search(fields.get("Web", ""))):
         return None

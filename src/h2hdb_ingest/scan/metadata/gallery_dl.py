@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from h2hdb_ingest.scan.metadata.common import Clues, Metadata, fault, tags_of, text_of, time_of
 
-_NAME = "info.json"
+NAME = "info.json"
 _SITES = ("exhentai", "e-hentai", "ehentai")
 
 
@@ -26,9 +26,9 @@ class _Info(BaseModel, coerce_numbers_to_str=True):
 
 def read(data: bytes, clues: Clues) -> Metadata | None:
     try:
-        document = pydantic_core.from_json(text_of(data, _NAME))
+        document = pydantic_core.from_json(text_of(data, NAME))
     except ValueError as error:
-        raise fault(_NAME, None, f"it is not sound JSON: {error}") from None
+        raise fault(NAME, None, f"it is not sound JSON: {error}") from None
     site = document.get("category") if isinstance(document, dict) else None
     if str(site).strip().lower() not in _SITES:
         return None
@@ -36,7 +36,7 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
         info = _Info.model_validate({key: value for key, value in document.items() if value != ""})
     except ValidationError as error:
         problem = error.errors()[0]
-        raise fault(_NAME, None, f"{problem['loc'][0]}: {problem['msg']}") from None
+        raise fault(NAME, None, f"{problem['loc'][0]}: {problem['msg']}") from None
     tags = info.tags or []
     if isinstance(tags, dict):
         tags = [f"{name}:{value}" for name, values in tags.items() for value in values]
@@ -44,7 +44,7 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
         int(info.gid),
         title=info.title or info.title_jpn,
         uploader=info.uploader,
-        uploaded=info.date and time_of(info.date, _NAME),
+        uploaded=info.date and time_of(info.date, NAME),
         tags=tags_of(tags, language=info.language or ""),
         category=info.eh_category,
         url=info.token and f"https://e-hentai.org/g/{info.gid}/{info.token}/",

@@ -16,7 +16,7 @@ from h2hdb_ingest.scan.metadata.common import (
     time_of,
 )
 
-_NAME = "info.txt"
+NAME = "info.txt"
 _URL_WITHIN_BYTES = 4096
 _COMMENT_HEADING = re.compile(r"uploader\W?s?\s*comments?\s*:\s*(.*)", re.I)
 _AFTER_COMMENT = re.compile(r"page\s1\s?:\s*http|downloaded\sat.{0,60}GMT|generated\sby\sE-H", re.I)
@@ -31,7 +31,7 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
     # NULs are dropped so that UTF-16 is recognised, and refused by name.
     if not GALLERY_URL.search(data[:_URL_WITHIN_BYTES].replace(b"\0", b"").decode("latin-1")):
         return None
-    lines = [line.strip() for line in LINE_BREAK.split(text_of(data, _NAME))]
+    lines = [line.strip() for line in LINE_BREAK.split(text_of(data, NAME))]
     written = itertools.islice(((n, line) for n, line in enumerate(lines) if line), 3)
     if not (
         found := next(((n, m) for n, line in written if (m := GALLERY_URL.fullmatch(line))), None)
@@ -44,13 +44,13 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
     posted = fields.get("posted") or next(filter(_POSTED.fullmatch, fields.values()), None)
     length = next(filter(None, map(_LENGTH.fullmatch, fields.values())), None)
     if not (posted or length):
-        raise fault(_NAME, len(lines), "the file ends before its 'Posted:' line")
+        raise fault(NAME, len(lines), "the file ends before its 'Posted:' line")
     header = clues.header(
         int(url[1]),
         title=next(filter(None, lines[:at]), ""),
         comment=_COMMENT_HEADING.sub(r"\1", "\n".join(body[heading:]), count=1).strip(),
         uploader=fields.get("uploader"),
-        uploaded=posted and time_of(posted, _NAME),
+        uploaded=posted and time_of(posted, NAME),
         downloaded=_downloaded(lines),
         tags=tags_of(_tags(body[:heading]), language=fields.get("language", "").partition(" ")[0]),
         category=fields.get("category"),
@@ -75,5 +75,5 @@ def _tags(lines: list[str]) -> Iterator[str]:
 def _downloaded(lines: list[str]) -> datetime | None:
     for number, line in reversed(list(enumerate(lines, start=1))):
         if match := _DOWNLOADED.match(" ".join(line[:200].split())):
-            return time_of(f"{match[1]} {match[2]}", _NAME, number)
+            return time_of(f"{match[1]} {match[2]}", NAME, number)
     return None

@@ -1,11 +1,11 @@
 """Asking a gallery's metadata files, in a fixed order, for its header."""
 
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO
-from h2hdb_ingest.policy.formats import METADATA_NAMES
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.limits import require_size
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, galleryinfo, info_txt
@@ -16,15 +16,22 @@ MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
 # A page from before any camera or scanner has lost its time, and must not look like a download
 # made within a year of an unknown upload.
 _EARLIEST_NS = 10 * 366 * 86_400 * 10**9
+_THUMBNAIL = ".thumb"
 
-# A reader returns None for a file that names no gid, and raises GalleryError for a broken one.
-_READERS: dict[str, Callable[[bytes, Clues], Metadata | None]] = {
+# By lower-case file name, in the order in which they are tried. A reader returns None if the
+# file gives no gid, and raises GalleryError if it is malformed.
+METADATA_READERS: dict[str, Callable[[bytes, Clues], Metadata | None]] = {
     GALLERYINFO: galleryinfo.read,
-    "info.json": gallery_dl.read,
-    "info.txt": info_txt.read,
-    "comicinfo.xml": comicinfo.read,
-    ".ehviewer": ehviewer.read,
+    gallery_dl.NAME: gallery_dl.read,
+    info_txt.NAME: info_txt.read,
+    comicinfo.NAME.lower(): comicinfo.read,
+    ehviewer.NAME: ehviewer.read,
 }
+
+
+def is_downloader_file(name: str) -> bool:
+    """True for a downloader's metadata file or thumbnail, which is not gallery content."""
+    return name.lower() in METADATA_READERS or _THUMBNAIL in (name, os.path.splitext(name)[0])
 
 
 def identify(
@@ -41,9 +48,9 @@ def identify(
         if file.problem:
             raise file.problem
         modified = file_time(file.signature.modified_ns)
-        return _READERS[kind](bytes(data), Clues(name, gid_in_name, modified, newest_page))
+        return METADATA_READERS[kind](bytes(data), Clues(name, gid_in_name, modified, newest_page))
 
-    for kind in (kinds := (kind for kind in METADATA_NAMES if kind in files)):
+    for kind in (kinds := (kind for kind in METADATA_READERS if kind in files)):
         if metadata := read(kind):
             # galleryinfo.txt is written last, so it needs no count to be known as finished.
             while kind != GALLERYINFO and not metadata.page_count and (other := next(kinds, None)):
