@@ -1,5 +1,6 @@
 import functools
 import itertools
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -17,14 +18,29 @@ from support.mariadb import MariaDB  # noqa: E402
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+_get_context = multiprocessing.get_context
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow tests, as CI does")
 
 
+def pytest_configure(config):
+    """Keep temporary files in memory if there is room. A full run uses a real disk."""
+    memory = "/dev/shm"
+    if _runs_everything(config) or "TMPDIR" in os.environ or not os.access(memory, os.W_OK):
+        return
+    if shutil.disk_usage(memory).free > 4 << 30:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", memory)
+
+
+def _runs_everything(config):
+    return config.option.all or os.environ.get("CI")
+
+
 def pytest_collection_modifyitems(config, items):
     """A slow test runs if it is asked for by name, too."""
-    if config.option.all or os.environ.get("CI") or config.args_source.name == "ARGS":
+    if _runs_everything(config) or config.args_source.name == "ARGS":
         return
     slow = [item for item in items if item.get_closest_marker("slow") or _is_on_mariadb(item)]
     config.hook.pytest_deselected(items=slow)
@@ -33,6 +49,28 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_on_mariadb(item):
     return "mariadb" in item.fixturenames or "mariadb" in item.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_workers():
+    """Fork the workers of in-process passes from a server that has the imaging modules loaded.
+
+    Spawning them is most of the cost of a small pass. Commands that a test starts still spawn.
+    """
+    multiprocessing.set_forkserver_preload(["support.preload"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            multiprocessing,
+            "get_context",
+            lambda method=None: _get_context("forkserver" if method == "spawn" else method),
+        )
+        yield
+
+
+@pytest.fixture
+def spawned_workers(monkeypatch):
+    """Start workers as the product does, for tests of their start-up, environment or memory."""
+    monkeypatch.setattr(multiprocessing, "get_context", _get_context)
 
 
 @pytest.fixture(scope="session")
@@ -84,7 +122,7 @@ def library(new_library):
 
 
 @pytest.fixture
-def in_every_process(monkeypatch, tmp_path):
+def in_every_process(monkeypatch, tmp_path, spawned_workers):
     """Runs some code first in each Python that the test starts, workers included."""
 
     def install(code):

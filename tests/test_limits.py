@@ -16,7 +16,7 @@ from support import wait_until
 from support.galleries import encoded, page
 from support.oddities import png
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spawned_workers")]
 
 
 @pytest.mark.parametrize(
