@@ -1,12 +1,17 @@
-"""Numbers as people read them."""
+"""Formatting counts, sizes, durations and times for people to read."""
 
+import re
 from datetime import datetime
 
+from humanize import precisedelta
 from pydantic import ByteSize
+
+_UNIT_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def counted(count: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    """Return "1 copy", "2 copies" or "1,000 days". The noun must have a regular plural."""
+    plural = re.sub("(?<=[^aeiou])y$", "ie", noun) + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 
@@ -15,10 +20,11 @@ def byte_size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    for length, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * length:
-            return counted(round(seconds / length), unit)
-    return counted(round(seconds), "second")
+    """Round to the largest unit that fits at least twice, such as "90 minutes" or "3 days"."""
+    unit = next((unit for unit, size in _UNIT_SECONDS.items() if seconds >= 2 * size), "seconds")
+    rounded = round(seconds / _UNIT_SECONDS[unit]) * _UNIT_SECONDS[unit]
+    other_units = {"years", "months", *_UNIT_SECONDS} - {unit}
+    return precisedelta(rounded, minimum_unit=unit, suppress=other_units)
 
 
 def local_time(moment: datetime) -> str:
