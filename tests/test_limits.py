@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from h2hdb_ingest import machine
-from h2hdb_ingest.cbz.memory import PageBudget
+from h2hdb_ingest.workers.memory import PageBudget
 from support import wait_until
 from support.galleries import encoded, page
 from support.oddities import png
@@ -53,12 +53,12 @@ def test_small_pages_go_together_and_a_large_one_goes_alone():
     order = []
 
     def take(name, size):
-        with budget.turn(threads=1) as claim:
+        with budget.reserve(threads=1) as claim:
             claim(size)
             order.append(name)
 
     with PageBudget.open(800, workers=2) as budget:
-        with budget.turn(threads=1) as claim:
+        with budget.reserve(threads=1) as claim:
             claim(100_000_000)
             take("small", 100_000_000)
             (large := threading.Thread(target=take, args=["large", 100_000_001])).start()

@@ -9,13 +9,13 @@ from lxml import etree
 
 from h2hdb_ingest.cbz.book import build_book
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import build_books
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Profile
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan import scan
 from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.workers.memory import PageBudget
 from support import SAMPLES, needs_samples
 from support.galleries import page, write_gallery
 

@@ -328,8 +328,8 @@ async def test_two_thumbnails_are_made_at_once(monkeypatch, tmp_path):
         begun.append(arguments)
         await anyio.sleep_forever()
 
-    monkeypatch.setattr(pictures, "_in_worker", never_done)
-    maker = pictures.Pictures()
+    monkeypatch.setattr(pictures.Thumbnails, "_run", never_done)
+    maker = pictures.Thumbnails(pool=None, budget=None)
     async with anyio.create_task_group() as tasks:
         for number in range(9):
             file = SourceFile("", "", str(number), Signature(0, 0, 0, 0, 0))

@@ -21,6 +21,7 @@ from h2hdb_ingest.policy.formats import is_archive
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, claimed_suffix, true_suffix
 from h2hdb_ingest.runtime.durable import private_file, require_room
+from h2hdb_ingest.workers.memory import keep_freed_memory
 
 # Far beyond what the pixel limit allows a sound page. The signal ends the worker.
 PAGE_CPU_SECONDS = 120
@@ -35,6 +36,8 @@ _NOT_PLAIN = re.compile(r"[^A-Za-z0-9._-]+")
 
 def build_book(job: BookJob) -> BuiltBook:
     """Raises GalleryError for trouble with the sources, and OSError for trouble writing."""
+    keep_freed_memory(job.budget.worker_share)
+    job.temporary.unlink(missing_ok=True)  # The pool may retry a job whose worker died.
     with closing(job.source):
         return _build(job)
 
@@ -118,7 +121,7 @@ def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile,
 
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)
-        with job.budget.turn(job.threads) as claim, job.source.open(file) as source:
+        with job.budget.reserve(job.threads) as claim, job.source.open(file) as source:
             if page := page_from_ahead(job.ahead, file.sha256):
                 return file, page
             name, size = file.disk_name, file.signature.size

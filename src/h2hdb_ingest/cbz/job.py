@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.model import Header, Member, Profile
 from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.workers.memory import PageBudget
 
 
 @dataclass(frozen=True, slots=True)

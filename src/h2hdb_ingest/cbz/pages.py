@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import IO, NamedTuple
 
 from h2hdb_ingest.cbz.job import EncodedAhead
-from h2hdb_ingest.cbz.memory import TooLargeError
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
+from h2hdb_ingest.workers.memory import TooLargeError
 
 _SPOOL_BYTES = 4 << 20
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from h2hdb_ingest.cbz.book import PAGE_CPU_SECONDS, kept_files
 from h2hdb_ingest.cbz.job import BookJob
-from h2hdb_ingest.cbz.memory import TooLargeError
 from h2hdb_ingest.cbz.reuse import earlier_pages
 from h2hdb_ingest.model import SourceFile
+from h2hdb_ingest.workers.memory import TooLargeError
 
 # Both are held in the main process's memory. What is beyond them is left to the book's worker.
 _MAX_PAGES, _MAX_BYTES = 10_000, 48 << 20
@@ -36,7 +36,7 @@ def pages_to_encode(job: BookJob) -> list[Wanted]:
             signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS)
             with (
                 suppress(TooLargeError),
-                job.budget.turn(1) as claim,
+                job.budget.reserve(1) as claim,
                 job.source.open(file) as source,
             ):
                 claim(2 * size)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
-from h2hdb_ingest.cbz.memory import keep_freed_memory
 from h2hdb_ingest.model import Profile
+from h2hdb_ingest.workers.memory import keep_freed_memory
 
 # Dask pauses a worker at 80% of its memory limit.
 _USABLE_SHARE = 0.6

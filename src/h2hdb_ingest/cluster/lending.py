@@ -5,7 +5,7 @@ lacking, so a fault here costs only time.
 """
 
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -18,16 +18,17 @@ from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import Outcome
 from h2hdb_ingest.cbz.scouting import Wanted, pages_to_encode
 from h2hdb_ingest.cbz.shares import ClusterUsage
-from h2hdb_ingest.cbz.supervision import Worker
 from h2hdb_ingest.cluster.consignment import BATCH_BYTES, Consignment, batches, size_of
 from h2hdb_ingest.cluster.helper import Helper
 from h2hdb_ingest.cluster.link import ClusterError
 from h2hdb_ingest.cluster.proof import make_proof
 from h2hdb_ingest.cluster.roster import Roster
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.runtime.progress import BUSY_SECONDS, Progress
 from h2hdb_ingest.runtime.tasks import Bell
+from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
+from h2hdb_ingest.workers.process import TaskError
 
 # Batches in this process's memory at once. Only one of them may be a single large page.
 _TRANSFERS = 4
@@ -35,6 +36,12 @@ _TRANSFERS = 4
 _MOST_WAITING = 8
 # After so many, it is more likely a page that kills workers than chance.
 _MOST_LOST_WORKERS = 2
+
+
+async def _attempt[R](pool: WorkerPool, task: Callable[[BookJob], R], job: BookJob) -> R | None:
+    with suppress(IngestError, OSError, TaskError, WorkerDiedError):
+        return await pool.run(task, job)
+    return None
 
 
 class Lending:
@@ -106,7 +113,7 @@ class Lending:
         return job
 
     async def _feed(self, tasks: TaskGroup) -> None:
-        with Worker() as scout:
+        with WorkerPool(1) as scout:
             await self._find_workers(scout, tasks)
             while True:
                 # The cluster gets the first job, which is the largest and often the only one.
@@ -120,17 +127,17 @@ class Lending:
                     self._has_begun = True
                     self._bell.ring()
                     await tasks.start(
-                        self._consign, job, await scout.attempt(pages_to_encode, job) or []
+                        self._consign, job, await _attempt(scout, pages_to_encode, job) or []
                     )
                 else:
                     self._away -= 1
                     self._bell.ring()
                     return
 
-    async def _find_workers(self, scout: Worker, tasks: TaskGroup) -> None:
+    async def _find_workers(self, scout: WorkerPool, tasks: TaskGroup) -> None:
         if first := await self._take():
             self._untouched.append(first)
-            if proof := await scout.attempt(make_proof, first):
+            if proof := await _attempt(scout, make_proof, first):
                 tasks.start_soon(self._roster.keep, proof)
                 await self._roster.first_answer()
             else:

@@ -1,13 +1,19 @@
 """Opening a page as a browser would, and telling a bad page from a broken library."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from PIL import ExifTags, Image, ImageCms
 
 from h2hdb_ingest.imaging import avif, bmp, jpeg, png
-from h2hdb_ingest.imaging.colour import GREY_MODES, as_viewed, is_named_srgb, needs_profile
+from h2hdb_ingest.imaging.colour import (
+    GREY_MODES,
+    as_viewed,
+    is_named_srgb,
+    is_plain,
+    needs_profile,
+)
 from h2hdb_ingest.imaging.spaces import Space, profile_for
 from h2hdb_ingest.policy.pages import true_suffix
 
@@ -32,6 +38,9 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+# Blocks until that many bytes of memory are free. The caller catches whatever it raises.
+type Claim = Callable[[int], None]
 
 
 class UnfitError(Exception):
@@ -59,6 +68,22 @@ class Page:
         is_keyed = image.format == "PNG" and png.has_scaled_key(image, self.data)
         is_recoloured = self._states_colour or (needs_profile(image) and is_named_srgb(image))
         return not (is_keyed or is_recoloured or self._part or self._frame)
+
+    @property
+    def memory(self) -> int:
+        """An upper bound on the bytes that decoding takes, from measured peaks."""
+        image = self.image
+        if (
+            image.format in ("WEBP", "AVIF")
+            or image.mode.startswith("I")
+            or image.has_transparency_data
+        ):
+            per_pixel = 26
+        elif is_plain(image):
+            per_pixel = len(image.mode) * (4 if image.format == "JPEG" else 5)
+        else:
+            per_pixel = 20
+        return per_pixel * image.width * image.height + 2 * len(self.data)
 
     def has_frames(self) -> bool:
         with self._decoding():

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from h2hdb_ingest.imaging.decoding import Claim
 from h2hdb_ingest.imaging.thumbnails import preview
 
 _HASHED_SIDE, _FREQUENCIES = 32, 8
@@ -25,9 +26,9 @@ class Look(NamedTuple):
     has_colour: bool
 
 
-def look_of(data: bytes) -> Look | None:
+def look_of(data: bytes, claim: Claim) -> Look | None:
     """None for a page that is blank, or cannot be decoded."""
-    if not (image := preview(data, 2 * _HASHED_SIDE)):
+    if not (image := preview(data, 2 * _HASHED_SIDE, claim)):
         return None
     small = image.resize((_HASHED_SIDE, _HASHED_SIDE), Image.Resampling.LANCZOS, reducing_gap=3)
     grey = np.asarray(small.convert("L"), float)
@@ -39,8 +40,9 @@ def look_of(data: bytes) -> Look | None:
     return Look(int.from_bytes(bits.tobytes()), bool(chroma > _GREY_CHROMA))
 
 
-def compare(one: bytes, other: bytes) -> Literal["same", "variant", "other"]:
-    first, second = preview(one, 2 * _WIDTH), preview(other, 2 * _WIDTH)
+def compare(one: bytes, other: bytes, claim: Claim) -> Literal["same", "variant", "other"]:
+    # The first image stays in memory while the second is decoded.
+    first, second = (preview(data, 2 * _WIDTH, lambda n: claim(2 * n)) for data in (one, other))
     if not (first and second):
         return "other"
     shapes = first.height / first.width, second.height / second.width

@@ -1,7 +1,6 @@
 """Turning one source image into one page. No content makes this fail: at worst it is kept."""
 
 import io
-from collections.abc import Callable
 from typing import NamedTuple
 
 import pic_scale
@@ -9,7 +8,7 @@ from PIL import Image
 
 from h2hdb_ingest.imaging import jpeg
 from h2hdb_ingest.imaging.colour import is_plain, needs_profile
-from h2hdb_ingest.imaging.decoding import Page, UnfitError
+from h2hdb_ingest.imaging.decoding import Claim, Page, UnfitError
 from h2hdb_ingest.imaging.packed import decode_packed
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
@@ -21,9 +20,6 @@ _HALVE_FROM = 6
 # More takes twice as long, for a few percent.
 _WEBP_EFFORT = 2
 _UNFIT = (UnfitError, Image.DecompressionBombError)
-
-# Waits until so many bytes of memory are free, or raises what the caller will catch.
-type Claim = Callable[[int], None]
 
 
 class Converted(NamedTuple):
@@ -45,7 +41,7 @@ class Encoding(NamedTuple):
     @property
     def memory(self) -> int:
         per_pixel = 24 if self.format == "WEBP" else 8
-        return _memory_for(self.page) + per_pixel * self.size[0] * self.size[1]
+        return self.page.memory + per_pixel * self.size[0] * self.size[1]
 
 
 def convert_page(
@@ -102,22 +98,6 @@ def _plan(page: Page, profile: Profile, earlier: bytes | None) -> Converted | En
     if earlier and page.is_ordinary:
         return Converted(earlier, warning)
     return Encoding(page, target, size, warning)
-
-
-def _memory_for(page: Page) -> int:
-    """An upper bound, from the peaks measured for each way of decoding."""
-    image = page.image
-    if (
-        image.format in ("WEBP", "AVIF")
-        or image.mode.startswith("I")
-        or image.has_transparency_data
-    ):
-        per_pixel = 26
-    elif is_plain(image):
-        per_pixel = len(image.mode) * (4 if image.format == "JPEG" else 5)
-    else:
-        per_pixel = 20
-    return per_pixel * image.width * image.height + 2 * len(page.data)
 
 
 def _fit(page: Page, profile: Profile) -> Image.Image:

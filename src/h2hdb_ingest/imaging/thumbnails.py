@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from h2hdb_ingest.imaging.decoding import Page, UnfitError
+from h2hdb_ingest.imaging.decoding import Claim, Page, UnfitError
 from h2hdb_ingest.policy.pages import MAX_JPEG_SIDE
 
 # A smaller thumbnail shows only the start of a long strip.
@@ -13,13 +13,14 @@ _READABLE_SIDE = 500
 _MAX_PIXELS = 16_000_000
 
 
-def preview(data: bytes, least_side: int) -> Image.Image | None:
+def preview(data: bytes, least_side: int, claim: Claim) -> Image.Image | None:
     """The upright page, shrunk on load where that is cheap. None if it cannot be shown."""
     try:
         page = Page(data)
         page.image.draft(None, (least_side, least_side))
         if page.image.width * page.image.height > _MAX_PIXELS:
             return None
+        claim(page.memory)
         turn, image = page.turn(), page.viewed()
     except UnfitError, Image.DecompressionBombError:
         return None
@@ -33,9 +34,9 @@ def dimensions(data: bytes) -> tuple[int, int] | None:
         return None
 
 
-def thumbnail(data: bytes, side: int) -> bytes | None:
+def thumbnail(data: bytes, side: int, claim: Claim) -> bytes | None:
     """A JPEG of at most so many pixels on its short side."""
-    if not (image := preview(data, 2 * side)):
+    if not (image := preview(data, 2 * side, claim)):
         return None
     short = min(image.size)
     long = min(2 * short if side < _READABLE_SIDE else max(image.size), MAX_JPEG_SIDE)

@@ -15,6 +15,7 @@ from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, claimed_suffix
 from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.workers.memory import PageBudget
 
 # Other pages are 14 bits or more apart.
 _MAX_DISTANCE = 10
@@ -38,18 +39,21 @@ class Verdict(NamedTuple):
     sides: tuple[int, int]
 
 
-def fingerprint_of(path: Path) -> Fingerprint | None:
+def fingerprint_of(path: Path, budget: PageBudget) -> Fingerprint | None:
     """None if the book cannot be read."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
-        pages = _pages(book)
-        looks = {n: look for n, page in enumerate(pages) if (look := look_of(book.read(page)))}
+        pages, looks = _pages(book), {}
+        for number, page in enumerate(pages):
+            with budget.reserve_preview() as claim:
+                if look := look_of(book.read(page), claim):
+                    looks[number] = look
         hashes = np.array([look.hash for look in looks.values()], "<u8").tobytes()
         coloured = sum(look.has_colour for look in looks.values())
         return Fingerprint(hashes, np.array([*looks], "<u4").tobytes(), len(pages), coloured)
     return None
 
 
-def judge(one: Book, other: Book) -> Verdict | None:
+def judge(one: Book, other: Book, budget: PageBudget) -> Verdict | None:
     prints = one.fingerprint, other.fingerprint
     counts = [len(each.hashes) // 8 for each in prints]
     near = _near_pages(*prints)
@@ -65,7 +69,8 @@ def judge(one: Book, other: Book) -> Verdict | None:
         for page, candidates in near.items():
             data, best = ours.read(our_pages[page]), None
             for candidate in (c for c in candidates if c not in taken):
-                outcome = compare(data, theirs.read(their_pages[candidate]))
+                with budget.reserve_preview() as claim:
+                    outcome = compare(data, theirs.read(their_pages[candidate]), claim)
                 if outcome == "same" or (outcome == "variant" and best is None):
                     best = outcome, candidate
                 if outcome == "same":

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.choices import Overridden
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.operations import review
-from h2hdb_ingest.operations.thumbnails import Original, Pictures, find_original
+from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.store.overrides import read_overrides
 
@@ -52,9 +52,9 @@ async def report(config: Config) -> Report:
     async def draw(page: Original) -> None:
         result.thumbnails[page.file.sha256] = await pictures.thumbnail(page, _THUMBNAIL_SIDE)
 
-    pictures = Pictures()
-    async with anyio.create_task_group() as tasks:
-        for page in filter(None, originals.values()):
-            tasks.start_soon(draw, page)
-        await review.measure(result.duplicates.items, pictures)
+    with Thumbnails.open(config) as pictures:
+        async with anyio.create_task_group() as tasks:
+            for page in filter(None, originals.values()):
+                tasks.start_soon(draw, page)
+            await review.measure(result.duplicates.items, pictures)
     return result

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Sheet, Spread
 from h2hdb_ingest.operations.lookalikes import Pair
-from h2hdb_ingest.operations.thumbnails import Original, Pictures, find_original
+from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
 
 _SAMPLES = 3
 
@@ -69,7 +69,7 @@ async def lookalikes(
     return Listing(listing.total, pairs)
 
 
-async def measure[Why](pairs: Iterable[Comparison[Why]], pictures: Pictures) -> None:
+async def measure[Why](pairs: Iterable[Comparison[Why]], pictures: Thumbnails) -> None:
     """Apart from the rest, since it reads the sources and has no need of the index."""
     for side in (side for pair in pairs for side in pair.sides):
         side.dimensions = side.typical and await pictures.dimensions(side.typical)

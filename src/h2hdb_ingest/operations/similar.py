@@ -1,16 +1,19 @@
 """The pairs of published books that look alike. It changes nothing but its own cache."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import anyio
 import numpy as np
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import active_build_id
-from h2hdb_ingest.cbz.crew import Crew
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.index.fingerprints import Fingerprints
@@ -25,8 +28,37 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.store.overrides import read_overrides
+from h2hdb_ingest.workers.memory import PageBudget
+from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 
 _PAIRS_AT_ONCE = 64
+# A pass has priority over the search.
+_NICENESS = 10
+
+
+@dataclass(frozen=True)
+class _Workers:
+    pool: WorkerPool
+    budget: PageBudget
+    progress: Progress
+
+    async def map[R](self, task: Callable[..., R], calls: Sequence[tuple[Any, ...]]) -> list[R]:
+        """Return `task(*arguments, budget)` for each tuple of arguments, in order."""
+        results: dict[int, R] = {}
+
+        async def run(position: int) -> None:
+            try:
+                call = partial(task, *calls[position], self.budget)
+                results[position] = await self.pool.run(call)
+            except WorkerDiedError as error:
+                remedy = "Try again, perhaps with fewer paths.cbz_workers; what is done is kept."
+                raise IngestError("A worker died while reading books", remedy) from error
+            self.progress.advance()
+
+        async with anyio.create_task_group() as tasks:
+            for position in range(len(calls)):
+                tasks.start_soon(run, position)
+        return [results[position] for position in range(len(calls))]
 
 
 async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
@@ -42,11 +74,15 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
         # Its fingerprints would be forgotten, and they take hours.
         if not await index.notes.recall("build") and await active_build_id(catalog):
             raise IngestError("The index is being made anew", "Search again after the next pass.")
-        with Crew.hire(config.paths.cbz_workers, progress) as crew:
+        with (
+            PageBudget.open(config.paths.page_memory_mb, config.paths.cbz_workers) as budget,
+            WorkerPool(config.paths.cbz_workers, niceness=_NICENESS) as pool,
+        ):
+            workers = _Workers(pool, budget, progress)
             current = index.published.artifacts()
             progress.begin("taking fingerprints", await cache.keep_only(current), "books")
             async for names in cache.missing():
-                taken = await crew.map(fingerprint_of, [(store / name,) for name in names])
+                taken = await workers.map(fingerprint_of, [(store / name,) for name in names])
                 await cache.record(
                     {n: found for n, found in zip(names, taken, strict=True) if found}
                 )
@@ -59,7 +95,7 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
             progress.begin("comparing pages", len(candidates), "pairs")
             pairs = []
             for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
-                pairs += await _confirm(config, store, index, cache, crew, batch)
+                pairs += await _confirm(config, store, index, cache, workers, batch)
         pairs.sort(key=lambda pair: (pair.relation, pair.keep, pair.other))
         await Found(searched=datetime.now(UTC), pairs=pairs).keep(config)
     return pairs
@@ -78,7 +114,7 @@ async def _confirm(
     store: Path,
     index: Index,
     cache: Fingerprints,
-    crew: Crew,
+    workers: _Workers,
     candidates: Sequence[tuple[str, str]],
 ) -> list[Pair]:
     known: dict[str, tuple[Order, Book]] = {}
@@ -88,7 +124,7 @@ async def _confirm(
             source = Source(config.paths.download_path / order.locator, order.members)
             known[name] = order, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
-    verdicts = await crew.map(judge, [(a[1], b[1]) for a, b in sides])
+    verdicts = await workers.map(judge, [(a[1], b[1]) for a, b in sides])
     return [_pair(verdict, both) for verdict, both in zip(verdicts, sides, strict=True) if verdict]
 
 

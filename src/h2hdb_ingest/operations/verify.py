@@ -12,7 +12,6 @@ from anyio import to_thread
 from pydantic import BaseModel
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import build_one
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.index import Index
@@ -26,6 +25,7 @@ from h2hdb_ingest.steps.workshop import job_for
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact
 from h2hdb_ingest.store.state import require_state
+from h2hdb_ingest.workers.memory import PageBudget
 
 
 class Damage(BaseModel):

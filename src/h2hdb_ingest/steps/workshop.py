@@ -12,7 +12,6 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
-from h2hdb_ingest.cbz.memory import PageBudget
 from h2hdb_ingest.cbz.pool import Outcome, build_books
 from h2hdb_ingest.cbz.shares import ClusterUsage
 from h2hdb_ingest.config import Config
@@ -33,6 +32,7 @@ from h2hdb_ingest.steps.lend import build_with_cluster, is_worth_lending
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import ARTIFACT_PREFIX, IS_LINKED, LINK_REMEDY, is_linked
+from h2hdb_ingest.workers.memory import PageBudget
 
 # With less, not even the store's state can be written, so no one gallery is to blame.
 _FULL_BYTES = 64 << 10

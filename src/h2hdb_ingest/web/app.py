@@ -18,6 +18,7 @@ from starlette.staticfiles import StaticFiles
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import IngestError, RefusedError, expected
+from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.web import decisions, monitoring, review, screens, signing
 from h2hdb_ingest.web.access import Access
 from h2hdb_ingest.web.request import RequestContext
@@ -133,28 +134,29 @@ def listen(host: str, port: int) -> socket.socket:
 
 async def serve(catalog: Catalog, config_file: Path, token: str, listener: socket.socket) -> None:
     """Runs until it is cancelled."""
-    async with anyio.create_task_group() as tasks:
-        app = AppState(catalog, config_file, tasks)
-        settings = uvicorn.Config(
-            application(app, Access(token)),
-            http="h11",
-            ws="none",
-            lifespan="off",
-            headers=list(_HEADERS.items()),
-            server_header=False,
-            access_log=False,  # It would hold the link's token.
-            log_level="warning",
-            limit_concurrency=_MAX_CONNECTIONS,
-            h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
-            timeout_graceful_shutdown=2,
-        )
-        server = _Server(settings)
-        try:
-            await server.serve([listener])
-        finally:
-            if server.started:
-                with anyio.CancelScope(shield=True):
-                    await server.shutdown()
+    with Thumbnails.open(catalog.config) as thumbnails:
+        async with anyio.create_task_group() as tasks:
+            app = AppState(catalog, config_file, thumbnails, tasks)
+            settings = uvicorn.Config(
+                application(app, Access(token)),
+                http="h11",
+                ws="none",
+                lifespan="off",
+                headers=list(_HEADERS.items()),
+                server_header=False,
+                access_log=False,  # It would hold the link's token.
+                log_level="warning",
+                limit_concurrency=_MAX_CONNECTIONS,
+                h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
+                timeout_graceful_shutdown=2,
+            )
+            server = _Server(settings)
+            try:
+                await server.serve([listener])
+            finally:
+                if server.started:
+                    with anyio.CancelScope(shield=True):
+                        await server.shutdown()
 
 
 class _Server(uvicorn.Server):

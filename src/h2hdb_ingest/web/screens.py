@@ -74,7 +74,7 @@ async def gallery(ctx: RequestContext) -> Response:
 
 async def picture(ctx: RequestContext) -> Response:
     app, asked = ctx.app, ctx.asked(_Picture)
-    if not (jpeg := app.pictures.kept(asked.sha256, side := _SIDES[asked.size])):
+    if not (jpeg := app.pictures.cached(asked.sha256, side := _SIDES[asked.size])):
         async with app.index() as index:
             page = await find_original(app.config, index, asked.gid, asked.sha256)
         if not (jpeg := page and await app.pictures.thumbnail(page, side)):

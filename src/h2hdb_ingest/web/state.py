@@ -17,7 +17,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import read_queues
 from h2hdb_ingest.operations.status import collect_statistics
-from h2hdb_ingest.operations.thumbnails import Pictures
+from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.resident.history import history_path
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.store.files import signature_at
@@ -105,9 +105,11 @@ class NothingYetError(Exception):
 
 
 class AppState:
-    def __init__(self, catalog: Catalog, config_file: Path, tasks: TaskGroup) -> None:
+    def __init__(
+        self, catalog: Catalog, config_file: Path, pictures: Thumbnails, tasks: TaskGroup
+    ) -> None:
         self.config = catalog.config
-        self.pictures = Pictures()
+        self.pictures = pictures
         self.search = Search(config_file, tasks)
         # These two alone read the catalog, where on SQLite a reader blocks the writer.
         self.statistics = Cached(partial(collect_statistics, catalog), self._last_pass, tasks)

@@ -1,4 +1,4 @@
-"""What a worker does to show a source page. None stands for one that cannot be shown."""
+"""Worker tasks that preview a source page. Each returns None if the page cannot be shown."""
 
 from contextlib import closing, suppress
 from pathlib import Path
@@ -7,12 +7,14 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES
 from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.workers.memory import PageBudget
 
 
-def thumbnail_of(gallery: Path, file: SourceFile, side: int) -> bytes | None:
-    from h2hdb_ingest.imaging.thumbnails import thumbnail  # Late, to spare the worker's parent.
+def thumbnail_of(gallery: Path, file: SourceFile, side: int, budget: PageBudget) -> bytes | None:
+    from h2hdb_ingest.imaging.thumbnails import thumbnail  # Late, so that only workers import it.
 
-    return (data := _read(gallery, file)) and thumbnail(data, side)
+    with budget.reserve_preview() as claim:
+        return (data := _read(gallery, file)) and thumbnail(data, side, claim)
 
 
 def dimensions_of(gallery: Path, file: SourceFile) -> tuple[int, int] | None:
@@ -23,7 +25,7 @@ def dimensions_of(gallery: Path, file: SourceFile) -> tuple[int, int] | None:
 
 def _read(gallery: Path, file: SourceFile) -> bytes | None:
     if 0 < file.signature.size <= MAX_PAGE_BYTES:
-        # It may have gone or changed since the last pass.
+        # The file may have gone or changed since the last pass.
         with suppress(GalleryError), closing(Source(gallery)) as source, source.open(file) as page:
             return page.read()
     return None

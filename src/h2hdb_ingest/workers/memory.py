@@ -1,7 +1,7 @@
-"""One budget for the memory of all pages in flight, in every worker and thread.
+"""One memory budget for all pages being decoded, across workers and threads.
 
-Small pages share a quarter of it. A larger one waits until it is alone. The turns are file
-locks, so a worker that dies gives its turn back.
+Small pages share a quarter of the budget, and a larger page waits until it can run alone.
+Reservations are file locks, so the kernel releases those of a worker that dies.
 """
 
 import ctypes
@@ -14,17 +14,17 @@ from pathlib import Path
 
 from h2hdb_ingest.machine import usable_memory
 
-# What the processes take before any page, and the share left to the kernel and its neighbours.
+# Each process's baseline, and the share of memory that we may take from the machine.
 _MAIN_BYTES, _WORKER_BYTES, _USABLE_SHARE = 130 << 20, 70 << 20, 0.85
 _LEAST_BYTES = 64 << 20
 _SHARED_PART = 0.25
-# The numbers of glibc's options.
+# Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 _KEPT_BYTES = 256 << 20
 
 
 class TooLargeError(Exception):
-    """Its text ends a sentence about a page."""
+    """A page exceeds a limit. The message follows the page's name in a warning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class PageBudget:
 
     @property
     def worker_share(self) -> int:
-        """What each worker may use, or keep for its next page, without waiting."""
+        """The bytes that each worker may use, or keep for its next page, without waiting."""
         return int(self.bytes * _SHARED_PART / self.workers)
 
     @property
@@ -51,8 +51,11 @@ class PageBudget:
         return self.bytes * (1 - _SHARED_PART)
 
     @contextmanager
-    def turn(self, threads: int) -> Iterator[Callable[[int], None]]:
-        """Gives a function that returns once the page may take so many bytes in all."""
+    def reserve(self, threads: int = 1) -> Iterator[Callable[[int], None]]:
+        """Yield `claim(n)`, which blocks until one page may use n bytes in total.
+
+        It raises TooLargeError if they can never be had. The memory is released on exit.
+        """
         held = fcntl.LOCK_UN
 
         def claim(needed: int) -> None:
@@ -63,14 +66,15 @@ class PageBudget:
                 )
             wanted = fcntl.LOCK_SH if needed <= self.worker_share / threads else fcntl.LOCK_EX
             if held not in (wanted, fcntl.LOCK_EX):
-                fcntl.flock(room, fcntl.LOCK_UN)
-                # The door keeps newcomers from overtaking a page that waits to be alone.
-                fcntl.flock(door, fcntl.LOCK_EX)
-                fcntl.flock(room, held := wanted)
-                fcntl.flock(door, fcntl.LOCK_UN)
+                fcntl.flock(memory, fcntl.LOCK_UN)
+                # The queue lock keeps small pages from starving a large one.
+                fcntl.flock(queue, fcntl.LOCK_EX)
+                fcntl.flock(memory, held := wanted)
+                fcntl.flock(queue, fcntl.LOCK_UN)
 
         with ExitStack() as stack:
-            door, room = (stack.enter_context(open(self.locks / n, "a")) for n in ("door", "room"))
+            queue = stack.enter_context(open(self.locks / "queue", "a"))
+            memory = stack.enter_context(open(self.locks / "memory", "a"))
             try:
                 yield claim
             finally:
@@ -79,10 +83,17 @@ class PageBudget:
                 ):
                     trim(0)
 
+    @contextmanager
+    def reserve_preview(self) -> Iterator[Callable[[int], None]]:
+        """Like `reserve`, but never refuse a page, since previews have their own pixel limit."""
+        with self.reserve() as claim:
+            yield lambda needed: claim(min(needed, int(self.largest_page)))
+
 
 def keep_freed_memory(at_most: float) -> None:
+    """Make malloc keep up to `at_most` freed bytes for reuse."""
     size = int(min(_KEPT_BYTES, at_most))
-    # Otherwise each page's buffers come fresh from the kernel, which triples a large resize.
+    # Otherwise each page's buffers come fresh from the kernel, which triples a resize's time.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in {_TRIM_THRESHOLD: size, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
             mallopt(option, value)

@@ -1,0 +1,1 @@
+"""The pool of worker processes, and the memory budget that they share."""
