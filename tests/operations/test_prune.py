@@ -114,7 +114,7 @@ def test_a_book_that_a_running_pass_brings_back_is_never_missing(library, old, t
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
-    ["h2hdb_ingest.store.history:History.disown", "h2hdb_ingest.runtime.durable.remove_files"],
+    ["h2hdb_ingest.store.history:History.unpublish", "h2hdb_ingest.runtime.durable.remove_files"],
 )
 def test_a_kill_is_harmless(library, old, target):
     victim = library.start(*map(str, ALL), fault=[target, "after", 1, "SIGKILL"])

@@ -1,1 +1,1 @@
-"""The current-only library that Komga reads."""
+"""Komga's folder, which holds a copy of each current book."""

@@ -11,13 +11,13 @@ TIMEOUT_SECONDS = 10
 
 
 async def request_scan(komga: Komga) -> bool:
-    import httpx  # Late, because most passes have nothing to tell Komga.
+    import httpx  # Imported late, because most passes do not call Komga.
 
     library = quote(komga.library_id, safe="")
     url = f"{str(komga.url).rstrip('/')}/api/v1/libraries/{library}/scan"
     try:
         with anyio.fail_after(TIMEOUT_SECONDS):
-            # No proxy and no redirect, so that the key reaches Komga alone.
+            # No proxy and no redirects, so that the API key is sent only to Komga.
             async with httpx.AsyncClient(timeout=None, trust_env=False) as client:
                 reply = await client.post(
                     url, headers={"X-API-Key": komga.api_key.get_secret_value()}

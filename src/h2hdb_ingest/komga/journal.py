@@ -30,31 +30,31 @@ async def require_not_older(store: Store, revision: int) -> None:
 
 @asynccontextmanager
 async def journal(intent: Intent, revision: int) -> AsyncIterator[None]:
-    """Write the intent down, and settle it if the block completes."""
+    """Record the intent durably, and mark it complete if the block succeeds."""
     await intent.write(revision)
     yield
-    await intent.settle(revision)
+    await intent.complete(revision)
 
 
 async def claim_our_copies(store: Store) -> None:
-    """Own the files that a kill or a lost mount left unrecorded. Anything else is not ours."""
+    """Record as ours the exact copies that a kill or a lost mount left unrecorded."""
     async for pending in store.copies.interrupted():
-        suspects = list(pending)
+        candidates = list(pending)
         for path, artifact in await to_thread.run_sync(_existing, store, pending):
-            # A move puts the gid's older book there first.
+            # An interrupted move leaves the gid's older book at the new path.
             older = await store.copies.artifacts_of(artifact_gid(artifact))
-            suspects += [Placement(path, name) for name in older if name != artifact]
-        await store.copies.record(await to_thread.run_sync(_exact, store, suspects))
-    async for missing_copies in store.missing_copies.disowned():
-        returned = await to_thread.run_sync(_returned, store, missing_copies)
-        await store.copies.record(await to_thread.run_sync(_exact, store, returned))
+            candidates += [Placement(path, name) for name in older if name != artifact]
+        await store.copies.record(await to_thread.run_sync(_exact_copies, store, candidates))
+    async for missing_copies in store.missing_copies.untracked():
+        reappeared = await to_thread.run_sync(_reappeared, store, missing_copies)
+        await store.copies.record(await to_thread.run_sync(_exact_copies, store, reappeared))
 
 
 def _existing(store: Store, books: list[Placement]) -> list[Placement]:
     return [book for book in books if regular_file(store.library / book.path)]
 
 
-def _returned(store: Store, missing_copies: list[MissingCopy]) -> list[Placement]:
+def _reappeared(store: Store, missing_copies: list[MissingCopy]) -> list[Placement]:
     return [
         Placement(path, artifact)
         for path, artifact, modified_ns in missing_copies
@@ -62,10 +62,10 @@ def _returned(store: Store, missing_copies: list[MissingCopy]) -> list[Placement
     ]
 
 
-def _exact(store: Store, suspects: list[Placement]) -> list[Copy]:
+def _exact_copies(store: Store, candidates: list[Placement]) -> list[Copy]:
     return [
         Copy(path, artifact, signature_of(file))
-        for path, artifact in suspects
+        for path, artifact in candidates
         if holds_artifact(file := store.library / path, artifact)
         and not (is_linked(file.parent) or _is_link_to(file, store.root / artifact))
     ]
@@ -76,7 +76,7 @@ def _is_link_to(copy: Path, artifact: Path) -> bool:
 
 
 async def free_paths(store: Store, paths: Sequence[str]) -> set[str]:
-    """Those of `paths` where a book may go: nothing is there, or a file of ours."""
+    """Return the paths where a book may be written: those that are vacant or hold our file."""
     ours = {copy.path for copy in await store.copies.at(paths)}
     return await to_thread.run_sync(
         lambda: {path for path in paths if is_free(f"{store.library}/{path}", path in ours)}
@@ -89,20 +89,20 @@ def is_free(path: str, ours: bool) -> bool:
 
 
 async def intact_copies(store: Store, paths: Iterable[str], *, inodes: bool) -> set[Placement]:
-    """The copies at these paths that are still as we made them. Lost ones are noted as strays."""
+    """Return the unchanged copies at these paths, and record those that are missing."""
 
-    def sort(recorded: list[Copy]) -> tuple[set[Placement], list[Copy]]:
-        intact, lost = set(), []
+    def classify(recorded: list[Copy]) -> tuple[set[Placement], list[Copy]]:
+        intact, missing = set(), []
         for copy in recorded:
             status = regular_file(f"{store.library}/{copy.path}")
             if not status or status.st_mtime_ns != copy.signature.modified_ns:
-                lost.append(copy)
+                missing.append(copy)
             elif Signature.of(status).narrowed().matches(copy.signature, inodes=inodes):
                 intact.add(Placement(copy.path, copy.artifact))
-        return intact, lost
+        return intact, missing
 
-    intact, lost = await to_thread.run_sync(sort, await store.copies.at(paths))
-    await store.missing_copies.note(lost)
+    intact, missing = await to_thread.run_sync(classify, await store.copies.at(paths))
+    await store.missing_copies.record(missing)
     return intact
 
 

@@ -33,14 +33,14 @@ class Layout:
         template, grouping = self._paths.cbz_folders, self._paths.cbz_grouping
         if not (template and self._spellings):
             return [group_folder(grouping, book.uploaded) + book.name for book in books]
-        wished = [templated_folders(template, book, self.longest_name) for book in books]
-        settled = await self._spellings.settle(wished)
-        return ["/".join([*f, book.name]) for f, book in zip(settled, books, strict=True)]
+        folders = [templated_folders(template, book, self.longest_name) for book in books]
+        normalized = await self._spellings.normalize(folders)
+        return ["/".join([*f, book.name]) for f, book in zip(normalized, books, strict=True)]
 
     async def place(
         self, pages: AsyncIterable[dict[str, LayoutInput]]
     ) -> AsyncIterator[dict[Placement, LayoutInput]]:
-        """For pages of books by their artifacts."""
+        """Yield each batch of books keyed by placement instead of by artifact name."""
         async for page in pages:
             paths = await self.paths(list(page.values()))
             yield dict(zip(map(Placement, paths, page, strict=True), page.values(), strict=True))

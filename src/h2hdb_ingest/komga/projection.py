@@ -34,17 +34,17 @@ from h2hdb_ingest.store.files import (
     regular_file,
 )
 
-_NAMED = 20
-_PERMISSIONS = "Let this user write to the file and its folder, with chown perhaps."
+_MAX_LISTED_ERRORS = 20
+_PERMISSIONS_REMEDY = "Let this user write to the file and its folder, with chown perhaps."
 _REMEDIES = {
     **dict.fromkeys(FULL_ERRORS, "Make room, or remove galleries."),
-    **dict.fromkeys((errno.EACCES, errno.EPERM), _PERMISSIONS),
+    **dict.fromkeys((errno.EACCES, errno.EPERM), _PERMISSIONS_REMEDY),
     errno.EROFS: "Mount Komga's folder writable for this program.",
     errno.ELOOP: LINK_REMEDY,
     errno.EEXIST: "Nothing to do; the book gets another name on the next pass.",
     errno.ENOMEDIUM: "Mount it. If it is no longer meant to be a mount, put any file into it.",
 }
-# Copies wait on fsync, and a filesystem commits concurrent ones together.
+# Copying mostly waits on fsync, and a filesystem commits concurrent fsyncs together.
 _COPY_THREADS = 4
 CANNOT_PLACE, _CANNOT_REMOVE = "Cannot put a book in Komga", "Cannot remove a book from Komga"
 
@@ -58,7 +58,7 @@ class CopyError:
 
 @dataclass
 class CopyErrors:
-    """The next projection tries these files again. Only the first few are named."""
+    """The files that could not be synced and will be retried. Only the first few are listed."""
 
     count: int = 0
     disk_is_full: bool = False
@@ -67,7 +67,7 @@ class CopyErrors:
     def add(self, event: str, path: Path, error: OSError, count: int = 1) -> None:
         self.count += count
         self.disk_is_full |= error.errno in FULL_ERRORS
-        if len(self.obstacles) < _NAMED:
+        if len(self.obstacles) < _MAX_LISTED_ERRORS:
             cause = as_text(error.strerror or str(error))
             remedy = _REMEDIES.get(error.errno or 0, "It is tried again on the next pass.")
             self.obstacles.append(CopyError(as_text(str(path)), f"{event}: {cause}", remedy))
@@ -82,18 +82,18 @@ async def apply_changes(
     if not changes and await store.copies.are_settled_at(revision):
         return CopyErrors()
     progress.begin("updating Komga", changes, "books")
-    work = _Projection(store, intent, progress, inodes)
+    projection = _Projection(store, intent, progress, inodes)
     async with journal(intent, revision):
-        # Moves need no space, and Komga follows a book only if its old name is gone first.
-        await work.move()
-        await work.remove()
-        await work.place()
-        await work.remove()  # What could not be moved has now been copied.
-    return work.copy_errors
+        # Moves need no space, and Komga detects a rename only if the old name is gone first.
+        await projection.move()
+        await projection.remove()
+        await projection.place()
+        await projection.remove()  # Books that could not be moved have now been copied.
+    return projection.copy_errors
 
 
 async def copy_again(store: Store, book: Placement) -> bool:
-    """Replace one copy of ours. False if the store has no sound book, or the folder refuses."""
+    """Recopy a book from the store. Return False if it is damaged there or the write fails."""
     try:
         copy = await to_thread.run_sync(lambda: place_copy(store, *book, ours=True))
     except OSError:
@@ -103,18 +103,21 @@ async def copy_again(store: Store, book: Placement) -> bool:
 
 
 def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
-    """Atomically put a flushed copy of `artifact` at `path`. Blocks; flush the folder after."""
+    """Atomically put a flushed copy of `artifact` at `path`.
+
+    Does blocking I/O. The caller must flush the folder afterwards.
+    """
     target = store.library / path
     # The file about to be replaced may be the only good copy that is left.
     if not holds_artifact(store.root / artifact, artifact):
         raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
     make_real_folder(target.parent)
-    temporary = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
-    # Checked last, to leave an operator's new file the least time to slip in between.
+    temporary_file = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
+    # Checked last, to narrow the race with a user who creates a file at this path.
     if not is_free(str(target), ours):
-        temporary.unlink()
+        temporary_file.unlink()
         raise FileExistsError(errno.EEXIST, "a file that is not ours has this name")
-    durable.rename(temporary, target)
+    durable.rename(temporary_file, target)
     return Copy(path, artifact, signature_of(target))
 
 
@@ -125,9 +128,9 @@ class _Projection:
     progress: Progress
     inodes: bool
     copy_errors: CopyErrors = field(default_factory=CopyErrors)
-    _stuck: set[str] = field(default_factory=set)
-    # Of the smallest book that found no room even alone.
-    _too_many_bytes: float = math.inf
+    _failed_paths: set[str] = field(default_factory=set)
+    # The size of the smallest book that did not fit on the disk, even when copied alone.
+    _too_large_bytes: float = math.inf
 
     async def move(self) -> None:
         store = self.store
@@ -135,7 +138,7 @@ class _Projection:
             old = {copy.path: copy for copy in await store.copies.at(p for p, _ in moves)}
             intact = await intact_copies(store, old, inodes=self.inodes)
             moved = await to_thread.run_sync(self._move_files, moves)
-            # A copy that was meddled with keeps its old signature, which it does not match.
+            # A modified copy keeps its old signature, so that it is still seen as modified.
             await _record(
                 store,
                 [
@@ -158,14 +161,14 @@ class _Projection:
     async def remove(self) -> None:
         store = self.store
         async for page in self.intent.to_remove():
-            books = [book for book in page if book.path not in self._stuck]
+            books = [book for book in page if book.path not in self._failed_paths]
             await intact_copies(store, (book.path for book in books), inodes=self.inodes)
-            books = [book for book in books if await self._may_go(book, _CANNOT_REMOVE)]
+            books = [book for book in books if await self._is_safe_to_remove(book, _CANNOT_REMOVE)]
             files = await free_paths(store, [book.path for book in books])
             failures = await to_thread.run_sync(durable.remove_files, store.library, files)
             for path, error in failures.items():
-                self._give_up(_CANNOT_REMOVE, path, error)
-            await store.copies.forget({book.path for book in books} - self._stuck)
+                self._record_failure(_CANNOT_REMOVE, path, error)
+            await store.copies.forget({book.path for book in books} - self._failed_paths)
             self.progress.advance(len(books))
 
     async def place(self) -> None:
@@ -175,24 +178,26 @@ class _Projection:
                 book
                 for book in page
                 if ours.get(book.path, book.artifact) == book.artifact
-                or await self._may_go(Placement(book.path, ours[book.path]), CANNOT_PLACE)
+                or await self._is_safe_to_remove(
+                    Placement(book.path, ours[book.path]), CANNOT_PLACE
+                )
             ]
             copies = await self._copy(books, set(ours))
             await _record(self.store, copies)
             await self.intent.mark_placed(copy.path for copy in copies)
 
-    async def _may_go(self, copy: Placement, event: str) -> bool:
+    async def _is_safe_to_remove(self, copy: Placement, event: str) -> bool:
         try:
-            await self.store.rescue(copy)
+            await self.store.restore_if_damaged(copy)
         except OSError as error:
             error.strerror = f"it is the last good copy, and the store says: {error.strerror}"
-            self._give_up(event, copy.path, error)
-        return copy.path not in self._stuck
+            self._record_failure(event, copy.path, error)
+        return copy.path not in self._failed_paths
 
     async def _copy(self, books: list[Placement], ours: set[str]) -> list[Copy]:
         def attempt(book: Placement) -> Copy | OSError:
             try:
-                if self._size(book) >= self._too_many_bytes:
+                if self._size(book) >= self._too_large_bytes:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 return place_copy(self.store, *book, ours=book.path in ours)
             except OSError as error:
@@ -202,15 +207,15 @@ class _Projection:
 
         outcomes = await map_in_threads(attempt, books, workers=_COPY_THREADS)
         failures = {b: o for b, o in zip(books, outcomes, strict=True) if isinstance(o, OSError)}
-        # Copies that run together crowd each other out, so each gets a try alone.
+        # Concurrent copies compete for free space, so retry each failed one alone.
         for book in await to_thread.run_sync(lambda: sorted(failures, key=self._size)):
             outcome: Copy | OSError = failures[book]
             if failures[book].errno in durable.FULL_ERRORS:
                 outcomes.append(outcome := await to_thread.run_sync(attempt, book))
             if isinstance(outcome, OSError):
-                self._give_up(CANNOT_PLACE, book.path, outcome)
+                self._record_failure(CANNOT_PLACE, book.path, outcome)
                 if outcome.errno in durable.FULL_ERRORS:
-                    self._too_many_bytes = min(self._too_many_bytes, self._size(book))
+                    self._too_large_bytes = min(self._too_large_bytes, self._size(book))
         self.progress.advance(len(books))
         return [outcome for outcome in outcomes if isinstance(outcome, Copy)]
 
@@ -219,7 +224,7 @@ class _Projection:
     ) -> list[tuple[str, Placement, Signature]]:
         library, moved = self.store.library, []
         for path, new in moves:
-            with suppress(OSError):  # Then it is copied instead, and that says what is wrong.
+            with suppress(OSError):  # It is then copied instead, which reports any error.
                 if regular_file(library / path) and not os.path.lexists(
                     target := library / new.path
                 ):
@@ -228,8 +233,8 @@ class _Projection:
                     moved.append((path, new, signature_of(target)))
         return moved
 
-    def _give_up(self, event: str, path: str, error: OSError) -> None:
-        self._stuck.add(path)
+    def _record_failure(self, event: str, path: str, error: OSError) -> None:
+        self._failed_paths.add(path)
         self.copy_errors.add(event, self.store.library / path, error)
 
     def _size(self, book: Placement) -> int:

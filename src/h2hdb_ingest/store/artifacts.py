@@ -1,4 +1,4 @@
-"""The artifact store: immutable books, and the references that keep them."""
+"""The artifact store: immutable books, and the protections that keep them from being pruned."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ from h2hdb_ingest.store.files import (
     regular_file,
     remove_stale_temporary_files,
 )
-from h2hdb_ingest.store.history import HISTORY_TABLE, UNHELD, History
+from h2hdb_ingest.store.history import HISTORY_TABLE, UNUSED, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.state import (
     DATABASE,
@@ -34,14 +34,14 @@ from h2hdb_ingest.store.state import (
     create_state,
     ensure_state,
     unsafe_state,
-    vet_state,
+    validate_state,
 )
 
 LOCK = ".h2hdb-cbz-state.lock"
 
-# Our own additions to the shared state, whose other users pass over tables that they do not know.
+# Our additions to the shared state. Other programs ignore tables that they do not know.
 ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}"
-_PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNHELD} AND name > ? ORDER BY 1"
+_PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNUSED} AND name > ? ORDER BY 1"
 
 
 class BookTotals(BaseModel):
@@ -62,7 +62,7 @@ class StoreSize(BaseModel):
 
 @dataclass(frozen=True)
 class Store:
-    """Every method that writes expects its caller to hold `lock()`."""
+    """The books on disk and their state database. Hold `lock()` to call any method that writes."""
 
     root: Path
     library: Path
@@ -72,7 +72,7 @@ class Store:
     @asynccontextmanager
     async def open(cls, root: Path, library: Path) -> AsyncIterator[Store]:
         await to_thread.run_sync(durable.make_folder, root)
-        with suppress(OSError):  # The first copy reports it, and the catalog goes on.
+        with suppress(OSError):  # The first copy reports it; publishing can go on.
             await to_thread.run_sync(durable.make_folder, library)
         async with flock(root / LOCK):
             await to_thread.run_sync(ensure_state, root, library)
@@ -84,7 +84,7 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open_read_only(cls, root: Path, library: Path) -> AsyncIterator[Store]:
-        """For reading alone: it takes no lock, and creates nothing."""
+        """Open the store without taking its lock or creating anything."""
         async with Database.open(root / DATABASE, unsafe_state, read_only=True) as state:
             yield cls(root, library, state)
 
@@ -104,14 +104,14 @@ class Store:
         return await Spellings.of_our_copies(self.state)
 
     def lock(self) -> AbstractAsyncContextManager[None]:
-        """The publication lock, which all publishers of one catalog share."""
+        """Return the publication lock, which all publishers of one catalog share."""
         return flock(self.root / LOCK)
 
-    async def add(self, temporaries: Mapping[str, Path], protection: str) -> list[Artifact]:
-        """Move flushed temporary files to their artifact names."""
+    async def add(self, temporary_files: Mapping[str, Path], protection: str) -> list[Artifact]:
+        """Protect these artifacts, and rename their flushed temporary files into place."""
         # Recorded first, so that a crash never leaves a book that the state does not know.
-        await self.protect(list(temporaries), protection)
-        return await to_thread.run_sync(self._move_in, temporaries)
+        await self.protect(list(temporary_files), protection)
+        return await to_thread.run_sync(self._rename_into_place, temporary_files)
 
     async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
         if not names:
@@ -130,7 +130,7 @@ class Store:
     async def release(
         self, protection: str = LEGACY_PROTECTION, *, published: bool = False
     ) -> None:
-        """Drop one holder's references. What it `published` is kept for good."""
+        """Drop a protection. If `published`, first mark its artifacts as published."""
         async with self.state.transaction():
             if published:
                 await self.state.run(
@@ -141,14 +141,14 @@ class Store:
             await self.state.run("DELETE FROM protections WHERE protection_id = ?", protection)
 
     async def prune(self) -> int:
-        """Delete the artifacts that no revision names and that nobody holds."""
+        """Delete the artifacts that are neither published nor in use, and return their count."""
         return (await self._prune()).books
 
     async def prune_history(self, days: float) -> BookTotals:
-        """Delete the books that `history` has not seen current for so long."""
+        """Delete the books that have not been current for `days`, and return their totals."""
         async for names in self.history.older_than(days):
-            # First, so that a kill leaves no published book that is missing.
-            await self.history.disown(names)
+            # Unpublish before deleting, so that a kill cannot leave a published book missing.
+            await self.history.unpublish(names)
         return await self._prune()
 
     async def is_published(self, name: str) -> bool:
@@ -158,27 +158,27 @@ class Store:
         return self.root / name
 
     def shares_blocks(self) -> bool:
-        """Are Komga's copies reflinks, which take no space? Blocks."""
+        """True if Komga's copies are reflinks, which take no space. Does blocking I/O."""
         return durable.can_reflink(self.root / MARKER, self.library)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(durable.nearest_folder(self.root)).free
 
     def present(self, names: Iterable[str]) -> list[str]:
-        """Those that have a regular file. Blocks."""
+        """Return the names that have a regular file in the store. Does blocking I/O."""
         return [name for name in names if regular_file(self.file_of(name))]
 
     def measure(self, names: Iterable[str]) -> BookTotals:
-        """Blocks."""
+        """Return the count and total size of these books on disk. Does blocking I/O."""
         sizes = [status.st_size for name in names if (status := regular_file(self.file_of(name)))]
         return BookTotals(books=len(sizes), bytes=sum(sizes))
 
     async def size(self) -> StoreSize:
         size = StoreSize()
         async for names in self.published():
-            past = await self.history.among(names)
-            size.current += await to_thread.run_sync(self.measure, {*names} - past)
-            size.historical += await to_thread.run_sync(self.measure, past)
+            historical = await self.history.among(names)
+            size.current += await to_thread.run_sync(self.measure, {*names} - historical)
+            size.historical += await to_thread.run_sync(self.measure, historical)
         return size
 
     async def remove_stale_temporary_files(self, age_seconds: float) -> int:
@@ -190,7 +190,7 @@ class Store:
         return int(await self.state.value("SELECT count(*) FROM artifacts WHERE published"))
 
     async def published(self) -> AsyncIterator[list[str]]:
-        """Every artifact that a revision names."""
+        """Yield the names of all published artifacts, in batches."""
         query = "SELECT name FROM artifacts WHERE published AND name > ? ORDER BY name"
         async for rows in self.state.pages(query):
             yield [row["name"] for row in rows]
@@ -203,15 +203,15 @@ class Store:
         return names
 
     async def restore_from_library(self, name: str) -> bool:
-        """Put a damaged artifact back from its Komga copy, if that has the exact bytes."""
+        """Restore a damaged artifact from an intact Komga copy. True if there was one."""
         for path in await self.copies.paths_of(name):
             if await to_thread.run_sync(holds_artifact, self.library / path, name):
-                await self._copy_back(self.library / path, name)
+                await self._restore_from_copy(self.library / path, name)
                 return True
         return False
 
-    async def rescue(self, copy: Placement) -> None:
-        """Before a Komga copy goes: if it is the last good one of its book, put it in the store."""
+    async def restore_if_damaged(self, copy: Placement) -> None:
+        """Restore a copy's book in the store if it is damaged. Call before removing the copy."""
         if (
             await self.is_published(copy.artifact)
             and not await to_thread.run_sync(
@@ -221,27 +221,29 @@ class Store:
         ):
             log.warning("Restored a book from its Komga copy", path=self.root / copy.artifact)
 
-    async def restore(self, name: str, temporary: Path) -> None:
+    async def restore(self, name: str, temporary_file: Path) -> None:
         """Replace a damaged artifact with a flushed file that has its exact bytes."""
-        await to_thread.run_sync(self._move_in, {name: temporary})
+        await to_thread.run_sync(self._rename_into_place, {name: temporary_file})
 
-    async def _copy_back(self, copy: Path, name: str) -> None:
-        temporary = await to_thread.run_sync(durable.copy_aside, copy, self.root, ARTIFACT_PREFIX)
-        await self.restore(name, temporary)
+    async def _restore_from_copy(self, copy: Path, name: str) -> None:
+        temporary_file = await to_thread.run_sync(
+            durable.copy_aside, copy, self.root, ARTIFACT_PREFIX
+        )
+        await self.restore(name, temporary_file)
 
     async def _prune(self) -> BookTotals:
         freed = BookTotals()
         async for rows in self.state.pages(_PRUNABLE):
             names = [row["name"] for row in rows]
             freed += await to_thread.run_sync(self.measure, names)
-            stuck = await to_thread.run_sync(self._remove, names)
-            freed -= await to_thread.run_sync(self.measure, stuck)
-            gone = listed(set(names) - stuck)
+            undeleted = await to_thread.run_sync(self._remove, names)
+            freed -= await to_thread.run_sync(self.measure, undeleted)
+            gone = listed(set(names) - undeleted)
             await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", gone)
         return freed
 
     def _remove(self, names: list[str]) -> set[str]:
-        """Returns those that could not be removed."""
+        """Delete these books' files, and return the names that could not be deleted."""
         # A link or a folder that has taken a book's place is not ours.
         gone_or_ours = [n for n in names if self.present([n]) or not os.path.lexists(self.root / n)]
         failures = durable.remove_files(self.root, gone_or_ours)
@@ -249,15 +251,17 @@ class Store:
             log.warning("Cannot delete a book", path=self.root / name, cause=error.strerror)
         return set(failures)
 
-    def _move_in(self, temporaries: Mapping[str, Path]) -> list[Artifact]:
-        for name, temporary in temporaries.items():
+    def _rename_into_place(self, temporary_files: Mapping[str, Path]) -> list[Artifact]:
+        for name, temporary_file in temporary_files.items():
             if holds_artifact(self.root / name, name):
-                temporary.unlink(missing_ok=True)  # A published file is not replaced by its twin.
+                temporary_file.unlink(
+                    missing_ok=True
+                )  # Keep the identical file that is already there.
             else:
                 make_real_folder((self.root / name).parent)
-                durable.rename(temporary, self.root / name)
-        durable.sync_folders({(self.root / name).parent for name in temporaries})
-        return [as_artifact(name, os.lstat(self.root / name)) for name in temporaries]
+                durable.rename(temporary_file, self.root / name)
+        durable.sync_folders({(self.root / name).parent for name in temporary_files})
+        return [as_artifact(name, os.lstat(self.root / name)) for name in temporary_files]
 
 
 @dataclass(frozen=True)
@@ -277,7 +281,7 @@ class _DryRunStore(Store):
         return 0
 
     @override
-    async def _copy_back(self, copy: Path, name: str) -> None:
+    async def _restore_from_copy(self, copy: Path, name: str) -> None:
         self._restored[name] = copy
 
     @override
@@ -287,7 +291,7 @@ class _DryRunStore(Store):
 
 @asynccontextmanager
 async def dry_run_store(root: Path, library: Path, scratch: Path) -> AsyncIterator[Store]:
-    if await to_thread.run_sync(vet_state, root, library):
+    if await to_thread.run_sync(validate_state, root, library):
         async with Store.open_read_only(root, library) as real:
             await real.state.copy_to(scratch / DATABASE)
     else:

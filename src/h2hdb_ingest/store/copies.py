@@ -66,7 +66,7 @@ class Copies:
         await self._state.run(query, listed(paths))
 
     def interrupted(self) -> AsyncIterator[list[Placement]]:
-        """Intended, but not recorded as made."""
+        """Yield the copies that an interrupted projection planned but did not record as made."""
         return _placements(
             self._state,
             """FROM pending_projection
@@ -74,7 +74,7 @@ class Copies:
         )
 
     async def is_still_wanted(self, copy: Placement) -> bool:
-        """False if a publisher is replacing or removing this copy, or has done so."""
+        """True unless a publisher is replacing or removing this copy, or has done so."""
         return bool(
             await self._state.value(
                 """SELECT 1 FROM current_projection, projection_revision
@@ -93,18 +93,18 @@ class Copies:
         )
 
     async def forget_revision(self) -> None:
-        """Let any revision be projected next, since another catalog counts differently."""
+        """Allow any revision to be projected next, since another catalog has its own numbering."""
         await self._state.run(
             "UPDATE projection_revision SET current_revision = NULL, pending_revision = NULL"
         )
 
     async def are_settled_at(self, revision: int) -> bool:
-        """Has the projection of `revision` run to its end?"""
+        """True if the projection of `revision` has finished."""
         query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"
         return bool(await self._state.value(query, revision))
 
     async def new_intent(self) -> Intent:
-        """It takes the place of any earlier one, and is not durable until it is written."""
+        """Start an empty intent, replacing any earlier one. It is durable only after `write`."""
         await self._state.run_script(
             """DROP TABLE IF EXISTS temp.wanted;
             CREATE TEMP TABLE wanted (
@@ -116,7 +116,7 @@ class Copies:
 
 @dataclass(frozen=True)
 class Intent:
-    """All that Komga's folder is to hold."""
+    """Every copy that Komga's folder should hold once the projection has finished."""
 
     _state: Database
 
@@ -131,7 +131,7 @@ class Intent:
         return int(await self._state.value(query))
 
     async def to_move(self) -> AsyncIterator[list[tuple[str, Placement]]]:
-        """For each book that is wanted at a new path, the path of its gid's unwanted copy."""
+        """Yield (old path, new placement) for each gid whose copy can be moved to a new path."""
         async for rows in self._state.pages(
             """SELECT wanted.path_name, wanted.artifact_name, min(old.path_name)
             FROM wanted CROSS JOIN artifacts USING (gid)
@@ -151,7 +151,7 @@ class Intent:
         return _placements(self._state, "FROM wanted WHERE stale")
 
     def to_remove(self) -> AsyncIterator[list[Placement]]:
-        """Except a copy whose book is still to be placed under a new name."""
+        """Yield the unwanted copies, except those whose gid has yet to be placed at a new path."""
         return _placements(
             self._state,
             f"""{_UNWANTED} AND artifact_name NOT IN (
@@ -173,7 +173,7 @@ class Intent:
             )
             await state.run("UPDATE projection_revision SET pending_revision = ?", revision)
 
-    async def settle(self, revision: int) -> None:
+    async def complete(self, revision: int) -> None:
         async with self._state.transaction():
             await self._state.run("DELETE FROM pending_projection")
             await self._state.run(
@@ -196,16 +196,18 @@ class MissingCopy(NamedTuple):
 
 @dataclass(frozen=True)
 class MissingCopies:
+    """Copies that vanished from Komga's folder, remembered in case a lost mount returns."""
+
     _state: Database
 
-    async def note(self, copies: Iterable[Copy]) -> None:
+    async def record(self, copies: Iterable[Copy]) -> None:
         if rows := [(path, artifact, stat.modified_ns) for path, artifact, stat in copies]:
             await self._state.run_many(
                 f"INSERT OR IGNORE INTO {_MISSING_COPIES} VALUES (?, ?, ?)", rows
             )
 
-    async def disowned(self) -> AsyncIterator[list[MissingCopy]]:
-        """Those whose paths are no longer ours."""
+    async def untracked(self) -> AsyncIterator[list[MissingCopy]]:
+        """Yield the missing copies whose paths are no longer recorded as ours."""
         async for rows in self._state.pages(
             f"""SELECT rowid, * FROM {_MISSING_COPIES}
             WHERE path_name NOT IN (SELECT path_name FROM current_projection)
@@ -217,11 +219,13 @@ class MissingCopies:
 
 @dataclass(frozen=True)
 class Spellings:
+    """One spelling for folder names that would collide, such as those that differ in case."""
+
     _state: Database
 
     @classmethod
     async def of_our_copies(cls, state: Database) -> Spellings:
-        """A folder that we have made keeps its spelling. They take the place of earlier ones."""
+        """Start afresh from the folders of our copies, so that those keep their spelling."""
         await state.run_script(
             """DROP TABLE IF EXISTS temp.spellings;
             CREATE TEMP TABLE spellings (key TEXT PRIMARY KEY, name TEXT) WITHOUT ROWID"""
@@ -230,19 +234,19 @@ class Spellings:
         for table in ("current_projection", "pending_projection"):
             query = f"SELECT path_name FROM {table} WHERE path_name > ? ORDER BY path_name"
             async for rows in state.pages(query, size=2048):
-                await spellings.settle([row[0].split("/")[:-1] for row in rows])
+                await spellings.normalize([row[0].split("/")[:-1] for row in rows])
         return spellings
 
-    async def settle(self, paths: Sequence[list[str]]) -> list[list[str]]:
-        """Each list of folders, with every folder spelled as it was first met."""
+    async def normalize(self, paths: Sequence[list[str]]) -> list[list[str]]:
+        """Return each list of folders with every folder spelled as it was first seen."""
         keys = [list(itertools.accumulate(f"{collision_key(f)}/" for f in path)) for path in paths]
         query = f"SELECT key, name FROM spellings WHERE key IN {LISTED}"
         names = await self._state.mapping(query, listed(itertools.chain(*keys)))
         known = set(names)
-        settled = [
+        normalized = [
             [names.setdefault(key, folder) for key, folder in zip(*pair, strict=True)]
             for pair in zip(keys, paths, strict=True)
         ]
         if new := [(key, names[key]) for key in names.keys() - known]:
             await self._state.run_many("INSERT INTO spellings VALUES (?, ?)", new)
-        return settled
+        return normalized

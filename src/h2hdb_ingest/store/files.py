@@ -1,4 +1,4 @@
-"""Inspecting books on disk, and removing stale temporary files. These functions block."""
+"""Inspecting books on disk and removing stale temporary files, with blocking I/O."""
 
 import errno
 import hashlib
@@ -21,7 +21,7 @@ PROJECTION_PREFIX = ".h2hdb-ingest-projection-"
 MARKER_PREFIX = ".h2hdb-ingest-state-"
 STATE_PREFIX = ".h2hdb-ingest-state-db-"
 
-_TEMPORARY = re.compile(r"(.*-)[0-9a-f]{32}\.tmp")
+_TEMPORARY_NAME = re.compile(r"(.*-)[0-9a-f]{32}\.tmp")
 
 
 def is_linked(folder: Path) -> bool:
@@ -37,7 +37,7 @@ def make_real_folder(folder: Path) -> None:
 def regular_file(path: str | Path) -> os.stat_result | None:
     try:
         status = os.lstat(path)
-    except OSError:  # What is out of reach is one book's trouble, like what is missing.
+    except OSError:  # An unreachable file counts as missing, so that it stops no other book.
         return None
     return status if stat.S_ISREG(status.st_mode) else None
 
@@ -57,8 +57,8 @@ def as_artifact(name: str, status: os.stat_result) -> Artifact:
 
 
 def holds_artifact(path: Path, name: str) -> bool:
-    """Is `path` a regular file with exactly the bytes that the artifact's name promises?"""
-    with suppress(OSError):  # A bad sector is one book's damage, and must stop no other.
+    """True if `path` is a regular file whose SHA-256 is the one in the artifact's name."""
+    with suppress(OSError):  # A bad sector damages one book, and must not stop the others.
         if regular_file(path):
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
@@ -66,27 +66,30 @@ def holds_artifact(path: Path, name: str) -> bool:
 
 
 def remove_stale_temporary_files(store: Path, library: Path, age_seconds: float) -> int:
-    """Blocks; hold the store's lock. A younger file may be another publisher's work."""
+    """Delete our temporary files older than `age_seconds`, and return their count.
+
+    Hold the store's lock. A newer file may belong to another publisher that is still writing it.
+    """
     cutoff = time.time() - age_seconds
-    in_store = _sweep(store, cutoff, ARTIFACT_PREFIX, MARKER_PREFIX, STATE_PREFIX)
-    return in_store + _sweep(library, cutoff, PROJECTION_PREFIX)
+    in_store = _remove_stale(store, cutoff, ARTIFACT_PREFIX, MARKER_PREFIX, STATE_PREFIX)
+    return in_store + _remove_stale(library, cutoff, PROJECTION_PREFIX)
 
 
-def _sweep(folder: Path, cutoff: float, any_depth: str, *top_only: str) -> int:
+def _remove_stale(folder: Path, cutoff: float, any_depth: str, *top_only: str) -> int:
     removed = 0
-    # An operator's folder that we may not read holds nothing of ours.
+    # A folder that we cannot read is the user's, and holds none of our files.
     with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                removed += _sweep(Path(entry.path), cutoff, any_depth)
+                removed += _remove_stale(Path(entry.path), cutoff, any_depth)
             elif (
                 entry.is_file(follow_symlinks=False)
                 and entry.name.startswith(".")
-                and (match := _TEMPORARY.fullmatch(entry.name))
+                and (match := _TEMPORARY_NAME.fullmatch(entry.name))
                 and match[1] in (any_depth, *top_only)
                 and entry.stat().st_mtime <= cutoff
             ):
-                with suppress(OSError):  # On a read-only disk, it must not stop the pass.
+                with suppress(OSError):  # A read-only disk must not stop the pass.
                     os.unlink(entry.path)
                     removed += 1
     return removed

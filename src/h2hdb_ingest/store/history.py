@@ -1,4 +1,4 @@
-"""Since when each published book has not been current."""
+"""Historical books: those that were published once but are no longer current."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 RETIRED = "h2hdb_ingest_retired_v1"
 HISTORY_TABLE = f"CREATE TABLE IF NOT EXISTS {RETIRED} (name TEXT PRIMARY KEY, since REAL NOT NULL)"
-UNHELD = """NOT EXISTS (SELECT 1 FROM protections WHERE artifact_name = name)
+UNUSED = """NOT EXISTS (SELECT 1 FROM protections WHERE artifact_name = name)
 AND NOT EXISTS (SELECT 1 FROM current_projection WHERE artifact_name = name)
 AND NOT EXISTS (SELECT 1 FROM pending_projection WHERE artifact_name = name)"""
 _DAY_SECONDS = 86_400
@@ -17,12 +17,12 @@ _DAY_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class History:
-    """Hold the store's lock to change it."""
+    """When each historical book stopped being current. Hold the store's lock to change it."""
 
     _state: Database
 
     async def update(self, current: AsyncIterable[Iterable[str]]) -> None:
-        """Start the clock for every published book but these, if it is not running yet."""
+        """Mark every published book outside `current` as historical, keeping earlier timestamps."""
         state = self._state
         await state.run_script(
             """DROP TABLE IF EXISTS temp.current;
@@ -38,24 +38,25 @@ class History:
             )
 
     async def among(self, names: list[str]) -> set[str]:
-        """Those that are history. A current book may not have reached Komga's folder."""
+        """Return the names that are historical books."""
         query = f"""SELECT value FROM {LISTED}
         WHERE value NOT IN (SELECT artifact_name FROM current_projection)"""
-        # A store that only other programs have used lacks the table, and has their word alone.
+        # A current book may not have reached Komga's folder yet, so check our table too. A store
+        # that only other programs have used lacks that table.
         if await self._state.value("SELECT 1 FROM sqlite_master WHERE name = ?", RETIRED):
             query += f" AND value IN (SELECT name FROM {RETIRED})"
         return set(await self._state.column(query, listed(names)))
 
     async def older_than(self, days: float) -> AsyncIterator[list[str]]:
-        """As of the last `update`, and only those that nobody holds."""
+        """Yield the unused books that have been historical for `days`, as of the last `update`."""
         # Zero means all, even if the clock has been set back.
         cutoff = time.time() - days * _DAY_SECONDS if days else math.inf
-        query = f"SELECT name FROM {RETIRED} WHERE since <= ? AND {UNHELD} AND name > ? ORDER BY 1"
+        query = f"SELECT name FROM {RETIRED} WHERE since <= ? AND {UNUSED} AND name > ? ORDER BY 1"
         async for rows in self._state.pages(query, cutoff):
             yield [row["name"] for row in rows]
 
-    async def disown(self, names: list[str]) -> None:
-        """No revision counts as naming these any longer, so they can be pruned."""
+    async def unpublish(self, names: list[str]) -> None:
+        """Mark these books as unpublished, so that they can be pruned."""
         async with self._state.transaction():
             for change in ("UPDATE artifacts SET published = 0", f"DELETE FROM {RETIRED}"):
                 await self._state.run(f"{change} WHERE name IN {LISTED}", listed(names))

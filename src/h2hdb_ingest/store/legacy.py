@@ -1,4 +1,4 @@
-"""The JSON state of early releases, versions 1 and 2, read into a new state database."""
+"""Importing the JSON state of early releases (versions 1 and 2) into a new state database."""
 
 import sqlite3
 from pathlib import Path
@@ -45,7 +45,7 @@ class _State(_Strict):
 
 
 def import_json_state(path: Path, database: sqlite3.Connection) -> str | None:
-    """Copy the JSON state into `database`, or say what is wrong with it."""
+    """Copy the JSON state into `database`. Return what is wrong with it, or None on success."""
     try:
         state = _State.model_validate_json(path.read_bytes())
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The file that holds the user's overrides. It is data, so damage is never taken for emptiness."""
+"""Reading and writing the user's overrides file. A damaged file is an error, never empty."""
 
 import json
 import os
@@ -41,7 +41,7 @@ async def read_overrides(path: Path) -> Overrides:
 
 async def change_overrides(path: Path, change: Callable[[Overrides], Overrides]) -> Overrides:
     await to_thread.run_sync(durable.make_folder, path.parent)
-    # The folder is locked, since a rename replaces the file and a lock file would have an owner.
+    # Lock the folder: a rename replaces the file, and a lock file would belong to one user.
     async with flock(path.parent):
         changed = change(await read_overrides(path))
         await to_thread.run_sync(_write, path, changed)
@@ -51,21 +51,20 @@ async def change_overrides(path: Path, change: Callable[[Overrides], Overrides])
 def _write(path: Path, overrides: Overrides) -> None:
     entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
     text = f'{{"version": 1, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
-    with durable.private_file(
-        temporary := durable.temporary_path(path.parent, MARKER_PREFIX)
-    ) as file:
+    temporary_file = durable.temporary_path(path.parent, MARKER_PREFIX)
+    with durable.private_file(temporary_file) as file:
         file.write(text.encode())
-        if os.geteuid() == 0:  # Or the service could not read what was written with sudo.
+        if os.geteuid() == 0:  # The service must be able to read a file written with sudo.
             owner = path.parent.stat()
             os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-    durable.rename(temporary, path)
+    durable.rename(temporary_file, path)
     durable.sync_folders([path.parent])
 
 
-def _line_of(place: tuple[int | str, ...], text: str) -> int:
-    """Where the entry with this fault begins, however the file is laid out."""
-    if len(place) < 2 or not isinstance(place[1], int):
+def _line_of(location: tuple[int | str, ...], text: str) -> int:
+    """Return the line on which the invalid entry begins, however the file is formatted."""
+    if len(location) < 2 or not isinstance(location[1], int):
         return 1
     strings_blanked = re.sub(r'"(?:[^"\\]|\\.)*"', '""', text)
     starts = [match.start() for match in re.finditer(r"\{", strings_blanked)]
-    return strings_blanked.count("\n", 0, starts[min(place[1] + 1, len(starts) - 1)]) + 1
+    return strings_blanked.count("\n", 0, starts[min(location[1] + 1, len(starts) - 1)]) + 1

@@ -12,6 +12,11 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors
 from h2hdb_ingest.store.files import MARKER_PREFIX, STATE_PREFIX
 from h2hdb_ingest.store.legacy import import_json_state
 
+DATABASE = ".h2hdb-cbz-state.sqlite3"
+MARKER = f"{DATABASE}.ready"
+JSON_STATE = ".h2hdb-cbz-state.json"
+_MARKER_CONTENT = b"1\n"
+
 SCHEMA = """
 CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 INSERT INTO state_meta VALUES ('schema_version', '1');
@@ -56,25 +61,21 @@ CREATE TABLE projection_revision (
 INSERT INTO projection_revision VALUES (1, NULL, NULL);
 """
 
-_LAYOUT = """
+_COLUMNS_QUERY = """
 SELECT t.name, c.cid, c.name, c.pk FROM sqlite_master t, pragma_table_info(t.name) c
 WHERE t.type = 'table'
 """
-DATABASE = ".h2hdb-cbz-state.sqlite3"
-MARKER = f"{DATABASE}.ready"
-JSON_STATE = ".h2hdb-cbz-state.json"
-_READY = b"1\n"
 
 
-def find_flaw(state: sqlite3.Connection, store: Path, library: Path) -> str | None:
-    """Why this state must not be trusted with deleting and replacing files, if it must not."""
-    if (verdict := state.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        return f"it is corrupt ({' '.join(verdict.split())})"
-    with closing(sqlite3.connect(":memory:")) as model:
-        model.executescript(SCHEMA)
-        expected = set(model.execute(_LAYOUT))
+def find_problem(state: sqlite3.Connection, store: Path, library: Path) -> str | None:
+    """Return why the state cannot be trusted to delete and replace files, or None if it can."""
+    if (integrity := state.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        return f"it is corrupt ({' '.join(integrity.split())})"
+    with closing(sqlite3.connect(":memory:")) as reference:
+        reference.executescript(SCHEMA)
+        expected = set(reference.execute(_COLUMNS_QUERY))
     tables = {table for table, *_ in expected}
-    if {column for column in state.execute(_LAYOUT) if column[0] in tables} != expected:
+    if {column for column in state.execute(_COLUMNS_QUERY) if column[0] in tables} != expected:
         return "it is damaged, or its tables are not those of schema version 1"
     version = state.execute("SELECT value FROM state_meta WHERE key = 'schema_version'").fetchone()
     if version != ("1",):
@@ -118,57 +119,60 @@ def require_state(store: Path) -> None:
 
 
 def ensure_state(store: Path, library: Path) -> None:
-    """Leave a sound database and its marker in `store`. Blocks; hold the store's lock."""
-    if not vet_state(store, library):
+    """Validate or create the database and its marker. Does blocking I/O; hold the store's lock."""
+    if not validate_state(store, library):
         create_state(store, library, store)
     if not (store / MARKER).exists():
-        temporary = durable.temporary_path(store, MARKER_PREFIX)
-        with durable.private_file(temporary) as file:
-            file.write(_READY)
-        durable.rename(temporary, store / MARKER)
+        temporary_file = durable.temporary_path(store, MARKER_PREFIX)
+        with durable.private_file(temporary_file) as file:
+            file.write(_MARKER_CONTENT)
+        durable.rename(temporary_file, store / MARKER)
         durable.sync_folders([store])
 
 
-def vet_state(store: Path, library: Path) -> bool:
-    """Is there a database already? Raises RefusedError if what is there is unsound."""
+def validate_state(store: Path, library: Path) -> bool:
+    """Validate the state files and return True if the database exists.
+
+    Raises RefusedError if they are damaged or unsafe.
+    """
     database, marker = store / DATABASE, store / MARKER
     for path in (database, marker, store / JSON_STATE):
         if path.is_symlink() or (path.exists() and not path.is_file()):
             raise unsafe_state(f"{path} is not a regular file")
-    if marker.exists() and marker.read_bytes() != _READY:
+    if marker.exists() and marker.read_bytes() != _MARKER_CONTENT:
         raise unsafe_state(f"{marker} is not a marker of schema version 1")
     if not database.exists():
         if marker.exists():
-            # The JSON backup may be years stale, and an empty state would disown every book.
+            # The JSON backup may be years old, and an empty state would forget every book.
             raise unsafe_state(f"{database} is missing, though {MARKER} says that it was in use")
         return False
     with (
         translate_errors(database, unsafe_state),
         closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as state,
     ):
-        _refuse(database, find_flaw(state, store, library))
+        _refuse(database, find_problem(state, store, library))
     return True
 
 
 def create_state(store: Path, library: Path, folder: Path) -> None:
-    """Make the store's first database, from its JSON state if it has one, in `folder`."""
-    temporary = durable.temporary_path(folder, STATE_PREFIX)
+    """Create the state database in `folder`, importing the store's JSON state if it has one."""
+    temporary_file = durable.temporary_path(folder, STATE_PREFIX)
     json_state = store / JSON_STATE
     with (
-        durable.private_file(temporary),
-        translate_errors(temporary, unsafe_state),
-        closing(sqlite3.connect(temporary)) as state,
+        durable.private_file(temporary_file),
+        translate_errors(temporary_file, unsafe_state),
+        closing(sqlite3.connect(temporary_file)) as state,
     ):
-        # The draft is flushed and renamed as a whole, so it needs no journal.
+        # The temporary file is flushed and renamed as a whole, so it needs no journal.
         state.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA}")
         if json_state.exists():
-            flaw = import_json_state(json_state, state) or find_flaw(state, store, library)
-            _refuse(json_state, flaw)
+            problem = import_json_state(json_state, state) or find_problem(state, store, library)
+            _refuse(json_state, problem)
         state.commit()
-    durable.rename(temporary, folder / DATABASE)
+    durable.rename(temporary_file, folder / DATABASE)
     durable.sync_folders([folder])
 
 
-def _refuse(path: Path, flaw: str | None) -> None:
-    if flaw:
-        raise unsafe_state(f"Cannot trust {path}: {flaw}")
+def _refuse(path: Path, problem: str | None) -> None:
+    if problem:
+        raise unsafe_state(f"Cannot trust {path}: {problem}")
