@@ -119,9 +119,9 @@ class Relay:
 IMPATIENT_ONCE_STARTED = """
 import h2hdb, h2hdb_ingest.catalog.core as core
 def check_compatibility(self, check=h2hdb.H2HDB.check_compatibility):
-    result, core._LEAST_PATIENCE_SECONDS = check(self), 8
+    result, core._MIN_TIMEOUT_SECONDS = check(self), 8
     return result
-core._LEAST_PATIENCE_SECONDS, h2hdb.H2HDB.check_compatibility = 600, check_compatibility
+core._MIN_TIMEOUT_SECONDS, h2hdb.H2HDB.check_compatibility = 600, check_compatibility
 """
 
 

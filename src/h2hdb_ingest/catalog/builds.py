@@ -1,4 +1,4 @@
-"""A build's life: begun or resumed, staged, sealed, published, acknowledged and pruned."""
+"""The life cycle of a build: begin or resume, stage, seal, publish, acknowledge and prune."""
 
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ class Build:
         await self._turn.write(self._core.abandon_catalog_build, self._build)
 
     async def stage(self, snapshot: Snapshot, digest: str) -> None:
-        """Bring the build from wherever it stands to sealed."""
+        """Run the staging phases that remain, and seal the build."""
         turn, build = self._turn, self._build
         if build.phase is _Phase.discovering:
             build = await discover(turn, build, snapshot, digest)
@@ -71,7 +71,7 @@ class Build:
             await turn.write(self._core.seal_catalog_build, build)
 
     async def prepare_operations(self) -> int:
-        """Work out what publishing will cause. Returns the number of downloads that it queues."""
+        """Prepare the effects of publishing, and return how many downloads it will queue."""
         prepare = self._core.prepare_catalog_build_operations
         while True:
             state = await self._turn.write(prepare, self._build, max_rows=_OPERATION_ROWS)
@@ -84,7 +84,7 @@ class Build:
         except StaleDeletionsError:
             raise
         except CatalogError:
-            # The commit may have gone through and only its reply been lost.
+            # The commit may have succeeded, and only its reply been lost.
             if await receipt_of(self._turn.catalog, self.id) is None:
                 raise
         self._turn.has_published = True
@@ -98,11 +98,11 @@ class Build:
         )
 
     async def retire(self) -> None:
-        """Begin to delete the build's rows, children first. Its catalog revision stays."""
+        """Delete the build's projection rows and queue the rest for pruning. Its revision stays."""
         turn, prune = self._turn, self._core.prune_catalog_build_projection
         while not (await turn.write(prune, self._build, max_rows=PRUNE_ROWS)).complete:
             pass
-        turn.spent_builds.append(self.id)
+        turn.builds_to_prune.append(self.id)
 
 
 async def receipt_of(catalog: Catalog, build_id: str) -> Receipt | None:

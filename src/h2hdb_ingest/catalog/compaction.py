@@ -30,7 +30,7 @@ async def has_requests(catalog: Catalog) -> bool:
 
 
 async def carry_requests(old: Catalog, new: Catalog) -> None:
-    """Give `new` the same downloads and deletions. Done again, it carries only what is new."""
+    """Copy the download and deletion requests to `new`. A second call copies only the changes."""
     deletions, downloads = set(await deletion_requests(old)), await _downloads(old)
     for gid in deletions - set(await deletion_requests(new)):
         await new.call(new.core.request_gallery_deletion, gid)
@@ -44,9 +44,10 @@ async def carry_requests(old: Catalog, new: Catalog) -> None:
 
 
 async def carry_repeat_downloads(old: Catalog, new: Catalog) -> int:
-    """Their times cannot be read. Where the two disagree, a gid is put off for a week instead.
+    """Postpone by a week each repeat download that is due in only one of the catalogs.
 
-    Returns how many that were due are put off.
+    The core does not expose their times, so they cannot be copied. Returns how many of those that
+    were due in `old` are postponed.
     """
     was_due, is_due = await _due(old), await _due(new)
     for gid in was_due ^ is_due:
@@ -55,8 +56,10 @@ async def carry_repeat_downloads(old: Catalog, new: Catalog) -> int:
 
 
 async def compare_records(old: Catalog, new: Catalog) -> None:
-    _require_same("publications", await _sum(_publications(old)), await _sum(_publications(new)))
-    _require_same("source records", await _sum(_sources(old)), await _sum(_sources(new)))
+    _require_same(
+        "publications", await _checksum(_publications(old)), await _checksum(_publications(new))
+    )
+    _require_same("source records", await _checksum(_sources(old)), await _checksum(_sources(new)))
 
 
 def _require_same(what: str, old: object, new: object) -> None:
@@ -92,7 +95,7 @@ async def _pages(
         yield records
 
 
-async def _sum(pages: AsyncIterator[Sequence[Any]]) -> int:
+async def _checksum(pages: AsyncIterator[Sequence[Any]]) -> int:
     # A sum of digests, because SQLite and MariaDB list in different orders.
     total = 0
     async for records in pages:
@@ -118,7 +121,7 @@ def remove_temporary_catalog(catalog: Path) -> None:
 
 
 def create_temporary_catalog(catalog: Path) -> None:
-    """An empty file beside the catalog, open to the same users."""
+    """Create an empty file beside the catalog, with the same owner and permissions."""
     with translate_errors(catalog, IngestError), closing(_connect(catalog)) as connection:
         if connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
             raise RefusedError(
@@ -126,14 +129,14 @@ def create_temporary_catalog(catalog: Path) -> None:
                 "Use --into, or set its journal_mode back to DELETE.",
             )
     remove_temporary_catalog(catalog)
-    (temporary := temporary_catalog(catalog)).touch()
-    shutil.copymode(catalog, temporary)
-    os.chown(temporary, catalog.stat().st_uid, catalog.stat().st_gid)
+    (temporary_file := temporary_catalog(catalog)).touch()
+    shutil.copymode(catalog, temporary_file)
+    os.chown(temporary_file, catalog.stat().st_uid, catalog.stat().st_gid)
 
 
 @asynccontextmanager
 async def writers_shut_out(catalog: Path) -> AsyncIterator[None]:
-    """Hold SQLite's write lock, which lets readers in. No table is touched."""
+    """Hold SQLite's write lock, which still admits readers, without changing any table."""
     with closing(_connect(catalog)) as connection:
         with translate_errors(catalog, IngestError):
             await to_thread.run_sync(connection.execute, "BEGIN IMMEDIATE")
@@ -141,11 +144,11 @@ async def writers_shut_out(catalog: Path) -> AsyncIterator[None]:
 
 
 async def swap(catalog: Path) -> None:
-    """Call it with the writers shut out."""
+    """Replace the catalog with the temporary one. Call it inside `writers_shut_out`."""
     await to_thread.run_sync(_rename, catalog)
-    # A program that opened the old file just before must not get its lock. It would write a
-    # request that nobody reads, or take the new file's journal for its own. Instead it is told
-    # that the database is locked, and its next try opens the new file.
+    # Keep the lock a while. A program that opened the old file just before the rename would
+    # otherwise write a request that nobody reads, or mistake the new file's journal for its own.
+    # This way it finds the database locked, and its next try opens the new file.
     await anyio.sleep(LINGER_SECONDS)
 
 
@@ -154,7 +157,7 @@ def _connect(catalog: Path) -> sqlite3.Connection:
 
 
 def _rename(catalog: Path) -> None:
-    # A link and one rename, so that the catalog's name never stands empty.
+    # A hard link and one rename, so that a file always exists under the catalog's name.
     backup_of(catalog).unlink(missing_ok=True)
     os.link(catalog, backup_of(catalog))
     durable.sync_folders([catalog.parent])

@@ -28,13 +28,13 @@ from h2hdb_ingest.runtime.tasks import in_background
 
 # The core waits 5 s for SQLite's lock on each try.
 _BUSY_TRIES = 12
-_LEAST_PATIENCE_SECONDS = 20
-_MIGRATE = (
+_MIN_TIMEOUT_SECONDS = 20
+_MIGRATE_REMEDY = (
     "To create or upgrade it, save the content of the `core` section as core.json and run "
     "`python -m h2hdb migrate --config core.json`."
 )
-# In a SQLite file's header: whether it is in WAL mode, and its count of changes to the schema.
-_WAL_AT, _WAL, _SCHEMA_COUNTER = 18, 2, slice(40, 44)
+# In a SQLite file's header: the offset and value that mean WAL mode, and the schema counter.
+_WAL_OFFSET, _WAL, _SCHEMA_COUNTER = 18, 2, slice(40, 44)
 
 
 class Catalog:
@@ -42,12 +42,12 @@ class Catalog:
         self.config = config
         self.core = h2hdb.H2HDB(config.core)
         self.max_gid = 2**63 - 1 if config.sqlite_path else 2**32 - 1
-        # One call at a time and in order, on a limiter of its own: the heartbeat then waits
-        # for one call at most, not for hashing threads or a race for the database's lock.
+        # Core calls run one at a time and in order, on their own limiter. Renewing the lease then
+        # waits for one call at most, not for hashing threads or a race for the database's lock.
         self._limiter = anyio.CapacityLimiter(1)
 
     def sibling(self, config: Config) -> Catalog:
-        """Another catalog, whose messages go where this one's do."""
+        """Return a catalog for `config` that logs to the same handlers as this one."""
         handlers = self.core.logger.screen_logger.handlers[:]
         other = Catalog(config)
         other.core.logger.screen_logger.handlers = handlers
@@ -59,12 +59,12 @@ class Catalog:
         send_events_to(self.core.logger, as_json=as_json)
 
     def silence_logging(self) -> None:
-        """For a command that only looks, and so has no place in the service's log."""
+        """Turn logging off, so that a read-only command stays out of the service's log."""
         self.core.logger.file_logger = None
         self.take_logging(logging.NullHandler())
 
     async def call[**P, R](self, method: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call the core, waiting out a busy SQLite for about a minute."""
+        """Call the core, retrying for about a minute while SQLite is busy."""
         for _ in range(_BUSY_TRIES - 1):
             try:
                 return await self.call_once(partial(method, *args, **kwargs))
@@ -76,8 +76,8 @@ class Catalog:
     async def call_once[R](self, call: Callable[[], R], *, abandon_on_cancel: bool = False) -> R:
         if self.config.sqlite_path:
             return await self._in_thread(call, self._limiter, abandon_on_cancel)
-        # The driver has no timeout, and a call that outlasts the lease is of no use anyway.
-        seconds = max(self.config.resident.lease_seconds, _LEAST_PATIENCE_SECONDS)
+        # The MariaDB driver has no timeout, and a call that outlasts the lease is useless anyway.
+        seconds = max(self.config.resident.lease_seconds, _MIN_TIMEOUT_SECONDS)
         with anyio.move_on_after(seconds):
             return await self._in_thread(call, self._limiter, abandon=True)
         raise CatalogError(
@@ -86,9 +86,9 @@ class Catalog:
         )
 
     async def maintain(self) -> Any:
-        """The core's maintenance, which may take hours. A server must stay reachable meanwhile."""
+        """Run the core's maintenance, which may take hours. Fail if the server stops answering."""
 
-        async def keep_asking() -> None:
+        async def poll_server() -> None:
             while True:
                 await anyio.sleep(self.config.resident.heartbeat_seconds)
                 await self.check_ready()
@@ -96,11 +96,11 @@ class Catalog:
         maintenance = self.core.run_scheduled_database_maintenance
         if self.config.sqlite_path:
             return await self.call(maintenance)
-        async with in_background(keep_asking):
+        async with in_background(poll_server):
             return await self._in_thread(maintenance, anyio.CapacityLimiter(1), abandon=True)
 
     async def check_ready(self) -> None:
-        """A quick look at the schema's version that does not wait for maintenance."""
+        """Check the schema version quickly, without waiting for maintenance."""
         await self.call_once(self.core.check_readiness, abandon_on_cancel=True)
 
     async def create_schema(self) -> None:
@@ -113,19 +113,19 @@ class Catalog:
     ) -> R:
         try:
             return await to_thread.run_sync(
-                self._call_here, call, limiter=limiter, abandon_on_cancel=abandon
+                self._call_blocking, call, limiter=limiter, abandon_on_cancel=abandon
             )
-        except Exception as error:  # Sorted below, as the core does not export all of its errors.
-            if not _is_database_trouble(error):
+        except Exception as error:  # Filtered below, as the core does not export all of its errors.
+            if not _is_database_error(error):
                 raise
-            raise self._explain(error) from error
+            raise self._translate_error(error) from error
 
-    def _call_here[R](self, call: Callable[[], R]) -> R:
+    def _call_blocking[R](self, call: Callable[[], R]) -> R:
         if path := self.config.sqlite_path:
             path.stat()  # The core would leave an empty file at a mistyped or unmounted path.
         return call()
 
-    def _explain(self, error: Exception) -> IngestError:
+    def _translate_error(self, error: Exception) -> IngestError:
         catalog = f"The catalog at {self.config.catalog_address}"
         match error:
             case h2hdb.IngestTurnLostError():
@@ -140,9 +140,11 @@ class Catalog:
             ):
                 return BuildConflictError(f"{catalog} rejects the build: {error}")
             case h2hdb.SchemaCompatibilityError():
-                return RefusedError(f"{catalog} does not have schema version 7", _MIGRATE)
+                return RefusedError(f"{catalog} does not have schema version 7", _MIGRATE_REMEDY)
             case FileNotFoundError():
-                return RefusedError(f"{catalog} does not exist", f"Check its path. {_MIGRATE}")
+                return RefusedError(
+                    f"{catalog} does not exist", f"Check its path. {_MIGRATE_REMEDY}"
+                )
             case h2hdb.CoordinatorUnavailableError():
                 return CatalogBusyError(f"{catalog} is locked by another program")
             case sqlite3.OperationalError() if "locked" in str(error):
@@ -154,8 +156,8 @@ class Catalog:
                 )
 
 
-def _is_database_trouble(error: Exception) -> bool:
-    """False for a programming error, whose traceback must not be dressed up as advice."""
+def _is_database_error(error: Exception) -> bool:
+    """True for a database failure, and False for a bug, which must keep its traceback."""
     if isinstance(error, sqlite3.ProgrammingError | sqlite3.InterfaceError):
         return False
     package = type(error).__module__.partition(".")[0]
@@ -165,27 +167,31 @@ def _is_database_trouble(error: Exception) -> bool:
 
 
 async def check_schema(catalog: Catalog, *, remember: bool = False) -> None:
-    """In full, unless this very file has passed before and its schema has not changed since.
+    """Check the schema in full, or quickly if this file passed before and its schema is unchanged.
 
     Call it before anything else uses the catalog: closing a file drops SQLite's locks on it.
     """
-    note, mark, passed = anyio.Path(catalog.config.beside_index("schema")), None, None
+    cache_file, schema_key, cached_key = (
+        anyio.Path(catalog.config.beside_index("schema")),
+        None,
+        None,
+    )
     with suppress(OSError):
         if path := catalog.config.sqlite_path:
-            mark = await anyio.to_thread.run_sync(_mark, path)
-            passed = await note.read_bytes()
-    if mark and mark == passed:
+            schema_key = await anyio.to_thread.run_sync(_schema_key, path)
+            cached_key = await cache_file.read_bytes()
+    if schema_key and schema_key == cached_key:
         await catalog.call(catalog.core.check_readiness)
         return
     await catalog.call(catalog.core.check_compatibility)
-    if mark and remember:
-        with suppress(OSError):  # It only saves time.
-            await note.write_bytes(mark)
+    if schema_key and remember:
+        with suppress(OSError):  # The cache only saves time.
+            await cache_file.write_bytes(schema_key)
 
 
-def _mark(path: Path) -> bytes | None:
+def _schema_key(path: Path) -> bytes | None:
     with path.open("rb") as file:
         header = file.read(100)
-    if len(header) < 100 or header[_WAL_AT] == _WAL:
+    if len(header) < 100 or header[_WAL_OFFSET] == _WAL:
         return None
     return f"1 {path.stat().st_ino} {header[_SCHEMA_COUNTER].hex()} {version('h2hdb')}".encode()

@@ -19,17 +19,17 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.runtime.words import duration
 
-# A claim is this short until its token is on disk, so a kill in between costs little.
+# The lease is short until its token is on disk, so a kill in between blocks others only briefly.
 _FIRST_LEASE_SECONDS = 8
 # The core counts whole seconds, and one is the shortest lease that it grants.
-_SHORTEST_LEASE = 1
+_SHORTEST_LEASE_SECONDS = 1
 PRUNE_ROWS = 10_000
 _HOLDERS = {"downloading": "A downloader", "ingesting": "Another ingest"}
 MAINTENANCE = "maintaining the database"
 
 
 class Turn:
-    """The right to change the catalog, for as long as the heartbeat keeps it."""
+    """The right to change the catalog, for as long as its lease is renewed."""
 
     def __init__(self, catalog: Catalog, turn: h2hdb.GalleryIngestTurn, progress: Progress) -> None:
         self.catalog = catalog
@@ -39,14 +39,14 @@ class Turn:
         self.claimed_at = anyio.current_time()
         self.found_idle = turn.claimed_from_phase is h2hdb.GalleryIngestPhase.ready
         self.follows_a_downloader = turn.generation > 0
-        # Builds whose remaining rows need no lease to be deleted, so nobody has to wait for it.
-        self.spent_builds: list[str] = []
+        # The remaining rows of these builds are deleted after the turn, so that nobody waits.
+        self.builds_to_prune: list[str] = []
         self._turn = turn
         self._settings = catalog.config.resident
-        self._heartbeat = anyio.CancelScope()
+        self._renewing = anyio.CancelScope()
 
     async def is_awaited(self) -> bool:
-        """Has a downloader handed over, and not yet been told that the work is done?"""
+        """True if a downloader has handed over its galleries and is waiting for this pass."""
         return await downloader_is_in_a_turn(self.catalog)
 
     async def write[R](self, method: Callable[..., R], *args: object, **kwargs: object) -> R:
@@ -55,8 +55,8 @@ class Turn:
         return result
 
     async def write_batch(self, method: Callable[..., object], *args: object, **kw: object) -> None:
-        # Rows are write-once, so a throwaway id is safe; one by position would not survive
-        # a restart with other batch sizes.
+        # Rows are write-once, so a random id is safe. An id based on position would break after a
+        # restart with other batch sizes.
         await self.write(method, *args, batch_id=uuid.uuid4().hex, **kw)
 
     async def complete(self) -> None:
@@ -70,15 +70,15 @@ class Turn:
         await self._end()
 
     async def give_back(self) -> None:
-        """End a turn that ingested nothing, without telling a downloader otherwise."""
+        """End a turn that ingested nothing, unless a downloader would take its work for done."""
         if not self.ended and self.found_idle:
             self.stop_renewing()
             await self._end()
 
     async def prune_spent_builds(self) -> None:
         self.progress.begin("pruning old builds")
-        while self.spent_builds:
-            prune = partial(self.core.prune_catalog_build, self.spent_builds.pop())
+        while self.builds_to_prune:
+            prune = partial(self.core.prune_catalog_build, self.builds_to_prune.pop())
             while not (await self.catalog.call(prune, max_rows=PRUNE_ROWS)).complete:
                 self.progress.advance(0)
 
@@ -88,7 +88,7 @@ class Turn:
             raise LeaseLostError
 
     def stop_renewing(self) -> None:
-        self._heartbeat.cancel()
+        self._renewing.cancel()
 
     async def renew(self) -> None:
         lease = self._settings.lease_seconds
@@ -102,13 +102,13 @@ class Turn:
                 log.warning("Cannot renew the lease yet", cause=error.cause)
                 await anyio.sleep(1)
 
-    async def beat(self) -> None:
-        """Renew until the turn ends. Raising cancels the work that the lease covers."""
+    async def keep_renewing(self) -> None:
+        """Renew the lease until the turn ends. An error here cancels the turn's work."""
         lease = self._settings.lease_seconds
         # The database's clock has whole seconds, so a lease can be up to one shorter.
         interval = min(self._settings.heartbeat_seconds, (lease - 1) / 2)
         expiry = anyio.current_time() + min(lease, _FIRST_LEASE_SECONDS)
-        with self._heartbeat:
+        with self._renewing:
             while True:
                 asked_at = anyio.current_time()
                 await self._renew_by(expiry)
@@ -124,7 +124,7 @@ class Turn:
     async def _end(self) -> None:
         catalog, complete = self.catalog, self.core.complete_gallery_ingest
         if not await catalog.call(complete, self._turn, allow_expired_sqlite_lease=True):
-            # MariaDB forgives no expired lease. If nobody else has had a turn, a new one will do.
+            # MariaDB rejects an expired lease. If nobody else has had a turn, claim a new one.
             await self.require_still_ours()
             claim = self.core.claim_gallery_ingest
             again = await catalog.call(
@@ -151,9 +151,9 @@ async def leased_turn(
     patience: float = 0,
     lock: str = "lock",
 ) -> AsyncIterator[Turn]:
-    """Hold the index and the lease. A turn that is not ended stays unacknowledged.
+    """Hold the index lock and the lease. A turn that is not ended stays unacknowledged.
 
-    It waits `patience` seconds for a pass on the same index to end.
+    Waits up to `patience` seconds for another pass on the same index to end.
     """
     token_file = catalog.config.beside_index(lock)
     with lock_file(token_file) as descriptor:
@@ -166,12 +166,12 @@ async def leased_turn(
         turn = Turn(catalog, claimed, progress)
         try:
             await _write_token(token_file, claimed.owner_token)
-            async with in_background(turn.beat):
+            async with in_background(turn.keep_renewing):
                 yield turn
         finally:
             if not turn.ended:
                 with anyio.move_on_after(3, shield=True), suppress(IngestError):
-                    await _shorten(catalog, claimed)
+                    await _shorten_lease(catalog, claimed)
 
 
 async def _claim(catalog: Catalog, token_file: Path, periodic: bool) -> h2hdb.GalleryIngestTurn:
@@ -186,15 +186,15 @@ async def _claim(catalog: Catalog, token_file: Path, periodic: bool) -> h2hdb.Ga
         async with aiofiles.open(token_file, encoding="ascii", errors="replace") as file:
             last_token = await file.read()
         if state.owner_token != last_token:
-            raise LeaseBusyError(_why_busy(catalog, state, periodic), "Try again later.")
-        # The token is written under the lock that we now hold, so its turn is over for good.
+            raise LeaseBusyError(_busy_reason(catalog, state, periodic), "Try again later.")
+        # The token is written under the lock that we now hold, so its process has left the turn.
         orphan = h2hdb.GalleryIngestTurn(state.generation, last_token, 0, state.phase)
-        await _shorten(catalog, orphan)
-        await anyio.sleep(_SHORTEST_LEASE)
+        await _shorten_lease(catalog, orphan)
+        await anyio.sleep(_SHORTEST_LEASE_SECONDS)
     return turn
 
 
-def _why_busy(catalog: Catalog, state: h2hdb.GalleryIngestState, periodic: bool) -> str:
+def _busy_reason(catalog: Catalog, state: h2hdb.GalleryIngestState, periodic: bool) -> str:
     if (state.lease_expires_at or 0) >= time.time() - 1 and state.phase.name in _HOLDERS:
         held = duration(max(0, time.time() - state.last_transition_at))
         return f"{_HOLDERS[state.phase.name]} holds the catalog's lease, and has for {held}"
@@ -206,12 +206,14 @@ def _why_busy(catalog: Catalog, state: h2hdb.GalleryIngestState, periodic: bool)
 
 
 async def _write_token(token_file: Path, token: str) -> None:
-    # In place, so that it needs no free block on a full disk.
+    # Overwrite in place, which needs no free block on a full disk.
     async with aiofiles.open(token_file, "r+", encoding="ascii") as file:
         await file.write(token)
         await file.truncate()
 
 
-async def _shorten(catalog: Catalog, turn: h2hdb.GalleryIngestTurn) -> None:
-    renewal = partial(catalog.core.renew_gallery_ingest, turn, lease_seconds=_SHORTEST_LEASE)
+async def _shorten_lease(catalog: Catalog, turn: h2hdb.GalleryIngestTurn) -> None:
+    renewal = partial(
+        catalog.core.renew_gallery_ingest, turn, lease_seconds=_SHORTEST_LEASE_SECONDS
+    )
     await catalog.call_once(renewal, abandon_on_cancel=True)

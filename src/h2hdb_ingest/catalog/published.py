@@ -42,7 +42,7 @@ async def unfinished_scope(catalog: Catalog) -> str | None:
 
 
 async def is_unacknowledged(catalog: Catalog) -> bool:
-    """Is a revision committed, and perhaps not yet in Komga's folder?"""
+    """True if a revision is committed but may not have reached Komga's folder."""
     ask = catalog.core.get_catalog_projection_publication_receipt
     return await catalog.call(ask, pending_only=True) is not None
 
@@ -52,7 +52,7 @@ async def current_revision(catalog: Catalog) -> int:
 
 
 async def some_books(catalog: Catalog) -> tuple[int, dict[str, Path]]:
-    """How many books are published, and the places in the store of the first, by name."""
+    """Return the number of published books, and the store paths of the first few by name."""
     page = await catalog.call(catalog.core.list_publications, limit=PAGE, require_artifact=True)
     return page.total, {a.name: a.location for p in page.publications for a in p.artifacts}
 
@@ -62,7 +62,7 @@ async def deletion_requests(catalog: Catalog) -> list[int]:
 
 
 async def downloading_since(catalog: Catalog) -> datetime | None:
-    """When the downloader that holds the lease took it."""
+    """Return when a downloader took the lease, or None if no downloader holds it."""
     state = await catalog.call(catalog.core.get_gallery_ingest_state)
     is_downloading = state.phase is h2hdb.GalleryIngestPhase.downloading
     return datetime.fromtimestamp(state.last_transition_at, UTC) if is_downloading else None
@@ -77,14 +77,14 @@ async def download_tokens(catalog: Catalog) -> dict[int, str]:
 
 
 async def withdraw_download(catalog: Catalog, gid: int, token: str) -> None:
-    """Leaves a request alone that has been made anew since."""
+    """Withdraw a download request, unless it has been requested again since `token`."""
     await catalog.call(
         catalog.core.complete_download_request, h2hdb.DownloadRequest(gid, "", token)
     )
 
 
 async def has_spent_deletion_request(catalog: Catalog) -> bool:
-    """Is there a request for a gid that is already gone? Only a build consumes it."""
+    """True if a deletion is requested for a gid that is already gone. Only a build clears it."""
     for gids in itertools.batched(await deletion_requests(catalog), PAGE, strict=False):
         states = await catalog.call(catalog.core.get_candidate_states, gids)
         if not all(state.cataloged for state in states.values()):
@@ -93,7 +93,7 @@ async def has_spent_deletion_request(catalog: Catalog) -> bool:
 
 
 async def publication_gids(catalog: Catalog) -> AsyncIterator[list[int]]:
-    """For a catalog from before staged builds, which has no source records to read."""
+    """Yield the published gids in batches, for old catalogs that have no source records."""
     for offset in itertools.count(step=PAGE):
         page = await catalog.call(catalog.core.list_publications, offset=offset, limit=PAGE)
         if not page.publications:

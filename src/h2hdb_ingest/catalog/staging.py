@@ -15,15 +15,16 @@ from h2hdb_ingest.policy.names import artifact_sha256
 
 _INT_64 = range(-(2**63), 2**63)
 _DECISION_PAGE = 1000
-_AnalysisPhase = h2hdb.CatalogAnalysisPhase
 _SELECTION_PAGE = 200
+
+_AnalysisPhase = h2hdb.CatalogAnalysisPhase
 _ProjectionPhase = h2hdb.CatalogBuildProjectionPhase
 
 
 async def discover(
     turn: Turn, build: h2hdb.CatalogBuild, snapshot: Snapshot, digest: str
 ) -> h2hdb.CatalogBuild:
-    """Name the build's galleries, and stamp it with the digest of the whole snapshot."""
+    """Declare the build's galleries, and record the digest of the whole snapshot."""
     count = 0
     async for galleries in snapshot.entries(turn.catalog.config.paths.scan_batch_galleries):
         discoveries = [h2hdb.CatalogSourceGalleryDiscovery(g.name, g.locator) for g in galleries]
@@ -81,13 +82,13 @@ def _chunks(entries: list[Entry], rows: Sequence[FileRow]) -> list[h2hdb.Catalog
 
 
 def _file(folder: str, row: FileRow) -> h2hdb.GallerySourceFile:
-    # Straight from the row, because this runs for every file of the library in every build.
+    # Use the raw row for speed: this runs for every file of the library in every build.
     _, name, disk_name, sha256, signature = row
     device, inode, size, modified, changed = map(int, signature.split(":"))
     try:
         locator = f"{folder}/{disk_name.decode()}"
     except UnicodeDecodeError:
-        # Its true path cannot be stored, and a locator must never point elsewhere.
+        # A path that is not UTF-8 cannot be stored, and no locator is better than a wrong one.
         return h2hdb.GallerySourceFile(name, size, sha256.hex())
     if modified not in _INT_64 or changed not in _INT_64:
         modified, changed = (max(_INT_64[0], min(t, _INT_64[-1])) for t in (modified, changed))
@@ -118,7 +119,7 @@ async def stage_decisions(
         _AnalysisPhase.content_digests: (core.stage_catalog_content_digests, _content),
         _AnalysisPhase.content_owners: (core.stage_catalog_content_owners, _owner),
         _AnalysisPhase.gid_winners: (core.stage_catalog_gid_winners, _winner),
-        _AnalysisPhase.final_analyses: (core.stage_catalog_final_analyses, _verdict),
+        _AnalysisPhase.final_analyses: (core.stage_catalog_final_analyses, _final_analysis),
     }
     turn.progress.begin("recording decisions")
     for phase in _AnalysisPhase:
@@ -142,7 +143,7 @@ async def _stage_spam(turn: Turn, build: h2hdb.CatalogBuild, snapshot: Snapshot)
         )
         spam = await snapshot.spam_among([item.file_sha256 for item in page.items])
         await turn.write(turn.core.apply_catalog_file_spam_page, build, page, spam)
-        if page.terminal:  # The core wants even the empty page applied.
+        if page.terminal:  # The core requires the final, empty page to be applied too.
             return
 
 
@@ -160,14 +161,14 @@ def _winner(gallery: Entry) -> h2hdb.CatalogGidWinner | None:
     return h2hdb.CatalogGidWinner(gallery.gid, gallery.name) if gallery.selected else None
 
 
-def _verdict(gallery: Entry) -> h2hdb.CatalogSourceGalleryAnalysis:
+def _final_analysis(gallery: Entry) -> h2hdb.CatalogSourceGalleryAnalysis:
     return h2hdb.CatalogSourceGalleryAnalysis(
         gallery.name, gallery.content_sha256, gallery.selected, gallery.duplicate_of
     )
 
 
 async def stage_selections(turn: Turn, build: h2hdb.CatalogBuild, snapshot: Snapshot) -> None:
-    """Continues from the core's own checkpoints, so an interrupted turn loses one page."""
+    """Stage the winners and their artifacts, resuming from the core's checkpoints."""
     store = turn.catalog.config.paths.artifact_store_path
     projection = await turn.write(
         turn.core.begin_catalog_build_projection, build, artifacts_required=store is not None

@@ -1,1 +1,1 @@
-"""Running passes: one leased turn, and the service that takes one whenever there is work."""
+"""Running passes: a single leased turn, and the service that takes one whenever there is work."""

@@ -1,4 +1,4 @@
-"""The latest passes, and the library's size on each day. Both are bounded."""
+"""A bounded history of the latest passes and of the library's size on each day."""
 
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -14,11 +14,11 @@ from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.steps.results import Summary
 from h2hdb_ingest.store.artifacts import Store, StoreSize
 
-_PASSES, _DAYS = 20, 400
+_MAX_PASSES, _MAX_DAYS = 20, 400
 
 
 class PassEntry(BaseModel):
-    """One pass, or the last of so many `times` in a row that changed nothing or failed alike."""
+    """One pass, or the last of `times` passes in a row that changed nothing or failed alike."""
 
     finished: datetime
     seconds: float = 0
@@ -30,12 +30,12 @@ class PassEntry(BaseModel):
     times: int = 1
 
     @property
-    def is_quiet(self) -> bool:
+    def changed_nothing(self) -> bool:
         return not (self.added or self.changed or self.removed or self.books_built)
 
 
 class Usage(BaseModel):
-    """In bytes."""
+    """The disk space in bytes that the books and the catalog took at one time."""
 
     at: datetime
     current: int
@@ -54,7 +54,7 @@ class Usage(BaseModel):
 
 
 class PassHistory(StatusFile):
-    """The newest come last."""
+    """The status file of passes and disk usage, each listed oldest first."""
 
     version: Literal[1] = 1
     passes: list[PassEntry] = Field(default_factory=list)
@@ -75,26 +75,25 @@ def history_path(config: Config) -> Path:
 
 
 async def record_pass(config: Config, summary: Summary, store: Store | None) -> None:
-    await _note(config, PassEntry(**summary.model_dump()), store)
+    await _append(config, PassEntry(**summary.model_dump()), store)
 
 
 async def record_failure(config: Config, cause: str) -> None:
-    await _note(config, PassEntry(finished=datetime.now(UTC), error=as_text(cause)), None)
+    await _append(config, PassEntry(finished=datetime.now(UTC), error=as_text(cause)), None)
 
 
-async def _note(config: Config, entry: PassEntry, store: Store | None) -> None:
+async def _append(config: Config, entry: PassEntry, store: Store | None) -> None:
     try:
-        book = await PassHistory.of(config)
-        last = book.passes[-1] if book.passes else None
-        if last and last.is_quiet and entry.is_quiet and last.error == entry.error:
-            entry.times += book.passes.pop().times
-        book.passes = [*book.passes, entry][-_PASSES:]
+        history = await PassHistory.of(config)
+        last = history.passes[-1] if history.passes else None
+        if last and last.changed_nothing and entry.changed_nothing and last.error == entry.error:
+            entry.times += history.passes.pop().times
+        history.passes = [*history.passes, entry][-_MAX_PASSES:]
         if entry.error:
-            book.failures += 1
-        elif not book.usage or book.usage[-1].at.date() != entry.finished.date():
-            book.usage = [*book.usage, Usage.now(config, await store.size() if store else None)][
-                -_DAYS:
-            ]
-        await book.write(history_path(config), mode=0o600)
-    except OSError as error:  # A full or missing disk is the pass's to report.
+            history.failures += 1
+        elif not history.usage or history.usage[-1].at.date() != entry.finished.date():
+            usage = Usage.now(config, await store.size() if store else None)
+            history.usage = [*history.usage, usage][-_MAX_DAYS:]
+        await history.write(history_path(config), mode=0o600)
+    except OSError as error:  # The pass itself reports a full or missing disk.
         log.debug("Cannot write the list of passes", cause=error.strerror)

@@ -21,6 +21,7 @@ from h2hdb_ingest.scan.walk import Tree
 
 # `docker stop` kills after ten seconds.
 _GRACE_SECONDS = 9
+_TRIGGER_FILE = "trigger"
 
 
 async def check_startup(
@@ -39,18 +40,17 @@ async def check_startup(
 
 @asynccontextmanager
 async def heartbeat_file(catalog: Catalog, progress: Progress, role: Role) -> AsyncIterator[None]:
-    """Let `status` and `health` see that this process lives, and what it is doing."""
+    """Keep a heartbeat file, so that `status` and `health` can see what this process is doing."""
     lock, file = (catalog.config.beside_index(f"{role}.{kind}") for kind in ("lock", "json"))
     with closing(ProcessLock(lock)) as process_lock:
-        await write_heartbeat(
-            progress, file, process_lock
-        )  # Before any work that could be asked about.
+        # Written before any work starts, so that `status` never misses a running pass.
+        await write_heartbeat(progress, file, process_lock)
         async with in_background(lambda: keep_heartbeat(progress, file, process_lock)):
             yield
 
 
 async def read_heartbeat(config: Config, role: Role) -> Heartbeat | None:
-    """What a running process of this role last wrote down. None if there is no such process."""
+    """Return the latest heartbeat of the process with this role, or None if none is running."""
     if not is_locked(config.beside_index(f"{role}.lock")):
         return None
     return await Heartbeat.read(config.beside_index(f"{role}.json"))
@@ -67,7 +67,7 @@ async def running_passes(config: Config) -> dict[Role, Progress]:
 
 @asynccontextmanager
 async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
-    """Cancel the block on SIGTERM or Ctrl-C. A second signal, or a slow stop, ends the process."""
+    """Cancel the block on SIGTERM or Ctrl-C. Exit at once on a second signal or a slow stop."""
 
     async def listen(signals: AsyncIterator[signal.Signals]) -> None:
         log.info("Stopping", signal=(await anext(signals)).name)
@@ -87,15 +87,16 @@ async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
 
 
 def request_pass(config: Config) -> None:
-    config.beside_index("summons").touch()
+    """Create the trigger file, which makes the service start a pass."""
+    config.beside_index(_TRIGGER_FILE).touch()
 
 
 def is_pass_requested(config: Config) -> bool:
-    return os.path.exists(config.beside_index("summons"))
+    return os.path.exists(config.beside_index(_TRIGGER_FILE))
 
 
 def take_pass_request(config: Config) -> bool:
-    """Was there one?"""
+    """Delete the trigger file, and return True if it existed."""
     if was_requested := is_pass_requested(config):
-        config.beside_index("summons").unlink(missing_ok=True)
+        config.beside_index(_TRIGGER_FILE).unlink(missing_ok=True)
     return was_requested

@@ -1,4 +1,4 @@
-"""The resident service: wait for work, take a turn, and outlive whatever goes wrong."""
+"""The resident service: wait for work, take a turn, and retry after any failure."""
 
 import math
 import time
@@ -27,12 +27,12 @@ from h2hdb_ingest.store.files import signature_at
 _MAX_BACKOFF_SECONDS = 300
 _FIRST_RETRY_SECONDS = 15
 _TICK_SECONDS = 0.5
-# A downloader's turn of some minutes is no news.
+# A downloader often holds the lease for some minutes, so warn only about longer waits.
 _BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
 
 
 async def serve(catalog: Catalog, progress: Progress) -> None:
-    """Runs until it is cancelled."""
+    """Watch the download folder and run passes until cancelled."""
     config = catalog.config
     tree = Tree(config.paths.download_path, config.paths.ignore, config.paths.other_formats)
     async with anyio.create_task_group() as tasks:
@@ -48,7 +48,7 @@ class _Service:
         self._settings = catalog.config.resident
         self._progress = progress
         self._watcher = watcher
-        self._scan_at = self._rested_at = -math.inf
+        self._scan_at = self._paused_until = -math.inf
         self._overrides_seen: Signature | None = None
         self._warn_at: float | None = None
         self._retry_seconds: float = _FIRST_RETRY_SECONDS
@@ -57,16 +57,16 @@ class _Service:
         while True:
             try:
                 await self._take_turn()
-            except Exception as error:  # Even a bug is logged and outlived.
+            except Exception as error:  # Even a bug is logged, and the service keeps running.
                 if not isinstance(busy := causes(error)[0], LeaseBusyError):
                     await self._back_off(error)
                     continue
-                self._note_blocked(busy.cause if self._scan_is_due() else None)
+                self._record_blocked(busy.cause if self._scan_is_due() else None)
             finally:
                 self._progress.begin("idle")
             await self._wait()
 
-    def _note_blocked(self, cause: str | None) -> None:
+    def _record_blocked(self, cause: str | None) -> None:
         self._progress.blocked_by, now = cause, anyio.current_time()
         if cause is None:
             self._warn_at = None
@@ -76,20 +76,19 @@ class _Service:
             log.warning("Changes are waiting for the lease", cause=cause)
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
-    def _overrides_stamp(self) -> Signature | None:
+    def _overrides_signature(self) -> Signature | None:
         return signature_at(self._catalog.config.overrides_path)
 
     def _scan_is_due(self) -> bool:
         now = anyio.current_time()
-        if self._overrides_stamp() != self._overrides_seen or is_pass_requested(
-            self._catalog.config
-        ):
+        overrides_changed = self._overrides_signature() != self._overrides_seen
+        if overrides_changed or is_pass_requested(self._catalog.config):
             return True  # The user is waiting for this one.
-        return now >= self._scan_at or (self._watcher.has_news and now >= self._rested_at)
+        return now >= self._scan_at or (self._watcher.has_changes and now >= self._paused_until)
 
     async def _wait(self) -> None:
-        """Until the next poll for a downloader's hand-over, or until a scan falls due."""
-        was_due = self._scan_is_due()  # If so, the lease was busy, and asking sooner is no use.
+        """Sleep until the next poll for a downloader's hand-over, or until a scan is due."""
+        was_due = self._scan_is_due()  # If so, the lease was busy: wait for the next poll.
         with anyio.move_on_after(self._settings.poll_seconds):
             await self._until(lambda: not was_due and self._scan_is_due())
 
@@ -101,9 +100,9 @@ class _Service:
     async def _take_turn(self) -> None:
         await prepare_folders(self._catalog, Options())
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
-            self._note_blocked(None)
-            self._overrides_seen = self._overrides_stamp()
-            self._watcher.has_news, started_ns = False, time.time_ns()
+            self._record_blocked(None)
+            self._overrides_seen = self._overrides_signature()
+            self._watcher.has_changes, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
             rate_limited = not take_pass_request(self._catalog.config)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
@@ -119,18 +118,18 @@ class _Service:
         self._schedule_after(summary)
 
     def _schedule_after(self, summary: Summary) -> None:
-        # Every build restages the whole library, so it rests for as long as that took.
-        rest = summary.seconds - summary.building_seconds
+        # Every build restages the whole library, so pause for as long as that took.
+        pause = summary.seconds - summary.building_seconds
         wait = min(
-            self._settings.periodic_scan_seconds, max(rest, summary.next_work_at - time.time())
+            self._settings.periodic_scan_seconds, max(pause, summary.next_work_at - time.time())
         )
         if summary.worth_retrying:
-            wait = min(wait, max(rest, self._retry_seconds))
+            wait = min(wait, max(pause, self._retry_seconds))
             self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
         else:
             self._retry_seconds = _FIRST_RETRY_SECONDS
         now = anyio.current_time()
-        self._scan_at, self._rested_at = now + wait, now + rest
+        self._scan_at, self._paused_until = now + wait, now + pause
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
@@ -144,7 +143,7 @@ class _Service:
         log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
         await record_failure(self._catalog.config, progress.last_error)
         self._scan_at = -math.inf
-        with suppress(OSError):  # One that has led to this failure must not end the rest.
+        with suppress(OSError):  # The request behind this failure must not cut the delay short.
             take_pass_request(self._catalog.config)
         with anyio.move_on_after(delay):
             await anyio.sleep(self._settings.poll_seconds)
