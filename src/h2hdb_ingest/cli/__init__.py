@@ -1,1 +1,1 @@
-"""The command line. Each command is a module with `async def main(arguments) -> int`."""
+"""The command line: each command calls an operation and prints its result."""

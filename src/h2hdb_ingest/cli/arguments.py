@@ -1,4 +1,4 @@
-"""The commands and their flags. `command` names the module that carries one out."""
+"""The commands, their flags and their help texts."""
 
 import os
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -10,7 +10,7 @@ CONFIG_VARIABLE = "H2HDB_INGEST_CONFIG"
 _EXIT_CODES = """exit codes: 0 done; 1 failed, unhealthy or damaged; 2 refused; 3 done, but some
 galleries are held back; 4 another program holds the lease."""
 
-_PURPOSES = {
+_COMMANDS_BY_PURPOSE = {
     "to begin": {
         "quickstart": "write a configuration, create a catalog and publish",
     },
@@ -35,7 +35,7 @@ _PURPOSES = {
         "abandon": "discard an unfinished build that blocks the passes",
     },
 }
-_VERBS = {
+_OVERRIDE_VERBS = {
     "keep-page": "never leave this page out",
     "drop-page": "always leave this page out",
     "prefer": "let this gallery win among its duplicates and its gid",
@@ -44,7 +44,7 @@ _VERBS = {
     "list": "show the overrides",
     "undo": "take one back, or all",
 }
-_CONSENTS = {
+_CONSENT_FLAGS = {
     "allow_removals": "go on even if most or all galleries have vanished",
     "rebuild_store": "make a lost store anew, from Komga's copies and the galleries",
     "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
@@ -59,7 +59,7 @@ def main_parser() -> ArgumentParser:
         "Komga library. Without a COMMAND, it runs as a service until it is stopped.\n\n"
         + "\n\n".join(
             "\n".join([f"{purpose}:", *(f"  {name:<12}{text}" for name, text in group.items())])
-            for purpose, group in _PURPOSES.items()
+            for purpose, group in _COMMANDS_BY_PURPOSE.items()
         ),
         _EXIT_CODES,
     )
@@ -67,7 +67,7 @@ def main_parser() -> ArgumentParser:
     parser.add_argument(
         "--dry-run", action="store_true", help="with --once: list the changes, but make none"
     )
-    for name, text in _CONSENTS.items():
+    for name, text in _CONSENT_FLAGS.items():
         flag = f"--{name.replace('_', '-')}"
         parser.add_argument(flag, action="store_true", help=f"with --once: {text}")
     parser.add_argument("--json", action="store_true", help="with --dry-run: print one JSON object")
@@ -76,14 +76,14 @@ def main_parser() -> ArgumentParser:
     )
     commands = {
         name: subparsers.add_parser(name, description=f"{text[0].upper()}{text[1:]}.")
-        for group in _PURPOSES.values()
+        for group in _COMMANDS_BY_PURPOSE.values()
         for name, text in group.items()
     }
     for name, command in commands.items():
         if name != "quickstart":
-            _add_config(command, default=SUPPRESS)  # Keeps one that came before the command.
+            _add_config(command, default=SUPPRESS)  # Keeps a --config given before the command.
 
-    _add_first_choices(commands["quickstart"])
+    _add_quickstart_arguments(commands["quickstart"])
     for name in _WITH_JSON:
         commands[name].add_argument(
             "--json", action="store_true", default=SUPPRESS, help="print JSON"
@@ -106,7 +106,7 @@ def main_parser() -> ArgumentParser:
         action="store_true",
         help="restore the exact bytes from an intact copy or by rebuilding the book",
     )
-    _add_verbs(commands["override"])
+    _add_override_verbs(commands["override"])
     commands["remove"].add_argument("gallery", metavar="GALLERY", help="as for explain")
     commands["remove"].add_argument("--yes", action="store_true", help="do not ask first")
     commands["prune"].add_argument(
@@ -131,7 +131,7 @@ def bootstrap_parser() -> ArgumentParser:
         "It exits 2 if there is no gallery, a revision exists, or the lease is busy.",
     )
     parser.set_defaults(command="bootstrap", once=False, dry_run=False, json=False)
-    parser.set_defaults(**dict.fromkeys(_CONSENTS, False))
+    parser.set_defaults(**dict.fromkeys(_CONSENT_FLAGS, False))
     return parser
 
 
@@ -144,7 +144,7 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         parser.error(f"--once does not go with {arguments.command}")
     if arguments.dry_run and not (arguments.once or arguments.command == "prune"):
         parser.error("--dry-run needs --once")
-    for name in _CONSENTS:
+    for name in _CONSENT_FLAGS:
         if getattr(arguments, name) and not arguments.once:
             parser.error(f"--{name.replace('_', '-')} needs --once")
     prints_json = arguments.command in _WITH_JSON or getattr(arguments, "verb", None) == "list"
@@ -171,7 +171,7 @@ def pixels(text: str) -> int:
     return int(text)
 
 
-def _add_first_choices(quickstart: ArgumentParser) -> None:
+def _add_quickstart_arguments(quickstart: ArgumentParser) -> None:
     quickstart.add_argument(
         "download_dir",
         nargs="?",
@@ -206,9 +206,9 @@ def _add_first_choices(quickstart: ArgumentParser) -> None:
     )
 
 
-def _add_verbs(override: ArgumentParser) -> None:
+def _add_override_verbs(override: ArgumentParser) -> None:
     subparsers = override.add_subparsers(dest="verb", metavar="VERB", required=True)
-    verbs = {name: subparsers.add_parser(name, help=text) for name, text in _VERBS.items()}
+    verbs = {name: subparsers.add_parser(name, help=text) for name, text in _OVERRIDE_VERBS.items()}
     for name, verb in verbs.items():
         _add_config(verb, default=SUPPRESS)
         if name.endswith("-page"):
@@ -223,7 +223,7 @@ def _add_verbs(override: ArgumentParser) -> None:
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:
-    # No abbreviations of these, so that a new flag never breaks a script.
+    # Flags cannot be abbreviated, so that a new flag never breaks a script.
     parser = ArgumentParser(
         name,
         description=description,

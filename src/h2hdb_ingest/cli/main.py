@@ -15,6 +15,26 @@ from h2hdb_ingest.cli.arguments import check_usage, main_parser
 from h2hdb_ingest.errors import causes, expected
 
 _INTERRUPTED = 130
+# A command is the function `run_<command>` in its module. Only that module is imported, so that
+# no command pays for the libraries of another.
+_MODULES = {
+    "ingest": "ingest",
+    "dry_run": "ingest",
+    "bootstrap": "ingest",
+    "quickstart": "quickstart",
+    "status": "status",
+    "explain": "status",
+    "health": "health",
+    "similar": "similar",
+    "report": "report",
+    "web": "web",
+    "override": "overrides",
+    "remove": "overrides",
+    "verify": "maintenance",
+    "prune": "maintenance",
+    "compact": "maintenance",
+    "abandon": "maintenance",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,32 +45,32 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     arguments = parser.parse_args(argv)
     check_usage(parser, arguments)
     if argv is None and sys.getfilesystemencoding() != "utf-8":
-        # Names are read as UTF-8 whatever the locale, and only a new interpreter can be told so.
+        # File names must be read as UTF-8 in any locale, which needs a new interpreter.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     name = arguments.command or ("dry_run" if arguments.dry_run else "ingest")
     try:
-        with _loading_for_good() if argv is None else nullcontext():
+        with _importing_without_gc() if argv is None else nullcontext():
             import anyio
 
             from h2hdb_ingest.runtime.sqlite_files import require_recent_sqlite
 
-            command = importlib.import_module(f"h2hdb_ingest.cli.{name}")
+            module = importlib.import_module(f"h2hdb_ingest.cli.{_MODULES[name]}")
         require_recent_sqlite()
-        return int(anyio.run(command.main, arguments))
+        return int(anyio.run(getattr(module, f"run_{name}"), arguments))
     except (Exception, KeyboardInterrupt) as error:  # Unwraps task groups; a bug is raised again.
         if isinstance(causes(error)[0], KeyboardInterrupt | BrokenPipeError):
             return _INTERRUPTED
         if (known := expected(error)) is None:
             raise
-        from h2hdb_ingest.cli.output import say_error
+        from h2hdb_ingest.cli.output import print_error
 
-        say_error(known, as_json=arguments.log_json)
+        print_error(known, as_json=arguments.log_json)
         return known.exit_code
 
 
 @contextmanager
-def _loading_for_good() -> Iterator[None]:
-    """Modules are never garbage, and looking through them is a fifth of a short pass."""
+def _importing_without_gc() -> Iterator[None]:
+    """Keep the garbage collector away from modules: scanning them is a fifth of a short pass."""
     gc.disable()
     try:
         yield

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
+import anyio
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
@@ -16,17 +17,20 @@ from h2hdb_ingest.runtime.logs import JsonLines, printable
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import in_background
 
+_REDRAW_SECONDS = 0.2
+_IDLE_SECONDS = 1
 
-def say(*lines: object) -> None:
+
+def print_lines(*lines: object) -> None:
     for line in lines:
         print(printable(line))
 
 
-def say_json(record: BaseModel) -> None:
+def print_json(record: BaseModel) -> None:
     print(record.model_dump_json(indent=2, ensure_ascii=True))
 
 
-def say_error(error: IngestError, *, as_json: bool) -> None:
+def print_error(error: IngestError, *, as_json: bool) -> None:
     if as_json:
         event = json.dumps({"event": "Failed", "cause": error.cause, "remedy": error.remedy})
         text = JsonLines().format(logging.makeLogRecord({"msg": event, "levelname": "ERROR"}))
@@ -36,11 +40,11 @@ def say_error(error: IngestError, *, as_json: bool) -> None:
 
 
 @asynccontextmanager
-async def showing(
+async def console_logging(
     catalog: Catalog, progress: Progress, *, as_json: bool = False, brief: bool = False
 ) -> AsyncIterator[None]:
-    """Put the log on the screen. A terminal gets a bar, and if `brief`, warnings alone."""
-    handler = _Screen()
+    """Log to stderr. A terminal also gets a progress bar and, if `brief`, only warnings."""
+    handler = _StderrHandler()
     plain = logging.Formatter("%(asctime)s [%(levelname)s] %(message)s")
     handler.setFormatter(JsonLines() if as_json else plain)
     catalog.take_logging(handler, as_json=as_json)
@@ -49,26 +53,54 @@ async def showing(
         return
     if brief and sys.stderr.isatty():
         handler.setLevel(logging.WARNING)
-    async with bar(progress):
+    async with progress_bar(progress):
         yield
 
 
-def bar(progress: Progress) -> AbstractAsyncContextManager[None]:
+def progress_bar(progress: Progress) -> AbstractAsyncContextManager[None]:
     if not sys.stderr.isatty():
         return nullcontext()
-    from h2hdb_ingest.cli.bar import draw_bar  # Late, because rich is slow to import.
-
-    return in_background(lambda: draw_bar(progress))
+    return in_background(lambda: _draw_bar(progress))
 
 
-class _Screen(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because the bar swaps in a stream that scrolls above it.
+        # Look up sys.stderr each time, because the progress bar replaces it while it is shown.
         with suppress(OSError):  # A closed pipe must not stop the service.
             print(self.format(record), file=sys.stderr)
 
 
 def quiet_catalog(arguments: Namespace) -> Catalog:
+    """Return the configured catalog with its logging turned off."""
     catalog = Catalog(load_config(arguments.config))
     catalog.silence_logging()
     return catalog
+
+
+async def _draw_bar(progress: Progress) -> None:
+    """Redraw the progress bar until cancelled. Log lines scroll above it."""
+    # Imported late, because these are slow to import and only a terminal needs them.
+    from rich import progress as rich
+    from rich.console import Console
+    from rich.table import Column
+
+    bar = rich.Progress(
+        rich.TextColumn("{task.description}"),
+        rich.BarColumn(bar_width=20),
+        rich.TextColumn("{task.fields[amount]}", table_column=Column(overflow="fold")),
+        console=Console(stderr=True, soft_wrap=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task = bar.add_task("", amount="", visible=False)
+    with bar:
+        while True:
+            busy = progress.phase != "idle"
+            if (bar.tasks[0].description, bar.tasks[0].total) != (progress.phase, progress.total):
+                bar.remove_task(task)
+                task = bar.add_task(progress.phase, total=progress.total, amount="", visible=busy)
+            tightest = sorted(progress.space, key=lambda space: space.free - space.needed)[:1]
+            amount = "\n".join([progress.amount, *map(str, tightest)])
+            bar.update(task, completed=progress.done, amount=amount, refresh=busy)
+            await anyio.sleep(_REDRAW_SECONDS if busy else _IDLE_SECONDS)

@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.cli.arguments import CONFIG_VARIABLE
 from h2hdb_ingest.cli.ingest import ingest_once
-from h2hdb_ingest.cli.output import say
+from h2hdb_ingest.cli.output import print_lines
 from h2hdb_ingest.config import Config, Paths, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
@@ -26,32 +26,32 @@ from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
 _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
-# gid, title, and the subject and colour of its pages.
-_GALLERIES = (
+# Each has a gid, a title, and the subject and colour of its pages.
+_SAMPLE_GALLERIES = (
     (1001, "Harbour Sketches", "Harbour", "lightsteelblue"),
     (1002, "Mountain Diary", "Mountain", "darkseagreen"),
     (1003, "Garden Notes", "Garden", "khaki"),
     (1004, "Garden", "Garden", "khaki"),
 )
-_PAGES = 4
+_SAMPLE_PAGES = 4
 
 
-async def main(arguments: Namespace) -> int:
+async def run_quickstart(arguments: Namespace) -> int:
     home = arguments.into.resolve()
     downloads = arguments.download_dir and arguments.download_dir.resolve()
     config_file, core_file = home / "ingest.json", home / "core.json"
     if not config_file.exists():
         downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
         settings = _settings(home, downloads, arguments)
-        await _write_once(core_file, settings["core"])
-        await _write_once(config_file, settings)
+        await _write_if_absent(core_file, settings["core"])
+        await _write_if_absent(config_file, settings)
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:
         raise RefusedError(
             f"{config_file} is already set up for {config.paths.download_path}",
             f"To publish {downloads}, choose another folder with --into.",
         )
-    for (section, name), value in _choices(arguments).items():
+    for (section, name), value in _settings_from_flags(arguments).items():
         if getattr(getattr(config, section), name) != value:
             raise RefusedError(f"{config_file} already exists", f"Edit its {section}.{name}.")
     catalog = Catalog(config)
@@ -59,7 +59,7 @@ async def main(arguments: Namespace) -> int:
     if config.sqlite_path and not config.index_path.exists():  # No pass has begun yet.
         await catalog.create_schema()
     exit_code = await ingest_once(catalog, arguments)
-    say(
+    print_lines(
         *await _left_out(config),
         "",
         f"Books for Komga:  {config.paths.cbz_path}",
@@ -78,7 +78,7 @@ async def main(arguments: Namespace) -> int:
     return exit_code
 
 
-async def _write_once(path: Path, settings: object) -> None:
+async def _write_if_absent(path: Path, settings: object) -> None:
     with suppress(FileExistsError):
         async with aiofiles.open(path, "x", encoding="utf-8") as file:
             await file.write(json.dumps(settings, indent=2) + "\n")
@@ -127,7 +127,7 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
             f"{home} would put books inside {downloads}, which is never written to",
             "Choose another folder with --into.",
         )
-    # Before the configuration is written, so that a mistyped path is not kept.
+    # Checked before the configuration is written, so that a mistyped path is not saved.
     Tree(downloads).require_mounted(allow_empty=True)
     if not any(folder.may_be_gallery for folder in Tree(downloads, other_formats=True).walk()):
         raise RefusedError(
@@ -138,8 +138,8 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
     return downloads
 
 
-def _choices(arguments: Namespace) -> dict[tuple[str, str], object]:
-    """The settings that the flags ask for, by section and name."""
+def _settings_from_flags(arguments: Namespace) -> dict[tuple[str, str], object]:
+    """Return the settings that the flags ask for, keyed by section and name."""
     choices: dict[tuple[str, str], object] = {}
     if arguments.short_side:
         choices["paths", "max_image_short_side"] = arguments.short_side
@@ -163,18 +163,18 @@ def _settings(home: Path, downloads: Path, arguments: Namespace) -> dict[str, di
         },
         "resident": {"instalments": True},
     }
-    for (section, name), value in _choices(arguments).items():
+    for (section, name), value in _settings_from_flags(arguments).items():
         settings.setdefault(section, {})[name] = value
     return settings
 
 
 def write_samples(downloads: Path) -> None:
-    for gid, title, subject, colour in _GALLERIES:
+    for gid, title, subject, colour in _SAMPLE_GALLERIES:
         folder = downloads / f"{title} [{gid}]"
         folder.mkdir(parents=True)
-        for number in range(1, _PAGES + 1):
-            _page(f"{subject}\npage {number}", colour).save(folder / f"{number}.jpg")
-        _page("An advert\nin every gallery", "lightcoral").save(folder / "advert.jpg")
+        for number in range(1, _SAMPLE_PAGES + 1):
+            _sample_page(f"{subject}\npage {number}", colour).save(folder / f"{number}.jpg")
+        _sample_page("An advert\nin every gallery", "lightcoral").save(folder / "advert.jpg")
         (folder / GALLERYINFO).write_text(
             f"Title:       {title}\n"
             "Upload Time: 2024-05-01 12:00\n"
@@ -185,9 +185,9 @@ def write_samples(downloads: Path) -> None:
         )
 
 
-def _page(text: str, colour: str) -> Image.Image:
+def _sample_page(text: str, colour: str) -> Image.Image:
     page = Image.new("RGB", (1200, 1700), colour)
-    pen = ImageDraw.Draw(page)
-    pen.rounded_rectangle((80, 80, 1120, 1620), radius=40, outline="black", width=8)
-    pen.text((600, 850), text, "black", anchor="mm", align="center", font_size=120)
+    draw = ImageDraw.Draw(page)
+    draw.rounded_rectangle((80, 80, 1120, 1620), radius=40, outline="black", width=8)
+    draw.text((600, 850), text, "black", anchor="mm", align="center", font_size=120)
     return page

@@ -8,7 +8,7 @@ from pathlib import Path
 import aiofiles
 from anyio import to_thread
 
-from h2hdb_ingest.cli.output import say
+from h2hdb_ingest.cli.output import print_lines
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.operations.report import Report, report
@@ -16,7 +16,7 @@ from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.web.rendering import render
 
 
-async def main(arguments: Namespace) -> int:
+async def run_report(arguments: Namespace) -> int:
     config = load_config(arguments.config)
     root, output = config.paths.download_path, arguments.output.resolve()
     if output.is_relative_to(root):
@@ -28,7 +28,7 @@ async def main(arguments: Namespace) -> int:
     async with aiofiles.open(output, "w", encoding="utf-8") as file:
         await file.write(page)
     others = f", {result.not_imported.total:,} not imported" if result.not_imported.total else ""
-    say(
+    print_lines(
         f"Wrote {output}: {counted(result.spam.total, 'spam page')}, "
         f"{counted(result.duplicates.total, 'duplicate')}, "
         f"{result.held_back.total:,} held back{others}."

@@ -1,28 +1,29 @@
-"""`status`: the state of the library at a glance, in words or as JSON."""
+"""`status` and `explain`: the state of the whole library, and of one gallery."""
 
 from argparse import Namespace
 from collections.abc import Iterator
 
-from h2hdb_ingest.cli.output import quiet_catalog, say, say_json
+from h2hdb_ingest.cli.output import print_json, print_lines, quiet_catalog
 from h2hdb_ingest.index.accounts import HeldBack
 from h2hdb_ingest.index.listing import Listing
-from h2hdb_ingest.operations.sentences import describe_cluster_usage
+from h2hdb_ingest.operations.explain import Account, explain
+from h2hdb_ingest.operations.sentences import describe_cluster_usage, standing
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.store.artifacts import BookTotals
 
-_SHOWN = 20
+_MAX_LISTED = 20
 
 
-async def main(arguments: Namespace) -> int:
+async def run_status(arguments: Namespace) -> int:
     if arguments.json:
-        say_json(await status(quiet_catalog(arguments)))
+        print_json(await status(quiet_catalog(arguments)))
     else:
-        say(*_in_words(await status(quiet_catalog(arguments), _SHOWN)))
+        print_lines(*_status_lines(await status(quiet_catalog(arguments), _MAX_LISTED)))
     return 0
 
 
-def _in_words(status: Status) -> Iterator[str]:
+def _status_lines(status: Status) -> Iterator[str]:
     yield f"Revision:   {status.revision or 'none yet'}"
     if not status.has_index:
         yield "Index:      missing, so the counts are 0 until the next pass"
@@ -32,7 +33,7 @@ def _in_words(status: Status) -> Iterator[str]:
         f"Galleries:  {status.galleries:,} ({status.publications:,} in the library, "
         f"{counted(status.duplicates, 'duplicate')})"
     )
-    yield from _costs(status)
+    yield from _disk_usage_lines(status)
     if (last := status.last_pass) and last.finished:
         yield (
             f"Last pass:  {local_time(last.finished)}, {last.seconds:,.1f} s: "
@@ -50,25 +51,25 @@ def _in_words(status: Status) -> Iterator[str]:
         label = "Service:" if role == "service" else "One pass:"
         yield f"{label:<12}{progress.phase} {progress.amount}".rstrip()
         for space in progress.space:
-            verdict = "; it will not fit" if space.needed > space.free else ""
-            yield f"  {space.path}: {space}{verdict}"
+            warning = "; it will not fit" if space.needed > space.free else ""
+            yield f"  {space.path}: {space}{warning}"
         if progress.failures:
             yield f"Failing:    {counted(progress.failures, 'time')}: {progress.last_error}"
         if progress.blocked_by:
             yield f"Blocked:    {progress.blocked_by}"
-    if shares := status.cluster:
-        yield f"Cluster:    in the pass of {local_time(shares.begun)}"
-        yield from (f"  {line}" for line in describe_cluster_usage(shares))
+    if cluster := status.cluster:
+        yield f"Cluster:    in the pass of {local_time(cluster.begun)}"
+        yield from (f"  {line}" for line in describe_cluster_usage(cluster))
     if since := status.downloading_since:
         yield f"Lease:      a downloader has held it since {local_time(since)}"
     if status.komga.total:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
         for error in status.komga.items:
             yield from (f"  {error.path}", f"    {error.cause}. {error.remedy}")
-    yield from _choices(status)
-    yield from _causes("Held back: ", status.held_back)
+    yield from _override_and_removal_lines(status)
+    yield from _cause_lines("Held back: ", status.held_back)
     if status.not_imported.total:
-        yield from _causes("Not imported:", status.not_imported)
+        yield from _cause_lines("Not imported:", status.not_imported)
     if last and last.incomplete:
         yield f"Incomplete: {last.incomplete:,} with a gid but no galleryinfo.txt"
         yield from (f"  {locator}" for locator in last.incomplete_examples)
@@ -77,9 +78,10 @@ def _in_words(status: Status) -> Iterator[str]:
     yield from _more(status.warnings.omitted)
 
 
-def _costs(status: Status) -> Iterator[str]:
+def _disk_usage_lines(status: Status) -> Iterator[str]:
     if store := status.store:
-        yield f"Store:      current {_shelf(store.current)}; historical {_shelf(store.historical)}"
+        current, historical = _describe_totals(store.current), _describe_totals(store.historical)
+        yield f"Store:      current {current}; historical {historical}"
         if store.historical.books:
             yield f"  `prune --older-than 0` would free {byte_size(store.historical.bytes)}"
         kind = "reflinks, which take no space" if status.reflinks else "whole copies, not reflinks"
@@ -97,11 +99,11 @@ def _costs(status: Status) -> Iterator[str]:
             yield f"  deleting the .old file beside it would free {byte_size(catalog.backup_bytes)}"
 
 
-def _shelf(shelf: BookTotals) -> str:
-    return f"{byte_size(shelf.bytes)} in {counted(shelf.books, 'book')}"
+def _describe_totals(totals: BookTotals) -> str:
+    return f"{byte_size(totals.bytes)} in {counted(totals.books, 'book')}"
 
 
-def _choices(status: Status) -> Iterator[str]:
+def _override_and_removal_lines(status: Status) -> Iterator[str]:
     if status.overrides:
         hidden = counted(status.hidden, "gallery")
         yield f"Overrides:  {status.overrides:,} in effect; {hidden} hidden"
@@ -121,11 +123,11 @@ def _choices(status: Status) -> Iterator[str]:
 
 
 def _gids(gids: list[int]) -> str:
-    more = f" and {len(gids) - _SHOWN:,} more" if len(gids) > _SHOWN else ""
-    return f"gid {', '.join(map(str, gids[:_SHOWN]))}{more}"
+    more = f" and {len(gids) - _MAX_LISTED:,} more" if len(gids) > _MAX_LISTED else ""
+    return f"gid {', '.join(map(str, gids[:_MAX_LISTED]))}{more}"
 
 
-def _causes(label: str, listing: Listing[HeldBack]) -> Iterator[str]:
+def _cause_lines(label: str, listing: Listing[HeldBack]) -> Iterator[str]:
     yield f"{label} {listing.total:,}"
     for item in listing.items:
         yield from (f"  {item.locator or '.'}", f"    {item.cause}. {item.remedy}")
@@ -134,3 +136,36 @@ def _causes(label: str, listing: Listing[HeldBack]) -> Iterator[str]:
 
 def _more(count: int) -> list[str]:
     return [f"  and {count:,} more, which --json lists"] if count else []
+
+
+async def run_explain(arguments: Namespace) -> int:
+    explanation = await explain(quiet_catalog(arguments), arguments.gallery)
+    if arguments.json:
+        print_json(explanation)
+        return 0
+    for position, account in enumerate(explanation.galleries):
+        if position:
+            print_lines("")
+        print_lines(
+            account.name or account.locator, *(f"  {line}" for line in _explanation_lines(account))
+        )
+    if explanation.more_match:
+        print_lines("", "More galleries match; give a gid or more of the name.")
+    return 0
+
+
+def _explanation_lines(account: Account) -> Iterator[str]:
+    yield from standing(account)
+    for page in account.spam.items:
+        yield (
+            f"Dropped by an override: {page.name}"
+            if not page.artists
+            else f"Dropped as spam: {page.name}, which {counted(page.galleries, 'gallery')} "
+            f"by {counted(page.artists, 'artist')} share"
+        )
+    if account.spam.omitted:
+        yield f"And {account.spam.omitted:,} more pages."
+    yield from (f"Warning: {warning}" for warning in account.warnings)
+    yield f"Folder: {account.folder}"
+    if account.book:
+        yield from (f"Book:   {account.book}", f"Komga:  {account.komga or 'not there yet'}")

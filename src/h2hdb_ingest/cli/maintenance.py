@@ -1,0 +1,124 @@
+"""`verify`, `prune`, `compact` and `abandon`: repairing the library and freeing space."""
+
+from argparse import Namespace
+
+from h2hdb_ingest.catalog.builds import Build
+from h2hdb_ingest.catalog.core import Catalog, check_schema
+from h2hdb_ingest.catalog.lease import leased_turn
+from h2hdb_ingest.cli.output import (
+    console_logging,
+    print_json,
+    print_lines,
+    progress_bar,
+    quiet_catalog,
+)
+from h2hdb_ingest.config import load_catalog, load_config
+from h2hdb_ingest.operations.compact import compact
+from h2hdb_ingest.operations.prune import prune
+from h2hdb_ingest.operations.verify import Damage, verify
+from h2hdb_ingest.resident.process import heartbeat_file
+from h2hdb_ingest.resident.turn import open_store, prepare_folders
+from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.words import byte_size, counted
+from h2hdb_ingest.steps.cleanup import retire_builds
+from h2hdb_ingest.steps.context import Options
+
+
+async def run_verify(arguments: Namespace) -> int:
+    config, repair = quiet_catalog(arguments).config, arguments.repair
+    on_damage = (lambda _: None) if arguments.json else _print_damage
+    async with progress_bar(progress := Progress()):
+        result = await verify(config, progress, repair=repair, on_damage=on_damage)
+    if arguments.json:
+        print_json(result)
+    elif config.paths.artifact_store_path is None:
+        print_lines("There are no books to verify: paths.artifact_store_path is not set.")
+    else:
+        repaired = f", {result.repaired:,} repaired" if repair else ""
+        print_lines(
+            f"Checked {counted(result.checked, 'file')}: {result.damaged:,} damaged{repaired}."
+        )
+        if result.damaged and not repair:
+            print_lines(
+                "--repair restores what has an intact copy or source; the rest needs a backup."
+            )
+    return int(result.damaged > result.repaired)
+
+
+def _print_damage(damage: Damage) -> None:
+    if damage.repaired is None:
+        print_lines(f"{damage.fault.capitalize()}: {damage.path}")
+    elif damage.repaired:
+        print_lines(f"Repaired: {damage.path}")
+    else:
+        print_lines(
+            f"Cannot restore: {damage.path}",
+            "  No intact copy is left, and no rebuild gives the same bytes. Use a backup, or see "
+            "docs/recovery.md.",
+        )
+
+
+async def run_prune(arguments: Namespace) -> int:
+    freed = await prune(quiet_catalog(arguments), arguments.older_than, dry_run=arguments.dry_run)
+    books, size = counted(freed.books, "historical book"), byte_size(freed.bytes)
+    if arguments.json:
+        print_json(freed)
+    elif arguments.dry_run:
+        print_lines(f"Would delete {books} and free {size}. Nothing was changed.")
+    else:
+        print_lines(f"Deleted {books} and freed {size}.")
+    return 0
+
+
+async def run_compact(arguments: Namespace) -> int:
+    catalog, progress = Catalog(load_config(arguments.config)), Progress()
+    into = arguments.into and load_catalog(arguments.into, catalog.config)
+    async with (
+        console_logging(catalog, progress, as_json=arguments.log_json, brief=True),
+        heartbeat_file(catalog, progress, "once"),
+    ):
+        result = await compact(catalog, into, progress)
+    if arguments.json:
+        print_json(result)
+        return 0
+    print_lines(
+        f"{result.catalog} now holds one revision, with {counted(result.galleries, 'gallery')} "
+        f"and {counted(result.publications, 'publication')}."
+    )
+    if result.bytes_before and result.bytes_after:
+        print_lines(
+            f"It went from {byte_size(result.bytes_before)} to {byte_size(result.bytes_after)}.",
+            f"The old catalog is kept as {result.backup}; delete that to free its space.",
+        )
+    else:
+        print_lines(
+            "The old catalog is unchanged. Point every program at the new one before the next pass."
+        )
+    if postponed := result.repeat_downloads_put_off:
+        print_lines(
+            f"{counted(postponed, 'repeat download')} that were due will come up in a week."
+        )
+    return 0
+
+
+async def run_abandon(arguments: Namespace) -> int:
+    """Discard the unfinished build, whoever began it, and release its books."""
+    catalog, progress = Catalog(load_config(arguments.config)), Progress()
+    async with console_logging(catalog, progress, as_json=arguments.log_json, brief=True):
+        await check_schema(catalog)
+        await prepare_folders(catalog, Options())
+        async with (
+            heartbeat_file(catalog, progress, "once"),
+            leased_turn(catalog, progress) as turn,
+            open_store(catalog, Options()) as store,
+        ):
+            if build := await Build.unfinished(turn):
+                progress.begin("abandoning the build")
+                await build.abandon()
+                await retire_builds(turn, store)
+            await turn.give_back()
+            await turn.prune_spent_builds()
+    print_lines(
+        f"Abandoned the unfinished build {build.id}." if build else "No build is unfinished."
+    )
+    return 0

@@ -1,0 +1,74 @@
+"""`override` and `remove`: the user's decisions about a page or a gallery."""
+
+import json
+from argparse import Namespace
+from contextlib import suppress
+
+from anyio import to_thread
+
+from h2hdb_ingest.catalog.published import request_deletion
+from h2hdb_ingest.cli.output import print_lines, quiet_catalog
+from h2hdb_ingest.config import load_config
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.operations import overrides
+from h2hdb_ingest.operations.overrides import plan_removal
+from h2hdb_ingest.runtime.words import counted
+
+_TAKES_EFFECT = "The service acts on it within seconds; otherwise run with --once."
+
+
+async def run_override(arguments: Namespace) -> int:
+    config, verb = load_config(arguments.config), arguments.verb
+    if verb == "list":
+        _print_overrides(await overrides.list_overrides(config), arguments.json)
+        return 0
+    if verb == "undo":
+        undone = await overrides.undo(config, arguments.id)
+        print_lines(f"Undid {counted(len(undone), 'override')}. {_TAKES_EFFECT}")
+        return 0
+    if verb == "distinct":
+        override = await overrides.call_distinct(config, *arguments.gallery)
+    elif verb in ("prefer", "hide"):
+        override = await overrides.override_gallery(config, verb, arguments.gallery)
+    else:
+        override = await overrides.override_page(config, verb, arguments.page)
+    print_lines(
+        f"Override {override.id}: {override.verb} {override.about}",
+        *[_TAKES_EFFECT] * (verb != "distinct"),
+    )
+    return 0
+
+
+def _print_overrides(listed: list[overrides.Listed], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([entry.model_dump(mode="json") for entry in listed], indent=2))
+        return
+    for entry in listed:
+        stale = "" if entry.matches else " (no longer matches anything)"
+        print_lines(f"{entry.id:>4}  {entry.verb:<9}  {entry.about}{stale}")
+    if not listed:
+        print_lines("There are no overrides.")
+
+
+async def run_remove(arguments: Namespace) -> int:
+    """Request a gallery's deletion, so that deleting its folders queues no download."""
+    catalog = quiet_catalog(arguments)
+    removal = await plan_removal(catalog.config, arguments.gallery)
+    folders = [f"  {folder}" for folder in removal.folders]
+    if not arguments.yes:
+        print_lines(
+            f"This requests the deletion of gid {removal.gid}, which cannot be cancelled:", *folders
+        )
+        if not await to_thread.run_sync(_confirm, abandon_on_cancel=True):
+            raise RefusedError("Nothing was requested", "Answer yes, or give --yes.")
+    await request_deletion(catalog, removal.gid)
+    print_lines(
+        f"The deletion of gid {removal.gid} is requested. It leaves once you delete:", *folders
+    )
+    return 0
+
+
+def _confirm() -> bool:
+    with suppress(EOFError):
+        return input("Go on? [y/N] ").strip().lower() in ("y", "yes")
+    return False
