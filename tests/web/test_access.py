@@ -19,7 +19,7 @@ MARKUP = "<img src=x onerror=alert(1)> \"'&amp; {{ 7 }} #?%41\u202e"
 def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     stranger = web.stranger()
     picture = web.page("/library").xpath("//a/img/@src")[0]
-    for path in [*app._LOOKING, *app._CHANGING, picture, "/nowhere", "/static", "/library/"]:
+    for path in [*app._GET_ROUTES, *app._POST_ROUTES, picture, "/nowhere", "/static", "/library/"]:
         for method in ("GET", "POST"):
             answer = stranger.request(method, path)
             assert (path, answer.status_code) == (path, 401)
@@ -32,7 +32,7 @@ def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     other = web.stranger(follow_redirects=True)
     [other_key, *_] = parsed(other.post("/sign-in", data={"token": TOKEN})).xpath("//button/@value")
     assert web.client.get(hide).status_code == 405
-    for path in (hide, *app._CHANGING):
+    for path in (hide, *app._POST_ROUTES):
         for form in ({}, {"key": other_key}):
             assert web.client.post(path, data=form).status_code == 403
     assert web.client.post(hide, data={"key": "x" * 5000}).status_code == 413
@@ -89,7 +89,7 @@ async def test_wrong_guesses_hold_up_their_own_address_alone(monkeypatch):
 
     async def guess(host, token):
         answered.append(
-            (host, await door.is_token(Request({"type": "http", "client": (host, 1)}), token))
+            (host, await door.check_token(Request({"type": "http", "client": (host, 1)}), token))
         )
 
     async with anyio.create_task_group() as tasks:

@@ -24,7 +24,7 @@ from support.downloaders import info_json, pages, write
 from support.galleries import page
 from support.web import Web, text_of
 
-SCREENS = [path for path in app._LOOKING if "{" not in path and path != "/gallery"]
+SCREENS = [path for path in app._GET_ROUTES if "{" not in path and path != "/gallery"]
 
 
 def gids(web, **asked):

@@ -1,1 +1,1 @@
-"""The web page: a second face over the same operations as the commands."""
+"""The web page, which calls the same operations as the command line."""

@@ -19,45 +19,45 @@ from starlette.staticfiles import StaticFiles
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import IngestError, RefusedError, expected
 from h2hdb_ingest.operations.thumbnails import Thumbnails
-from h2hdb_ingest.web import decisions, monitoring, review, screens, signing
-from h2hdb_ingest.web.access import Access
+from h2hdb_ingest.web import decisions, monitoring, screens
+from h2hdb_ingest.web.access import Access, ask_for_token, is_authenticated, sign_in, sign_out
 from h2hdb_ingest.web.request import RequestContext
-from h2hdb_ingest.web.state import AppState, NothingYetError
+from h2hdb_ingest.web.state import AppState, NoIndexError
 
 type _Handler = Callable[[RequestContext], Awaitable[Response]]
 
-_LOOKING: dict[str, _Handler] = {
+_GET_ROUTES: dict[str, _Handler] = {
     "/": screens.overview,
     "/library": screens.library,
     "/gallery": screens.gallery,
-    "/pictures/{gid}/{sha256}": screens.picture,
-    "/review/pages": review.pages,
-    "/review/pages/{sha256}": review.page,
-    "/review/duplicates": review.duplicates,
-    "/review/lookalikes": review.lookalikes,
-    "/review/problems": review.problems,
-    "/review/decisions": review.decisions,
+    "/pictures/{gid}/{sha256}": screens.thumbnail,
+    "/review/pages": screens.pages,
+    "/review/pages/{sha256}": screens.page,
+    "/review/duplicates": screens.duplicates,
+    "/review/lookalikes": screens.lookalikes,
+    "/review/problems": screens.problems,
+    "/review/decisions": screens.decisions,
     "/metrics": monitoring.metrics,
     "/api/status": monitoring.api_status,
 }
-_CHANGING: dict[str, _Handler] = {
+_POST_ROUTES: dict[str, _Handler] = {
     "/decide/page": decisions.decide_page,
     "/decide/gallery": decisions.decide_gallery,
     "/decide/pair": decisions.decide_pair,
     "/undo": decisions.undo,
-    "/pass": decisions.ask_for_pass,
+    "/pass": decisions.trigger_pass,
     "/search": decisions.start_search,
-    "/sign-out": signing.sign_out,
+    "/sign-out": sign_out,
 }
-# No form holds more than a key or a token.
+# No form holds more than a CSRF token or the sign-in token.
 _MAX_BODY_BYTES = 4096
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src 'self'; style-src 'self'; script-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 # Set by the server, so that static files and errors have them too.
 _HEADERS = {
-    "Content-Security-Policy": _POLICY,
+    "Content-Security-Policy": _CONTENT_SECURITY_POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -69,7 +69,7 @@ _MAX_HEAD_BYTES = 64 << 10
 def application(app: AppState, access: Access) -> Starlette:
     def route(path: str, handler: _Handler, *methods: str) -> Route:
         async def endpoint(request: Request) -> Response:
-            response = await _answer(
+            response = await _handle(
                 RequestContext(request, app, access, access.session_of(request)), handler
             )
             response.headers.setdefault("Cache-Control", "no-store")
@@ -80,43 +80,43 @@ def application(app: AppState, access: Access) -> Starlette:
     return Starlette(
         routes=[
             Mount("/static", StaticFiles(packages=[("h2hdb_ingest.web", "static")])),
-            route("/sign-in", signing.sign_in, "GET", "POST"),
-            *(route(path, handler, "GET") for path, handler in _LOOKING.items()),
-            *(route(path, handler, "POST") for path, handler in _CHANGING.items()),
-            route("/{rest:path}", _nowhere, "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
+            route("/sign-in", sign_in, "GET", "POST"),
+            *(route(path, handler, "GET") for path, handler in _GET_ROUTES.items()),
+            *(route(path, handler, "POST") for path, handler in _POST_ROUTES.items()),
+            route("/{rest:path}", _not_found, "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
         ],
         max_body_size=_MAX_BODY_BYTES,
     )
 
 
-async def _nowhere(ctx: RequestContext) -> Response:
-    if ctx.request.url.path in _LOOKING | _CHANGING:
+async def _not_found(ctx: RequestContext) -> Response:
+    if ctx.request.url.path in _GET_ROUTES | _POST_ROUTES:
         raise HTTPException(405, "That address cannot be used in this way.")
     raise HTTPException(404, "There is no such page.")
 
 
-async def _answer(ctx: RequestContext, handler: _Handler) -> Response:
-    """The one way in, so that no route can forget the check."""
+async def _handle(ctx: RequestContext, handler: _Handler) -> Response:
+    """Authenticate, run the handler and turn errors into pages. Every route goes through here."""
     try:
-        if handler is signing.sign_in or await signing.is_admitted(ctx):
+        if handler is sign_in or await is_authenticated(ctx):
             return await handler(ctx)
-        back = ctx.request.query_params.get("back", ctx.here())
-        return signing.ask_for_token(ctx, back)
-    except NothingYetError:
-        return ctx.show("nothing-yet")
+        back = ctx.request.query_params.get("back", ctx.url_with())
+        return ask_for_token(ctx, back)
+    except NoIndexError:
+        return ctx.render("nothing-yet")
     except HTTPException as error:
-        response = ctx.show("trouble", error.status_code, cause=error.detail, remedy="")
+        response = ctx.render("error", error.status_code, cause=error.detail, remedy="")
         response.headers.update(error.headers or {})
         return response
     except ValidationError as error:
         problem = error.errors()[0]
         remedy = f"{problem['loc'][0]}: {problem['msg']}."
-        return ctx.show("trouble", 400, cause="That address makes no sense.", remedy=remedy)
+        return ctx.render("error", 400, cause="That address makes no sense.", remedy=remedy)
     except (IngestError, OSError) as error:
         known = expected(error)
         assert known
         status = 409 if isinstance(error, RefusedError) else 503
-        return ctx.show("trouble", status, cause=f"{known.cause}.", remedy=known.remedy)
+        return ctx.render("error", status, cause=f"{known.cause}.", remedy=known.remedy)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -127,13 +127,13 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         cause = f"Cannot listen on {host}:{port}: {error.strerror}"
         raise RefusedError(cause, "Choose another address with --listen.") from error
-    # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms.
+    # asyncio sets this only on sockets that it creates. Without it, each response waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 async def serve(catalog: Catalog, config_file: Path, token: str, listener: socket.socket) -> None:
-    """Runs until it is cancelled."""
+    """Serve the web page on `listener` until cancelled."""
     with Thumbnails.open(catalog.config) as thumbnails:
         async with anyio.create_task_group() as tasks:
             app = AppState(catalog, config_file, thumbnails, tasks)
@@ -144,7 +144,7 @@ async def serve(catalog: Catalog, config_file: Path, token: str, listener: socke
                 lifespan="off",
                 headers=list(_HEADERS.items()),
                 server_header=False,
-                access_log=False,  # It would hold the link's token.
+                access_log=False,  # It would record the sign-in link's token.
                 log_level="warning",
                 limit_concurrency=_MAX_CONNECTIONS,
                 h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
@@ -163,5 +163,5 @@ class _Server(uvicorn.Server):
     @override
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command stops on a signal as the service does."""
+        """Leave signals to the command, which stops as the service does."""
         yield

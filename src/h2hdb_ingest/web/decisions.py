@@ -1,4 +1,4 @@
-"""What a click changes, and telling the visitor when that takes effect."""
+"""The actions behind the buttons, and the message that says when they take effect."""
 
 from typing import Literal
 
@@ -14,91 +14,95 @@ from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.web.request import RequestContext
 
 
-class _OnPage(BaseModel):
+class _PageParams(BaseModel):
     verb: Literal["keep-page", "drop-page"]
     sha256: Sha256
     about: str = ""
 
 
-class _OnGallery(BaseModel):
+class _GalleryParams(BaseModel):
     verb: Literal["prefer", "hide"]
     path: str
     gid: Gid
 
 
-class _OnPair(BaseModel):
+class _PairParams(BaseModel):
     path: str
     gid: Gid
     other: str
     other_gid: Gid
 
 
-class _Undoing(BaseModel):
+class _UndoParams(BaseModel):
     id: int
 
 
-class _News(BaseModel):
+class _ResultParams(BaseModel):
     done: int | None = None
     undone: int | None = None
-    # The folder that was preferred before, and that undoing has to bring back.
+    # The folder that was preferred before, which an undo must prefer again.
     replaced: str = ""
 
 
 async def decide_page(ctx: RequestContext) -> Response:
-    asked = ctx.asked(_OnPage)
-    async with ctx.app.turn():
-        made = await overrides.override_page(ctx.app.config, asked.verb, asked.sha256, asked.about)
-    return ctx.go_back(done=made.id)
+    params = ctx.params(_PageParams)
+    async with ctx.app.index_lock():
+        made = await overrides.override_page(
+            ctx.app.config, params.verb, params.sha256, params.about
+        )
+    return ctx.redirect_back(done=made.id)
 
 
 async def decide_gallery(ctx: RequestContext) -> Response:
-    config, asked = ctx.app.config, ctx.asked(_OnGallery)
+    config, params = ctx.app.config, ctx.params(_GalleryParams)
     before = await read_overrides(config.overrides_path)
     async with ctx.app.index() as index:
         applied_to = {found.override: found.locator for found in await index.choices.overridden()}
-    async with ctx.app.turn():
-        made = await overrides.override_gallery(config, asked.verb, Shown(asked.path, asked.gid))
+    async with ctx.app.index_lock():
+        made = await overrides.override_gallery(config, params.verb, Shown(params.path, params.gid))
     replaced = before.about(made.subject) if made.verb == "prefer" else None
-    if replaced and (place := applied_to.get(replaced.id, replaced.about)) != made.about:
-        return ctx.go_back(done=made.id, replaced=place)
-    return ctx.go_back(done=made.id)
+    if replaced and (locator := applied_to.get(replaced.id, replaced.about)) != made.about:
+        return ctx.redirect_back(done=made.id, replaced=locator)
+    return ctx.redirect_back(done=made.id)
 
 
 async def decide_pair(ctx: RequestContext) -> Response:
-    asked = ctx.asked(_OnPair)
-    async with ctx.app.turn():
+    params = ctx.params(_PairParams)
+    async with ctx.app.index_lock():
         made = await overrides.call_distinct(
-            ctx.app.config, Shown(asked.path, asked.gid), Shown(asked.other, asked.other_gid)
+            ctx.app.config, Shown(params.path, params.gid), Shown(params.other, params.other_gid)
         )
-    return ctx.go_back(done=made.id)
+    return ctx.redirect_back(done=made.id)
 
 
 async def undo(ctx: RequestContext) -> Response:
-    [number] = await overrides.undo(ctx.app.config, ctx.asked(_Undoing).id)
-    return ctx.go_back(undone=number)
+    [number] = await overrides.undo(ctx.app.config, ctx.params(_UndoParams).id)
+    return ctx.redirect_back(undone=number)
 
 
-async def ask_for_pass(ctx: RequestContext) -> Response:
+async def trigger_pass(ctx: RequestContext) -> Response:
     request_pass(ctx.app.config)
-    return ctx.go_back()
+    return ctx.redirect_back()
 
 
 async def start_search(ctx: RequestContext) -> Response:
     ctx.app.search.start()
-    return ctx.go_back()
+    return ctx.redirect_back()
 
 
-async def show_with_decisions(ctx: RequestContext, template: str, /, **context: object) -> Response:
-    """A screen with buttons, which also says what the last click did."""
-    config, news = ctx.app.config, ctx.asked(_News)
+async def render_with_overrides(
+    ctx: RequestContext, template: str, /, **context: object
+) -> Response:
+    """Render a screen that has override buttons, with the result of the last action."""
+    config, result = ctx.app.config, ctx.params(_ResultParams)
     made = await read_overrides(config.overrides_path)
-    return ctx.show(
+    return ctx.render(
         template,
         overrides=made,
-        done=made.numbered(news.done),
-        undone=news.undone,
-        replaced=news.replaced,
-        takes_effect=await _takes_effect(config) if news.done or news.undone else None,
+        done=made.numbered(result.done),
+        undone=result.undone,
+        replaced=result.replaced,
+        takes_effect=await _takes_effect(config) if result.done or result.undone else None,
         **context,
     )
 

@@ -1,4 +1,4 @@
-"""What programs read: Prometheus metrics, and the status as JSON."""
+"""Endpoints for monitoring: Prometheus metrics, and the status as JSON."""
 
 from collections.abc import Mapping
 
@@ -18,13 +18,13 @@ from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.web.request import RequestContext
 
-# Within Prometheus's usual timeout of ten.
-_PATIENCE_SECONDS = 5
+# Well within Prometheus's default timeout of ten seconds.
+_WAIT_SECONDS = 5
 _PREFIX = "h2hdb_ingest_"
 
 
 async def api_status(ctx: RequestContext) -> Response:
-    statistics = await ctx.app.statistics.get(_PATIENCE_SECONDS)
+    statistics = await ctx.app.statistics.get(_WAIT_SECONDS)
     if statistics.trouble or not statistics.status:
         return JSONResponse({"error": as_text(str(statistics.trouble))}, 503)
     status = statistics.status.model_copy(update={"running": await running_passes(ctx.app.config)})
@@ -32,16 +32,16 @@ async def api_status(ctx: RequestContext) -> Response:
 
 
 async def metrics(ctx: RequestContext) -> Response:
-    """A figure that is not known is left out, so that no alert takes it for zero."""
-    config, statistics = ctx.app.config, await ctx.app.statistics.get(_PATIENCE_SECONDS)
+    """Return the metrics. An unknown figure is left out, so that no alert takes it for zero."""
+    config, statistics = ctx.app.config, await ctx.app.statistics.get(_WAIT_SECONDS)
     history, registry = await PassHistory.of(config), CollectorRegistry()
 
-    def gauge(name: str, meaning: str, value: float | None) -> None:
+    def gauge(name: str, description: str, value: float | None) -> None:
         if value is not None:
-            Gauge(_PREFIX + name, meaning, registry=registry).set(value)
+            Gauge(_PREFIX + name, description, registry=registry).set(value)
 
-    def gauges(name: str, meaning: str, label: str, values: Mapping[str, int]) -> None:
-        family = Gauge(_PREFIX + name, meaning, [label], registry=registry)
+    def gauges(name: str, description: str, label: str, values: Mapping[str, int]) -> None:
+        family = Gauge(_PREFIX + name, description, [label], registry=registry)
         for key, value in values.items():
             family.labels(key.replace(" ", "_")).set(value)
 

@@ -1,4 +1,4 @@
-"""The templates, which the web page and the report share. Whatever they are given stays text."""
+"""The templates that the web page and the report share. Every value is escaped."""
 
 import re
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 _UNSHOWABLE = re.compile(f"[{UNSHOWABLE}]")
 
 
-def _showable(value: object) -> object:
+def _printable(value: object) -> object:
     if isinstance(value, Markup):
         return value
     return _UNSHOWABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
@@ -29,7 +29,7 @@ def _ago(moment: datetime) -> str:
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("h2hdb_ingest.web"),
     autoescape=True,
-    finalize=_showable,
+    finalize=_printable,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

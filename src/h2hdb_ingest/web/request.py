@@ -1,4 +1,4 @@
-"""One request: what it asks for, and the ways to answer it."""
+"""The request context: reading a request's parameters, and building its response."""
 
 import re
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from h2hdb_ingest.web.access import Access, Session
 from h2hdb_ingest.web.rendering import render
 from h2hdb_ingest.web.state import AppState
 
-# The parameters that say what an action has just done. Further links leave them behind.
-_NEWS = ("done", "undone", "replaced")
-# A path here. A browser takes two slashes, or a slash and a backslash, for another site.
-_LOCAL = re.compile(r"/(?![/\\])[!-~]*")
+# The parameters that report the last action. Links on the page drop them.
+_RESULT_PARAMS = ("done", "undone", "replaced")
+# A path on this site. A browser reads two slashes, or a slash and a backslash, as another site.
+_LOCAL_URL = re.compile(r"/(?![/\\])[!-~]*")
 
 
 class Paged(BaseModel):
@@ -34,31 +34,31 @@ class RequestContext:
     access: Access
     session: Session | None
 
-    def asked[M: BaseModel](self, model: type[M]) -> M:
-        """From the path and the query. A parameter that is empty counts as absent."""
+    def params[M: BaseModel](self, model: type[M]) -> M:
+        """Validate the path and query parameters as `model`. Empty ones count as absent."""
         given = {name: value for name, value in self.request.query_params.items() if value}
         return model.model_validate(given | self.request.path_params)
 
     async def form(self) -> dict[str, str]:
         return dict(parse_qsl((await self.request.body()).decode(errors="replace")))
 
-    def here(self, **changes: object) -> str:
-        """This address, with some parameters changed or, by None, left out."""
-        query = {**self.request.query_params, **dict.fromkeys(_NEWS), **changes}
+    def url_with(self, **changes: object) -> str:
+        """Return this request's URL with some parameters changed. None removes a parameter."""
+        query = {**self.request.query_params, **dict.fromkeys(_RESULT_PARAMS), **changes}
         given = urlencode({name: value for name, value in query.items() if value})
         return f"{self.request.url.path}?{given}".removesuffix("?")
 
-    def show(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
+    def render(self, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
         return HTMLResponse(render(template, ctx=self, **context), status)
 
     @property
     def back(self) -> str:
-        """Where the request says that it came from."""
+        """The local URL to return to after an action, or "/" if the request names none."""
         back = self.request.query_params.get("back", "")
-        return back if _LOCAL.fullmatch(back) else "/"
+        return back if _LOCAL_URL.fullmatch(back) else "/"
 
-    def go_back(self, **news: object) -> RedirectResponse:
-        place, _, anchor = self.back.partition("#")
-        if news:
-            place += ("&" if "?" in place else "?") + urlencode(news)
-        return RedirectResponse(f"{place}#{anchor}".removesuffix("#"), 303)
+    def redirect_back(self, **result: object) -> RedirectResponse:
+        url, _, anchor = self.back.partition("#")
+        if result:
+            url += ("&" if "?" in url else "?") + urlencode(result)
+        return RedirectResponse(f"{url}#{anchor}".removesuffix("#"), 303)

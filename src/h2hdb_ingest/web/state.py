@@ -22,54 +22,56 @@ from h2hdb_ingest.resident.history import history_path
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.store.files import signature_at
 
-# It is found again after so many times as long as that took, within these limits.
-_REST = 20
-_YOUNGEST_SECONDS, _OLDEST_SECONDS = 1, 60
-# During a pass, each read of the index is followed by a pause of so many times its length.
-_PAUSE, _LONGEST_PAUSE_SECONDS = 3, 1
+# A cached value lasts this many times as long as it took to compute, within these limits.
+_TTL_FACTOR = 20
+_MIN_TTL_SECONDS, _MAX_TTL_SECONDS = 1, 60
+# During a pass, each read of the index is followed by a pause this many times as long.
+_PAUSE_FACTOR, _MAX_PAUSE_SECONDS = 3, 1
 
 
 class Cached[T]:
-    """Found on demand alone, so that an unvisited page lets the disks sleep."""
+    """A value that is computed only on demand, so that an idle page lets the disks sleep."""
 
     def __init__(
-        self, find: Callable[[], Awaitable[T]], stamp: Callable[[], object], tasks: TaskGroup
+        self, compute: Callable[[], Awaitable[T]], stamp: Callable[[], object], tasks: TaskGroup
     ) -> None:
-        """When `stamp` changes, the answer is out of date whatever its age."""
-        self._find, self._stamp, self._tasks = find, stamp, tasks
+        """The value expires early whenever the result of `stamp` changes."""
+        self._compute, self._stamp, self._tasks = compute, stamp, tasks
         self._outcome: T | Exception | None = None
-        self._seen: object = None
-        self._good_until = -math.inf
-        self._finding: anyio.Event | None = None
+        self._last_stamp: object = None
+        self._expires_at = -math.inf
+        self._refreshing: anyio.Event | None = None
 
-    async def get(self, patience: float) -> T:
-        """If a fresh one takes longer than `patience` seconds, the one before will do."""
-        if self._finding is None and (
-            anyio.current_time() > self._good_until or self._stamp() != self._seen
+    async def get(self, wait_seconds: float) -> T:
+        """Return the value, or the previous one if refreshing takes over `wait_seconds`."""
+        if self._refreshing is None and (
+            anyio.current_time() > self._expires_at or self._stamp() != self._last_stamp
         ):
-            self._finding = anyio.Event()
-            self._tasks.start_soon(self._refresh, self._finding)
-        if self._finding:
-            with anyio.move_on_after(math.inf if self._outcome is None else patience):
-                await self._finding.wait()
+            self._refreshing = anyio.Event()
+            self._tasks.start_soon(self._refresh, self._refreshing)
+        if self._refreshing:
+            with anyio.move_on_after(math.inf if self._outcome is None else wait_seconds):
+                await self._refreshing.wait()
         if isinstance(self._outcome, Exception):
             raise self._outcome
         assert self._outcome is not None
         return self._outcome
 
     async def _refresh(self, done: anyio.Event) -> None:
-        started, self._seen = anyio.current_time(), self._stamp()
+        started, self._last_stamp = anyio.current_time(), self._stamp()
         try:
-            self._outcome = await self._find()
-        except Exception as error:  # A bug fails the requests that ask, and not the server.
+            self._outcome = await self._compute()
+        except Exception as error:  # A bug fails the waiting requests, not the server.
             self._outcome = error
-        rest = _REST * (anyio.current_time() - started)
-        self._good_until = anyio.current_time() + min(max(rest, _YOUNGEST_SECONDS), _OLDEST_SECONDS)
-        self._finding = None
+        ttl = _TTL_FACTOR * (anyio.current_time() - started)
+        self._expires_at = anyio.current_time() + min(max(ttl, _MIN_TTL_SECONDS), _MAX_TTL_SECONDS)
+        self._refreshing = None
         done.set()
 
 
 class Search:
+    """The look-alike search, run as a `similar` command in a child process."""
+
     def __init__(self, config_file: Path, tasks: TaskGroup) -> None:
         self.is_running = False
         self.failure: str | None = None
@@ -88,52 +90,52 @@ class Search:
         except OSError as error:
             self.failure = f"It could not be started: {error.strerror}."
         except subprocess.CalledProcessError as error:
-            self.failure = _last_words(error)
+            self.failure = _failure_message(error)
         finally:
             self.is_running = False
 
 
-def _last_words(error: subprocess.CalledProcessError) -> str:
+def _failure_message(error: subprocess.CalledProcessError) -> str:
     try:
         return "{cause}. {remedy}".format_map(json.loads(error.stderr.splitlines()[-1]))
     except ValueError, LookupError:
         return f"It ended with code {error.returncode}. Run `h2hdb-ingest similar` to see why."
 
 
-class NothingYetError(Exception):
-    """No pass has begun."""
+class NoIndexError(Exception):
+    """There is no index to show, because no pass has begun."""
 
 
 class AppState:
     def __init__(
-        self, catalog: Catalog, config_file: Path, pictures: Thumbnails, tasks: TaskGroup
+        self, catalog: Catalog, config_file: Path, thumbnails: Thumbnails, tasks: TaskGroup
     ) -> None:
         self.config = catalog.config
-        self.pictures = pictures
+        self.thumbnails = thumbnails
         self.search = Search(config_file, tasks)
-        # These two alone read the catalog, where on SQLite a reader blocks the writer.
+        # Only these two read the catalog. They are cached because a SQLite reader blocks writers.
         self.statistics = Cached(partial(collect_statistics, catalog), self._last_pass, tasks)
         self.queues = Cached(partial(read_queues, catalog), self._last_pass, tasks)
-        self._turn = anyio.Lock()
+        self._index_lock = anyio.Lock()
         self._paused_until = -math.inf
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """To read the index. Overlapping readers in one process could starve its writer."""
+    async def index_lock(self) -> AsyncIterator[None]:
+        """Let one request at a time read the index, since overlapping readers starve its writer."""
         if not self.config.index_path.exists():
-            raise NothingYetError
-        async with self._turn:
+            raise NoIndexError
+        async with self._index_lock:
             await anyio.sleep_until(self._paused_until)
             running = (await running_passes(self.config)).values()
             started = anyio.current_time()
             yield
             if any(progress.phase != "idle" for progress in running):
                 now = anyio.current_time()
-                self._paused_until = now + min(_PAUSE * (now - started), _LONGEST_PAUSE_SECONDS)
+                self._paused_until = now + min(_PAUSE_FACTOR * (now - started), _MAX_PAUSE_SECONDS)
 
     @asynccontextmanager
     async def index(self) -> AsyncIterator[Index]:
-        async with self.turn(), Index.read_transaction(self.config.index_path) as index:
+        async with self.index_lock(), Index.read_transaction(self.config.index_path) as index:
             yield index
 
     def _last_pass(self) -> Signature | None:

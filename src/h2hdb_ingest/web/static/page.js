@@ -1,4 +1,4 @@
-// Every screen works without this. It adds live figures, a kept place, and one key.
+// Every screen works without this. It adds live updates, a restored scroll position and "/" to search.
 "use strict";
 
 const REFRESH_MS = 2000;
@@ -8,9 +8,9 @@ async function refresh() {
   if (!shown) return;
   if (!document.hidden) {
     try {
-      const answer = await fetch(location.href);
-      if (answer.status === 401) return location.reload();
-      const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+      const response = await fetch(location.href);
+      if (response.status === 401) return location.reload();
+      const page = new DOMParser().parseFromString(await response.text(), "text/html");
       replace(shown, page.getElementById("live"));
     } catch {
       replace(shown, null);
@@ -28,7 +28,7 @@ function replace(shown, fresh) {
   controls(fresh)[focused]?.focus({ preventScroll: true });
 }
 
-// An action leads back to the same list, which should not seem to have moved.
+// An action reloads the same list, so restore its scroll position and focus.
 addEventListener("submit", (event) => {
   const groups = [...event.target.closest("[id]")?.querySelectorAll(".actions") ?? []];
   const pressed = groups.indexOf(event.target.closest(".actions"));
