@@ -9,8 +9,7 @@ from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.limits import require_size
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, galleryinfo, info_txt
-from h2hdb_ingest.scan.metadata.common import Clues, Metadata
-from h2hdb_ingest.scan.times import file_time
+from h2hdb_ingest.scan.metadata.common import Clues, Metadata, file_time
 
 MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
 # A page from before any camera or scanner has lost its time, and must not look like a download
