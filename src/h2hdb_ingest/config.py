@@ -33,7 +33,7 @@ from h2hdb_ingest.machine import usable_cpus
 from h2hdb_ingest.model import Format, Profile
 
 type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
-# ComicInfo's own values.
+# The values that the ComicInfo schema allows.
 type AgeRating = Literal[
     "Unknown", "Adults Only 18+", "Early Childhood", "Everyone", "Everyone 10+", "G",
     "Kids to Adults", "M", "MA15+", "Mature 17+", "PG", "R18+", "Rating Pending", "Teen", "X18+",
@@ -57,11 +57,11 @@ def _resolve(path: Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def _mark(*parts: object) -> str:
+def _short_hash(*parts: object) -> str:
     return hashlib.sha256(os.fsencode("\0".join(map(str, parts)))).hexdigest()[:16]
 
 
-def _fit_a_header(value: SecretStr) -> SecretStr:
+def _check_header_value(value: SecretStr) -> SecretStr:
     key = value.get_secret_value().strip()
     if not (key and key.isascii() and key.isprintable()):
         raise ValueError("must be one line of ASCII text")
@@ -73,9 +73,9 @@ def _default_workers() -> int:
 
 
 ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
-# As an unset variable in a compose file arrives.
+# An unset variable in a compose file arrives as "".
 _BlankIsNone = BeforeValidator(lambda value: None if value == "" else value)
-_Key = Annotated[SecretStr, AfterValidator(_fit_a_header)]
+_Key = Annotated[SecretStr, AfterValidator(_check_header_value)]
 
 
 class _Section(BaseModel):
@@ -111,8 +111,8 @@ class Paths(_Section):
 
     @field_validator("cbz_folders")
     @classmethod
-    def _vet_template(cls, template: str | None) -> str | None:
-        if not template:  # As an unset variable in a compose file arrives.
+    def _check_template(cls, template: str | None) -> str | None:
+        if not template:  # An unset variable in a compose file arrives as "".
             return None
         for text, field, style, conversion in string.Formatter().parse(template):
             if field is not None and (field not in FOLDER_FIELDS or style or conversion):
@@ -133,7 +133,7 @@ class Paths(_Section):
         return globs
 
     @model_validator(mode="after")
-    def _keep_roots_apart(self) -> Self:
+    def _refuse_nested_roots(self) -> Self:
         if (self.cbz_path is None) != (self.artifact_store_path is None):
             raise ValueError("set both cbz_path and artifact_store_path, or neither")
         names = ("download_path", "cbz_path", "artifact_store_path")
@@ -152,10 +152,12 @@ class Books(_Section):
     right_to_left: bool | Annotated[tuple[_Language, ...], Field(max_length=50)] = False
 
     def profile(self, paths: Paths) -> Profile:
-        directed = self.right_to_left
-        if isinstance(directed, tuple):  # So that another order or spelling rebuilds nothing.
-            directed = tuple(sorted({name.strip().casefold() for name in directed})) or False
-        return Profile(paths.max_image_short_side, **{**dict(self), "right_to_left": directed})
+        right_to_left = self.right_to_left
+        if isinstance(right_to_left, tuple):  # Normalized, so that reordering rebuilds nothing.
+            right_to_left = (
+                tuple(sorted({name.strip().casefold() for name in right_to_left})) or False
+            )
+        return Profile(paths.max_image_short_side, **{**dict(self), "right_to_left": right_to_left})
 
 
 class Resident(_Section):
@@ -168,7 +170,7 @@ class Resident(_Section):
     instalments: bool = False
 
     @model_validator(mode="after")
-    def _beat_within_lease(self) -> Self:
+    def _check_heartbeat_interval(self) -> Self:
         if self.heartbeat_seconds >= self.lease_seconds:
             raise ValueError("heartbeat_seconds must be less than lease_seconds")
         return self
@@ -205,7 +207,7 @@ class Cluster(_Section):
         return (self.address or "").startswith("tls://")
 
     @model_validator(mode="after")
-    def _keep_strangers_out(self) -> Self:
+    def _require_secure_address(self) -> Self:
         if self.address is None:
             return self
         if not re.fullmatch(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", self.address):
@@ -223,9 +225,9 @@ class Cluster(_Section):
 
 
 def is_secure_address(address: str) -> bool:
-    """Is this Dask address encrypted, or on this very machine?"""
-    scheme, _, place = address.rpartition("://")
-    host = place.rpartition(":")[0].strip("[]")
+    """True if the Dask address uses TLS or is a loopback address."""
+    scheme, _, location = address.rpartition("://")
+    host = location.rpartition(":")[0].strip("[]")
     with suppress(ValueError):
         return scheme == "tls" or host == "localhost" or ip_address(host).is_loopback
     return False
@@ -245,7 +247,7 @@ class Config(_Section):
     @field_validator("core")
     @classmethod
     def _require_database(cls, core: h2hdb.CoreConfig) -> h2hdb.CoreConfig:
-        # Left to its defaults, the core would reach for a MariaDB on localhost as root.
+        # With its defaults, the core would connect to MariaDB on localhost as root.
         if not core.database.model_fields_set:
             raise ValueError("the database section is required")
         if core.database.sql_type != "sqlite" and {"/", "."} & set(core.database.database):
@@ -253,7 +255,7 @@ class Config(_Section):
         return core
 
     @model_validator(mode="after")
-    def _never_write_to_downloads(self) -> Self:
+    def _refuse_writes_to_downloads(self) -> Self:
         written = {
             "paths.index_path": self.index_path,
             "core.database.database": self.sqlite_path,
@@ -275,7 +277,7 @@ class Config(_Section):
 
     @property
     def catalog_address(self) -> str:
-        """Where the catalog is, without its credentials."""
+        """The catalog's location, without credentials."""
         database = self.core.database
         return str(self.sqlite_path or f"{database.host}:{database.port}/{database.database}")
 
@@ -285,21 +287,21 @@ class Config(_Section):
             return self.paths.index_path
         if self.paths.artifact_store_path:
             return self.paths.artifact_store_path / ".h2hdb-ingest-index.sqlite3"
-        name = f"index-{_mark(self.catalog_address, self.paths.download_path)}.sqlite3"
+        name = f"index-{_short_hash(self.catalog_address, self.paths.download_path)}.sqlite3"
         return platformdirs.user_cache_path("h2hdb-ingest") / name
 
     @property
     def overrides_path(self) -> Path:
-        """With the other things that a backup holds, and never in a cache."""
+        """The overrides file. It lies with the data that is backed up, never in a cache folder."""
         if folder := self.paths.artifact_store_path or (
             self.sqlite_path and self.sqlite_path.parent
         ):
             return folder / "h2hdb-ingest-overrides.json"
-        name = f"overrides-{_mark(self.paths.download_path)}.json"
+        name = f"overrides-{_short_hash(self.paths.download_path)}.json"
         return platformdirs.user_data_path("h2hdb-ingest") / name
 
     def with_catalog(self, database: h2hdb.DatabaseConfig) -> Config:
-        """The same library and index, with another catalog."""
+        """Return a copy with another catalog, but the same library and index."""
         core = self.core.model_copy(update={"database": database})
         paths = self.paths.model_copy(update={"index_path": self.index_path})
         return Config(**{**dict(self), "core": core, "paths": paths})
@@ -316,16 +318,16 @@ def load_config(path: Path) -> Config:
 
 
 def load_catalog(path: Path, config: Config) -> Config:
-    """`config` with the catalog that a configuration of the core's own names."""
+    """Return `config` with the catalog named in the h2hdb configuration file at `path`."""
     return _load(
         path, lambda core: config.with_catalog(h2hdb.CoreConfig.model_validate(core).database)
     )
 
 
 def _load(path: Path, validate: Callable[[object], Config]) -> Config:
-    """No message repeats a value, since any of them may be a secret."""
+    """Load and validate a file. Error messages never quote a value, which may be a secret."""
     try:
-        document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeats)
+        document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_duplicate_keys)
         return validate(h2hdb.resolve_environment_placeholders(document))
     except OSError as error:
         cause = str(error.strerror)
@@ -343,7 +345,7 @@ def _load(path: Path, validate: Callable[[object], Config]) -> Config:
     )
 
 
-def _refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     section: dict[str, object] = {}
     for key, value in pairs:
         if key in section and section[key] != value:

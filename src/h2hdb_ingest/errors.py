@@ -20,7 +20,7 @@ class IngestError(Exception):
 
 
 class RefusedError(IngestError):
-    """Going on could do harm, so nothing was changed."""
+    """Continuing could do harm, so nothing was changed."""
 
     exit_code = 2
 
@@ -51,15 +51,15 @@ class StaleDeletionsError(CatalogError):
 
 
 class IndexDamagedError(IngestError):
-    """The index cannot be read, and must be made anew."""
+    """The index cannot be read, and must be rebuilt."""
 
 
 class GalleryError(IngestError):
-    """One gallery cannot be taken. It is held back, and the pass goes on."""
+    """One gallery cannot be imported. It is held back, and the pass continues."""
 
     def __init__(self, cause: str, remedy: str = "", transient: bool = False) -> None:
         super().__init__(cause, remedy)
-        # A transient cause can pass with no change to the folder, so it is tried again.
+        # A transient error can clear with no change to the folder, so the gallery is retried.
         self.transient = transient
 
     @classmethod
@@ -80,10 +80,13 @@ class GalleryError(IngestError):
 
 
 class NotImportedError(GalleryError):
-    """Not a gallery, or not yet. It is listed, and holds back only what was published of it."""
+    """A folder or archive is not a gallery, or not yet.
+
+    It is listed as not imported, and is held back only if it was published before.
+    """
 
     def copy(self) -> NotImportedError:
-        """To be raised, since a shared one would keep every traceback."""
+        """Return a copy to raise, since a shared instance would accumulate tracebacks."""
         return NotImportedError(self.cause, self.remedy)
 
 
@@ -96,14 +99,14 @@ class NoRoomError(GalleryError):
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The errors inside nested exception groups, in order."""
+    """Flatten nested exception groups into a list, in order."""
     if isinstance(error, BaseExceptionGroup):
         return [cause for inner in error.exceptions for cause in causes(inner)]
     return [error]
 
 
 def expected(error: BaseException) -> IngestError | None:
-    """`error` as a message for the user, or None if it is a bug that deserves a traceback."""
+    """Convert `error` to a message for the user, or return None if it is a bug."""
     match causes(error)[0]:
         case IngestError() as known:
             return known

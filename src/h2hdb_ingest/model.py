@@ -1,4 +1,4 @@
-"""The records that the packages hand to each other."""
+"""The records that the packages share."""
 
 import operator
 import os
@@ -10,16 +10,16 @@ from typing import Any, Literal, NamedTuple, Protocol
 # Also the name under which any other downloader's metadata file is recorded, since the core
 # tells a gallery's metadata from its content by this name alone.
 GALLERYINFO = "galleryinfo.txt"
-# So long ago that no repeat download falls due. No galleryinfo.txt has seconds.
+# Old enough that no repeat download is due. Parsed times have no seconds, so none can equal it.
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 
 type Format = Literal["jpeg", "webp", "original"]
-# Between two books that look alike.
+# How two books that look alike are related.
 type Relation = Literal["same", "contained", "variant"]
 
 
 class Signature(NamedTuple):
-    """What `stat` says of a file. While it holds, the bytes are taken to be the same."""
+    """A file's `stat` values. While they are unchanged, its bytes are assumed to be too."""
 
     device: int
     inode: int
@@ -40,7 +40,7 @@ class Signature(NamedTuple):
         return ":".join(map(str, self))
 
     def narrowed(self) -> Signature:
-        """The signature as the store's integer columns can hold it."""
+        """Return the signature reduced to fit the store's signed 64-bit columns."""
         return Signature(self.device % 2**63, self.inode % 2**63, *self[2:])
 
     def matches(self, other: Signature, *, inodes: bool) -> bool:
@@ -48,7 +48,7 @@ class Signature(NamedTuple):
 
 
 class SourceFile(NamedTuple):
-    """One file of a gallery. `disk_name` is its path there, and `name` what the catalog stores."""
+    """One file of a gallery. `disk_name` is its relative path, and `name` its catalog name."""
 
     name: str
     disk_name: str
@@ -57,7 +57,7 @@ class SourceFile(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A source file as a CBZ worker gets it."""
+    """A source file, and whether it is left out of the book."""
 
     file: SourceFile
     excluded: bool
@@ -70,7 +70,7 @@ class Tag(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """What a gallery's name and metadata say of it. Times are in UTC."""
+    """A gallery's metadata, from its name and its metadata file. Times are in UTC."""
 
     gid: int
     title: str
@@ -80,7 +80,7 @@ class Header:
     downloaded: datetime
     modified: datetime
     tags: tuple[Tag, ...]
-    # The catalog has no place for these two.
+    # The catalog does not store these two.
     category: str = ""
     url: str = ""
 
@@ -90,7 +90,7 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class Seal:
-    """The digests that close a gallery once all of its files are known."""
+    """A gallery's file count and digests, computed once all of its files are hashed."""
 
     file_count: int
     metadata_sha256: str
@@ -110,14 +110,14 @@ class GalleryChunk:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """All settings that shape a book's bytes."""
+    """All settings that affect a book's bytes."""
 
     max_short_side: int
     format: Format = "jpeg"
     quality: int = 90
     series: bool = False
     age_rating: str | None = None
-    # For all books, or for those in these languages.
+    # True for all books, or the languages that it applies to.
     right_to_left: bool | tuple[str, ...] = False
 
 
@@ -130,7 +130,7 @@ class Artifact(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """An amount of galleries."""
+    """A number of galleries, with their total files and bytes."""
 
     galleries: int = 0
     files: int = 0
@@ -141,12 +141,12 @@ class Workload(NamedTuple):
 
     @property
     def work(self) -> int:
-        """In bytes of pages that take as long, since each gallery also costs some bookkeeping."""
+        """The estimated cost in bytes of pages, with 512 KiB of overhead for each gallery."""
         return self.bytes + (self.galleries << 19)
 
 
 class Fingerprint(NamedTuple):
-    """Of a book's pages that are not blank: 64-bit hashes and 32-bit numbers, little-endian."""
+    """The 64-bit hashes and 32-bit page numbers of a book's non-blank pages, little-endian."""
 
     hashes: bytes
     numbers: bytes
@@ -155,7 +155,7 @@ class Fingerprint(NamedTuple):
 
 
 class LayoutInput(NamedTuple):
-    """What a book's place in Komga's folder follows from. Most layouts never load the header."""
+    """The inputs to a book's path in Komga's folder. Most layouts never load the header."""
 
     locator: str
     name: str
@@ -164,14 +164,14 @@ class LayoutInput(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """Where in Komga's folder a book belongs. Both are relative to their roots."""
+    """A book's path relative to Komga's folder, and its artifact's relative to the store."""
 
     path: str
     artifact: str
 
 
 class Entry(NamedTuple):
-    """A gallery's place in a snapshot: what was decided about it, and its book."""
+    """A gallery's row in a snapshot: the decisions about it, and its book."""
 
     name: str
     locator: str
@@ -185,7 +185,7 @@ class Entry(NamedTuple):
 
 
 class Gallery(NamedTuple):
-    """An entry with its source record, which is the costly part to load."""
+    """An entry with its source record, which is expensive to load."""
 
     entry: Entry
     header: Header
@@ -199,7 +199,7 @@ type FileRow = Sequence[Any]
 
 
 class Snapshot(Protocol):
-    """What a catalog build is staged from. Galleries come in the order of their keys."""
+    """The data from which a catalog build is staged. Galleries are ordered by key."""
 
     def entries(
         self, page_size: int, *, after_key: str = "", selected_only: bool = False

@@ -1,4 +1,4 @@
-"""The streamed digests against their definitions, worked out the plain way."""
+"""The streaming digests, compared with direct implementations of their definitions."""
 
 import hashlib
 import json

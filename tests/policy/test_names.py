@@ -18,7 +18,7 @@ titles = st.text(characters | st.sampled_from(".\\ ß題"), max_size=300)
         ("Title [123]", 123),
         ("Title [123-1280x]", 123),
         ("[7] Title [2020] ... [123]", 123),
-        ("shelf [9]/123", 123),
+        ("parent [9]/123", 123),
         ("123-780x", 123),
         ("Title [123] (copy)", 123),
         ("Title 123", None),
@@ -52,21 +52,21 @@ def test_a_smaller_number_sorts_first_however_it_is_padded(number, step, width):
 
 
 def test_a_taken_name_gains_the_gid_and_then_a_number():
-    wishes = itertools.islice(names.friendly_names("a/Book", 7, 255), 4)
-    assert list(wishes) == ["Book.cbz", "Book [7].cbz", "Book [7-2].cbz", "Book [7-3].cbz"]
+    candidates = itertools.islice(names.friendly_names("a/Book", 7, 255), 4)
+    assert list(candidates) == ["Book.cbz", "Book [7].cbz", "Book [7-2].cbz", "Book [7-3].cbz"]
 
 
 @given(titles, st.sampled_from([143, 255]))
 def test_friendly_names_fit_are_visible_and_stay_in_their_folder(title, limit):
-    wishes = list(itertools.islice(names.friendly_names(f"{title} [7]", 7, limit), 3))
-    assert wishes[0].endswith("[7].cbz")
-    for name in wishes:
+    candidates = list(itertools.islice(names.friendly_names(f"{title} [7]", 7, limit), 3))
+    assert candidates[0].endswith("[7].cbz")
+    for name in candidates:
         assert len(name.encode()) <= limit
         assert name[0] != "." and not {"/", "\\", "\n"} & set(name)
 
 
 @given(st.binary(min_size=1, max_size=255).map(os.fsdecode) | titles)
-def test_the_core_takes_every_stored_name(name):
+def test_the_core_accepts_every_storable_name(name):
     stored = names.storable_name(f"x{name.replace('/', '')}")
     assert h2hdb.GallerySourceFile(stored, 0, "0" * 64).name.encode() == stored.encode()
     assert len(stored.casefold()) <= 255 and not stored.endswith(" ")

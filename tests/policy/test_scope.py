@@ -29,12 +29,12 @@ def scope(**paths):
         ("scan_batch_files", 9, False),
     ],
 )
-def test_meaning_is_part_of_the_scope_and_tuning_is_not(setting, value, matters):
+def test_only_settings_that_affect_results_change_the_scope(setting, value, matters):
     assert (scope(**{setting: value}) != scope()) == matters
 
 
 @pytest.mark.parametrize("policy", ["PARSER", "SCANNER", "MANIFEST", "DEDUPLICATION"])
-def test_a_new_policy_version_is_a_new_scope(monkeypatch, policy):
+def test_a_new_policy_version_changes_the_scope(monkeypatch, policy):
     before = scope()
     monkeypatch.setattr(f"h2hdb_ingest.policy.scope.{policy}_VERSION", 99)
     assert scope() != before

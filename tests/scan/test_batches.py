@@ -1,4 +1,4 @@
-"""The public scanner: its bounds, its seals and its cache."""
+"""The public scanner: batch limits, seals and the hash cache."""
 
 import os
 import threading
@@ -15,22 +15,22 @@ READ = "h2hdb_ingest.scan.hashing:ListedFile.read"
 
 
 @pytest.fixture
-def aged(monkeypatch):
+def no_racy_window(monkeypatch):
     monkeypatch.setattr("h2hdb_ingest.scan.hashing.RACY_NS", 0)
 
 
 @pytest.fixture
 def reads(strike):
-    counted = []
-    strike(READ, "before", lambda: counted.append(1), None)
-    return counted
+    calls = []
+    strike(READ, "before", lambda: calls.append(1), None)
+    return calls
 
 
 async def batches(root, **options):
     return [batch async for batch in scan_batches(root, options=ScanOptions(**options))]
 
 
-async def test_scan_returns_every_gallery_whole(tmp_path):
+async def test_scan_returns_every_gallery_with_all_its_files(tmp_path):
     folder = write_gallery(tmp_path / "a/b/Nested [1-1280x]", 5, title="Nested")
     write_gallery(tmp_path / "2")
     write_gallery(tmp_path / "No gid")
@@ -55,14 +55,14 @@ async def test_a_missing_root_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("galleries", "files", "sizes"), [(3, 100, [3, 3, 1]), (9, 7, [2, 2, 2, 1])]
 )
-async def test_either_bound_ends_a_batch(tmp_path, galleries, files, sizes):
+async def test_either_limit_ends_a_batch(tmp_path, galleries, files, sizes):
     for gid in range(1, 8):
         write_gallery(tmp_path / f"Book [{gid}]")
     found = await batches(tmp_path, batch_galleries=galleries, batch_files=files)
     assert [len(batch.galleries) for batch in found] == sizes
 
 
-async def test_a_giant_gallery_comes_in_chunks_and_the_last_seals_it(tmp_path):
+async def test_a_large_gallery_is_split_and_only_its_last_chunk_has_the_seal(tmp_path):
     write_gallery(tmp_path / "Giant [1]", 9)
     chunks = [
         chunk for batch in await batches(tmp_path, batch_files=4) for chunk in batch.galleries
@@ -86,7 +86,7 @@ async def test_the_first_batch_comes_before_the_walk_ends(tmp_path, strike, monk
 
 
 async def test_hashing_is_parallel_and_bounded(tmp_path, strike, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.scan.hashing._FILES_PER_HOP", 1)
+    monkeypatch.setattr("h2hdb_ingest.scan.hashing._FILES_PER_TASK", 1)
     write_gallery(tmp_path / "Book [1]", 40)
     running, counts = set(), []
 
@@ -101,7 +101,7 @@ async def test_hashing_is_parallel_and_bounded(tmp_path, strike, monkeypatch):
     assert 1 < max(counts) <= 2 * 3
 
 
-async def test_a_cache_hit_reads_no_page(tmp_path, aged, reads):
+async def test_a_cache_hit_reads_no_page(tmp_path, no_racy_window, reads):
     write_gallery(tmp_path / "Book [1]", 5)
     first = await scan(tmp_path)
     reads.clear()
@@ -110,7 +110,7 @@ async def test_a_cache_hit_reads_no_page(tmp_path, aged, reads):
 
 
 @pytest.mark.parametrize("field", Signature._fields)
-async def test_each_part_of_the_signature_is_part_of_the_key(tmp_path, field):
+async def test_a_change_to_any_signature_field_is_a_cache_miss(tmp_path, field):
     file = write_gallery(tmp_path / "Book [1]", 1) / "1.jpg"
     signature, cache = Signature.of(file.stat()), MemoryHashCache()
 
@@ -122,7 +122,7 @@ async def test_each_part_of_the_signature_is_part_of_the_key(tmp_path, field):
     assert await hash_with(signature._replace(**{field: 1})) == sha256(file)
 
 
-async def test_the_hash_of_a_file_written_just_now_is_not_kept(tmp_path):
+async def test_the_hash_of_a_file_written_just_now_is_not_cached(tmp_path):
     file, cache = write_gallery(tmp_path / "Book [1]", 1) / "1.jpg", MemoryHashCache()
     await scan(tmp_path, cache=cache)
     assert await cache.lookup([str(file)]) == {}
@@ -133,14 +133,16 @@ async def test_the_hash_of_a_file_written_just_now_is_not_kept(tmp_path):
     [(READ, 2), ("anyio.from_thread.check_cancelled", 1)],
     ids=["before", "during"],
 )
-async def test_a_file_that_changes_around_its_read_is_held_back(tmp_path, strike, target, call):
+async def test_a_file_that_changes_before_or_during_its_read_is_held_back(
+    tmp_path, strike, target, call
+):
     file = write_gallery(tmp_path / "Book [1]", {"1.jpg": bytes(3 << 20)}) / "1.jpg"
     strike(target, "before", lambda: os.utime(file, (1, 1)), call)
     result = await scan(tmp_path)
     assert (result.galleries, result.held_back[0].cause) == ([], "1.jpg changed during the pass")
 
 
-async def test_the_memory_cache_forgets_the_least_recently_used():
+async def test_the_memory_cache_evicts_the_least_recently_used():
     cache, entry = MemoryHashCache(capacity=2), (Signature(0, 0, 0, 0, 0), "hash")
     await cache.record({"a": entry, "b": entry})
     await cache.lookup(["a"])
@@ -148,7 +150,7 @@ async def test_the_memory_cache_forgets_the_least_recently_used():
     assert set(await cache.lookup(["a", "b", "c"])) == {"a", "c"}
 
 
-async def test_a_callers_cache_is_used_even_while_it_is_empty(tmp_path, aged):
+async def test_a_callers_cache_is_used_even_while_it_is_empty(tmp_path, no_racy_window):
     class Cache(dict):
         async def lookup(self, paths):
             return {path: self[path] for path in paths if path in self}

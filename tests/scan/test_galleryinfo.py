@@ -1,4 +1,4 @@
-"""galleryinfo.txt as it is written, as it is saved again, and as it breaks."""
+"""Parsing galleryinfo.txt: clean, edited and malformed files."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -29,7 +29,7 @@ def parse(text):
         {"title": "", "comment": "  indented\n\nTitle: not a key"},
     ],
 )
-def test_clean_files_read_as_the_reference_parser_reads_them(tmp_path, info):
+def test_clean_files_match_the_reference_parser(tmp_path, info):
     theirs = h2h_galleryinfo_parser.parse_galleryinfo(write_gallery(tmp_path / "A [1]", **info))
     ours = parse(galleryinfo(**info))
     assert (ours.title, ours.uploader) == (theirs.title, theirs.upload_account)
@@ -62,7 +62,7 @@ def test_clean_files_read_as_the_reference_parser_reads_them(tmp_path, info):
         CLEAN.replace(FOOTER, FOOTER[:20]),
     ],
 )
-def test_a_file_saved_again_reads_as_the_clean_one(saved):
+def test_changes_made_by_an_editor_do_not_change_the_result(saved):
     assert parse(saved) == parse(CLEAN)
 
 
@@ -84,12 +84,12 @@ def test_the_comment_and_the_tags_may_be_absent():
         ("Title: Another\n" + CLEAN, "line 2: 'Title:' contradicts line 1"),
     ],
 )
-def test_what_has_no_one_meaning_is_refused_by_line(broken, message):
+def test_a_malformed_or_ambiguous_file_is_refused_with_a_line_number(broken, message):
     with pytest.raises(GalleryError, match=f"galleryinfo.txt, {message}"):
         parse(broken)
 
 
-def test_no_cut_within_the_header_goes_unnoticed():
+def test_any_truncation_within_the_header_is_detected():
     for length in range(CLEAN.index("\n\n") + 1):
         with pytest.raises(GalleryError):
             parse(CLEAN[:length])
@@ -105,7 +105,7 @@ def test_titles_and_comments_are_free_text(title, comment):
 @given(
     st.integers(0, len(CLEAN)), st.integers(0, 12), st.binary(max_size=12) | lines.map(str.encode)
 )
-def test_any_damage_gives_a_header_or_a_named_cause(position, length, noise):
+def test_any_damage_gives_a_header_or_a_gallery_error(position, length, noise):
     clean = CLEAN.encode()
     with suppress(GalleryError):
         assert parse(clean[:position] + noise + clean[position + length :]).uploaded.tzinfo is UTC

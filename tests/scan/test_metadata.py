@@ -1,4 +1,4 @@
-"""The other downloaders' metadata: as written, as saved again, and as it breaks."""
+"""Parsing other downloaders' metadata: clean, edited and malformed files."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import UNKNOWN_UPLOAD
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, info_txt
-from h2hdb_ingest.scan.metadata.common import Clues
+from h2hdb_ingest.scan.metadata.common import GalleryContext
 from support import downloaders
 
 PAGE_TIME, POSTED = datetime(2025, 1, 1, tzinfo=UTC), datetime(2024, 5, 1, 12, tzinfo=UTC)
-CLUES = Clues("7-River Notes", 99, datetime(2026, 1, 1, tzinfo=UTC), PAGE_TIME)
+CONTEXT = GalleryContext("7-River Notes", 99, datetime(2026, 1, 1, tzinfo=UTC), PAGE_TIME)
 CLEAN = {
     gallery_dl: downloaders.info_json(7),
     info_txt: downloaders.info_txt(7),
@@ -52,8 +52,8 @@ def tags(header):
         (ehviewer, UNKNOWN_UPLOAD, PAGE_TIME, 2, ""),
     ],
 )
-def test_each_gives_the_same_kind_of_header(reader, uploaded, downloaded, count, listed):
-    header, page_count = reader.read(CLEAN[reader], CLUES)
+def test_each_reader_parses_its_format(reader, uploaded, downloaded, count, listed):
+    header, page_count = reader.read(CLEAN[reader], CONTEXT)
     assert (header.gid, header.title, tags(header), page_count) == (7, "River Notes", listed, count)
     assert (header.uploaded, header.downloaded, "/g/7/" in header.url) == (
         uploaded,
@@ -73,24 +73,24 @@ def test_each_gives_the_same_kind_of_header(reader, uploaded, downloaded, count,
         lambda data: b"\n\n" + data + b"\n\n",
     ],
 )
-def test_a_file_saved_again_reads_as_the_clean_one(reader, save):
-    assert reader.read(save(CLEAN[reader]), CLUES) == reader.read(CLEAN[reader], CLUES)
+def test_changes_made_by_an_editor_do_not_change_the_result(reader, save):
+    assert reader.read(save(CLEAN[reader]), CONTEXT) == reader.read(CLEAN[reader], CONTEXT)
 
 
 @pytest.mark.parametrize(
-    ("spelling", "listed"),
+    ("json_tags", "listed"),
     [(["x"], "untagged:x"), ({"artist": ["a", "b"]}, "artist:a, artist:b"), (None, "")],
 )
-def test_gallery_dl_spells_tags_in_three_ways(spelling, listed):
-    data = downloaders.info_json(7, tags=spelling, language=None)
-    assert tags(gallery_dl.read(data, CLUES).header) == listed
+def test_gallery_dl_tags_may_be_a_list_a_mapping_or_null(json_tags, listed):
+    data = downloaders.info_json(7, tags=json_tags, language=None)
+    assert tags(gallery_dl.read(data, CONTEXT).header) == listed
 
 
 def test_no_break_spaces_do_not_hide_the_download_time():
     data = CLEAN[info_txt].replace(
         b"Downloaded at Thu May", "Downloaded\xa0at\xa0Thu\xa0May".encode()
     )
-    assert info_txt.read(data, CLUES) == info_txt.read(CLEAN[info_txt], CLUES)
+    assert info_txt.read(data, CONTEXT) == info_txt.read(CLEAN[info_txt], CONTEXT)
 
 
 def test_translated_labels_and_the_first_ehviewer_format_are_read():
@@ -100,10 +100,10 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
         .replace("Posted:", "发布于：")
         .replace("Length: 2 pages", "页数: 2 页")
     )
-    header, count = info_txt.read(text.encode(), CLUES)
+    header, count = info_txt.read(text.encode(), CONTEXT)
     assert (header.uploaded, count) == (POSTED, 2)
     old = CLEAN[ehviewer].removeprefix(b"VERSION2\n")
-    assert ehviewer.read(old, CLUES) == ehviewer.read(CLEAN[ehviewer], CLUES)
+    assert ehviewer.read(old, CONTEXT) == ehviewer.read(CLEAN[ehviewer], CONTEXT)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
     ],
 )
 def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
-    assert reader.read(data, CLUES) is None
+    assert reader.read(data, CONTEXT) is None
 
 
 @pytest.mark.parametrize(
@@ -139,9 +139,9 @@ def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_broken_is_named(reader, data, cause):
+def test_a_malformed_file_is_refused_with_its_cause(reader, data, cause):
     with pytest.raises(GalleryError, match=cause):
-        reader.read(data, CLUES)
+        reader.read(data, CONTEXT)
 
 
 @given(lines.filter(bool), st.integers(1, 2**40))
@@ -153,17 +153,17 @@ def test_titles_are_free_text(title, gid):
         ),
         comicinfo: downloaders.comicinfo(gid, escape(title)),
     }.items():
-        header, count = reader.read(data, CLUES)
+        header, count = reader.read(data, CONTEXT)
         assert (header.gid, count in (2, None)) == (gid, True)
         assert header.title == title or "\ufeff" in title
 
 
 @readers
 @given(st.floats(0, 1), st.integers(0, 12), st.binary(max_size=12) | lines.map(str.encode))
-def test_any_damage_gives_a_header_or_a_named_cause(reader, place, length, noise):
-    clean, at = CLEAN[reader], round(place * len(CLEAN[reader]))
+def test_any_damage_gives_a_header_or_a_gallery_error(reader, fraction, length, noise):
+    clean, at = CLEAN[reader], round(fraction * len(CLEAN[reader]))
     with suppress(GalleryError):
-        if metadata := reader.read(clean[:at] + noise + clean[at + length :], CLUES):
+        if metadata := reader.read(clean[:at] + noise + clean[at + length :], CONTEXT):
             assert (
                 metadata.header.title.encode() is not None
                 and metadata.header.uploaded.tzinfo is UTC

@@ -1,1 +1,1 @@
-"""Pure functions that decide: digests, winners, names and scope."""
+"""Pure rules: digests, deduplication, names, formats and scope."""

@@ -1,17 +1,17 @@
-"""What a library takes up in the store and the catalog, whose factors were fitted to SQLite."""
+"""Estimates of the space used in the store and the catalog. The factors were fitted on SQLite."""
 
 from typing import NamedTuple
 
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy.manifests import short_side_in
 
-# A book's size against its source's, for large scans at the default size. It errs low, so
-# that a warning given before the first book is built is a true one.
-_USUAL_SHARE, _USUAL_SIDE = 0.25, 768
+# The ratio of book size to source size, for large scans at the default page size. It is on the
+# low side, so that a warning about space before the first book is never a false alarm.
+_TYPICAL_RATIO, _TYPICAL_SIDE = 0.25, 768
 
 
 class Totals(NamedTuple):
-    """A snapshot's totals. Text is the comments' length in bytes."""
+    """A snapshot's totals. `text` is the length of its comments in bytes."""
 
     galleries: int = 0
     publications: int = 0
@@ -23,12 +23,12 @@ class Totals(NamedTuple):
 
 
 def revision_bytes(totals: Totals) -> int:
-    """What each revision keeps for good: a copy of all its publications."""
+    """Estimate the permanent size of one revision, which copies all its publications."""
     return 1500 * totals.publications + 210 * totals.published_tags + totals.published_text
 
 
 def build_bytes(totals: Totals) -> int:
-    """The source records of one build. They are pruned once the next is published."""
+    """Estimate the size of one build's source records, pruned once the next is published."""
     return 6000 * totals.galleries + 1470 * totals.files + 240 * totals.tags + totals.text
 
 
@@ -42,9 +42,9 @@ def book_bytes(
     old_bytes: int | None = None,
     old_manifest: str | None = None,
 ) -> float:
-    """A guess, which the size of the gallery's previous book improves."""
+    """Estimate a book's size, from the gallery's previous book if there is one."""
     if profile.format == "original":
         return source_bytes
     if not (old_bytes and (side := short_side_in(old_manifest))):
-        old_bytes, side = round(source_bytes * _USUAL_SHARE), _USUAL_SIDE
+        old_bytes, side = round(source_bytes * _TYPICAL_RATIO), _TYPICAL_SIDE
     return min(old_bytes * (profile.max_short_side / side) ** 2, max(old_bytes, source_bytes))

@@ -1,4 +1,4 @@
-"""The rules that tell adverts from pages and pick one gallery among equals."""
+"""The rules that detect spam pages and choose a winner among duplicate galleries."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ RULES = (
 
 
 def is_spam(distinct_artists: int, most_artists_in_one_gallery: int) -> bool:
-    """For a file seen `SPAM_OCCURRENCES` times: do its galleries have too many artists?"""
+    """True if a file seen at least `SPAM_OCCURRENCES` times spans too many artists."""
     return 0 < 2 * most_artists_in_one_gallery < distinct_artists
 
 
@@ -35,6 +35,7 @@ def is_resample(locator: str, settings: Deduplication) -> bool:
 
 
 def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
+    """True if nearly all of a gallery's pages occur in it twice."""
     rest = file_count - repeated_hashes
     return rest > 0 and 10 * repeated_hashes > 9 * rest
 
@@ -44,14 +45,14 @@ class Candidate:
     name: str
     header: Header
     incumbent: bool
-    # Only if the user has asked for originals.
+    # Set only if `deduplication.prefer_originals` is on.
     resample: bool = False
-    # The number of the latest override that prefers it, and how surely that means this one.
+    # The ID of the latest override that prefers it, and how well that override matches it.
     preferred: tuple[int, int] = (0, 0)
 
     @property
     def precedence(self) -> tuple[object, ...]:
-        """The greatest wins, both among equal content and within one gid."""
+        """The sort key. The greatest wins, both among equal content and within one gid."""
         header = self.header
         original = all(tag.value.casefold() != "already uploaded" for tag in header.tags)
         title_length = len(header.title)
@@ -60,5 +61,6 @@ class Candidate:
 
 
 def deciding_rule(winner: Candidate, loser: Candidate) -> str:
+    """Return the first of `RULES` on which the two differ."""
     comparisons = zip(RULES, winner.precedence, loser.precedence, strict=True)
     return next(rule for rule, won, lost in comparisons if won != lost)

@@ -1,4 +1,4 @@
-"""The digests that catalogs and books record. Existing libraries fix their formats."""
+"""The digests that catalogs and books record. Existing libraries depend on their formats."""
 
 import hashlib
 import json
@@ -18,22 +18,22 @@ def digest_of(value: object) -> str:
 
 
 def gallery_key(name: str) -> str:
-    """The key by which the core orders and addresses a gallery."""
+    """Return the key by which the core orders and addresses a gallery."""
     return hashlib.sha256(name.encode()).hexdigest()
 
 
 def fingerprint(header: Header, manifest_sha256: str) -> str:
-    """Equal for two readings of a gallery exactly when the catalog would record the same."""
+    """Return a digest of everything that the catalog records about a gallery."""
     return digest_of([[getattr(header, field) for field in _RECORDED], manifest_sha256])
 
 
 def _file_json(name: str, sha256: str, size: int) -> bytes:
-    # Spelled out, since encoding a dict for each file is a large part of a first scan.
+    # Formatted directly, since encoding a dict for each file would slow a first scan.
     return f'{{"name":{json.dumps(name)},"sha256":"{sha256}","size":{size}}}'.encode()
 
 
 class ManifestDigest:
-    """The canonical source manifest. Add the files by case-folded name, then name."""
+    """The canonical digest of a gallery's files. Add them by case-folded name, then name."""
 
     def __init__(self) -> None:
         self._hash = hashlib.sha256(b'{"files":[')
@@ -51,7 +51,7 @@ class ManifestDigest:
 
 
 class ObservationDigest:
-    """The streamed source manifest. Add the files in any order."""
+    """A digest of a gallery's files that does not depend on the order of adding them."""
 
     def __init__(self) -> None:
         self.count = self._sum = self._xor = 0
@@ -71,7 +71,7 @@ class ObservationDigest:
 
 
 class ContentDigest:
-    """A gallery's content, whatever its files are called. Add the hashes in sorted order."""
+    """A digest of a gallery's content that ignores file names. Add the hashes in sorted order."""
 
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
@@ -86,7 +86,7 @@ class ContentDigest:
 
 
 def content_digest(hashes: Iterable[str]) -> str | None:
-    """`ContentDigest` at one go, for few files."""
+    """Return the `ContentDigest` of hex hashes in any order, sorting them in memory."""
     digest = ContentDigest()
     for sha256 in sorted(hashes):
         digest.add(bytes.fromhex(sha256))

@@ -1,7 +1,7 @@
-"""Languages' codes and English names.
+"""Language codes and their English names.
 
-The table is from Unicode's CLDR 49, under the licence beside it. It is part of what shapes a
-book's bytes, so it is kept here and never updated.
+The table is from Unicode's CLDR 49, under the licence beside it. It affects the bytes of books, so
+it is vendored and never updated.
 """
 
 import functools
@@ -24,6 +24,6 @@ def _names() -> dict[str, str]:
 
 @functools.cache
 def _codes() -> dict[str, str]:
-    # Longest first, so that the shortest code for a name is the one that stays.
+    # Longest first, so that the shortest code for a name overwrites the others.
     names = sorted(_names().items(), key=lambda item: (-len(item[0]), item[0]))
     return {name.casefold(): code.replace("_", "-") for code, name in names}

@@ -1,4 +1,4 @@
-"""A book's recipe: the manifest in its ZIP comment, which names all that shapes its bytes."""
+"""A book's manifest: the JSON in its ZIP comment, which names every input to its bytes."""
 
 import json
 import re
@@ -22,23 +22,23 @@ _DIGEST = re.compile(r'"(source|content)Digest":"([0-9a-f]{64})"')
 
 
 def book_manifest(profile: Profile, source: str | None, content: str | None) -> str:
-    """With no `source`, the recipe of a placeholder that holds a gallery's metadata alone."""
-    asked = {
+    """Return a book's manifest. `source` is None for a placeholder, which has only metadata."""
+    values = {
         "series": profile.series,
         "ageRating": profile.age_rating,
         "rightToLeft": profile.right_to_left,
     }
-    # A setting at its default is left out, so that the books from before it stay as they are.
-    settings = {name: value for name, value in asked.items() if value}
-    more = {_COMICINFO_SETTINGS: settings} if settings else {}
+    # Default values are left out, so that adding a setting does not rebuild existing books.
+    settings = {name: value for name, value in values.items() if value}
+    extra = {_COMICINFO_SETTINGS: settings} if settings else {}
     digests = {"sourceDigest": source, "contentDigest": content}
-    return compact_json({**_CURRENT, **_pages(profile), **digests, **more})
+    return compact_json({**_CURRENT, **_page_fields(profile), **digests, **extra})
 
 
 def accepted_manifests(
     profile: Profile, source: str | None, content: str | None, *, legacy: bool
 ) -> list[str]:
-    """The recipes whose books would serve. Those of the `legacy` format know only one setting."""
+    """Return the manifests of books that can be reused. Legacy books have only a size setting."""
     manifests = [book_manifest(profile, source, content)]
     if legacy and profile == Profile(side := profile.max_short_side):
         inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": side}
@@ -47,14 +47,14 @@ def accepted_manifests(
 
 
 def digests_in(stored: str) -> tuple[str | None, str | None]:
-    """The source and content digests that a recipe names."""
+    """Return the source and content digests in a manifest."""
     found = dict(_DIGEST.findall(stored))
     return found.get("source"), found.get("content")
 
 
 def has_pages_of(stored: str, profile: Profile) -> bool:
-    """Were that book's pages made as this profile makes them, whatever its ComicInfo?"""
-    return {**_CURRENT, **_pages(profile)}.items() <= _fields(stored).items()
+    """True if the manifest's page settings match `profile`, ignoring ComicInfo settings."""
+    return {**_CURRENT, **_page_fields(profile)}.items() <= _fields(stored).items()
 
 
 def short_side_in(stored: str | None) -> int | None:
@@ -62,7 +62,7 @@ def short_side_in(stored: str | None) -> int | None:
     return side if isinstance(side, int) else None
 
 
-def _pages(profile: Profile) -> dict[str, object]:
+def _page_fields(profile: Profile) -> dict[str, object]:
     if profile.format == "original":
         return {"pagePolicy": "original-v1", "maxImageShortSide": None}
     policy = f"{profile.format}-q{profile.quality}-lanczos-srgb-v1"

@@ -1,4 +1,4 @@
-"""Names: of galleries and files in the catalog, of artifacts, and of books in Komga."""
+"""The names of galleries and files in the catalog, of artifacts, and of books in Komga."""
 
 import hashlib
 import itertools
@@ -16,9 +16,9 @@ _GID = re.compile(r"\[\s*([0-9]+)(?:-[0-9]+x)?\s*\][^\[]*\Z|\A([0-9]+)(?:-[0-9]+
 _RESAMPLE = re.compile(r"\[\s*[0-9]+-([0-9]+x)\s*\][^\[]*\Z|\A[0-9]+-([0-9]+x)\Z")
 _LEADING_NUMBER = re.compile(r"([0-9]+)[ -]")
 _UNSTORABLE = re.compile(r"[/\\\udc80-\udcff]")
-# Controls, line separators, and the marks that make a name read as another.
+# Control characters, line separators, and bidirectional controls, which can disguise a name.
 UNSHOWABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
-_UNFIT_FOR_TITLE = re.compile(rf"[\\{UNSHOWABLE}]")
+_ILLEGAL_IN_TITLE = re.compile(rf"[\\{UNSHOWABLE}]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
 _DIGITS = re.compile(r"\d+")
 _GROUPS = {"flat": "", "date-yyyy": "%Y/", "date-yyyy-mm": "%Y/%m/", "date-yyyy-mm-dd": "%Y/%m/%d/"}
@@ -29,19 +29,19 @@ def leaf(locator: str) -> str:
 
 
 def gid_of(locator: str) -> int | None:
-    """The gid in `Title [123]`, `Title [123-1280x] (copy)`, `123` or `123-1280x`."""
+    """Return the gid in `Title [123]`, `Title [123-1280x] (copy)`, `123` or `123-1280x`."""
     match = _GID.search(leaf(locator).strip())
     return int(match[1] or match[2]) if match else None
 
 
 def resample_of(locator: str) -> str | None:
-    """The `1280x` of a resampled download."""
+    """Return the size label of a resampled download, such as `1280x`."""
     match = _RESAMPLE.search(without_archive_suffix(leaf(locator)).strip())
     return match[1] or match[2] if match else None
 
 
 def gid_hint(locator: str) -> int | None:
-    """The gid that any downloader's name suggests. Good for holding back, never for publishing."""
+    """Guess a gid from any downloader's naming. Use it to hold back, never to publish."""
     name = without_archive_suffix(leaf(locator))
     leading = _LEADING_NUMBER.match(name)
     gid = gid_of(name) or (int(leading[1]) if leading else None)
@@ -49,32 +49,32 @@ def gid_hint(locator: str) -> int | None:
 
 
 def guessed_gid(locator: str) -> int | None:
-    """The hint, unless the name is one that a gallery's gid is taken from."""
+    """Return `gid_hint`, or None for a folder whose name states its gid."""
     return gid_hint(locator) if is_archive(locator) or not gid_of(locator) else None
 
 
 def as_text(name: str) -> str:
-    """A name from the disk with any bytes that are not UTF-8 spelled out."""
+    """Return a file name with any bytes that are not UTF-8 escaped."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def storable_name(name: str) -> str:
-    """`name`, or an alias if either of the core's databases would refuse or confuse it."""
+    """Return `name`, or an alias if SQLite or MariaDB would refuse it or confuse it."""
     plain = not _UNSTORABLE.search(name) and not name.endswith(" ")
     return name if plain and len(name.casefold()) <= MAX_NAME else alias(name)
 
 
 def alias(locator: str) -> str:
-    """A storable name that belongs to this one path."""
-    mark = hashlib.sha256(os.fsencode(locator)).hexdigest()[:8]
+    """Return a storable name that is unique to this path."""
+    digest = hashlib.sha256(os.fsencode(locator)).hexdigest()[:8]
     name = _UNSTORABLE.sub("_", leaf(locator))
-    while len(name.casefold()) > MAX_NAME - len(mark) - 2:
+    while len(name.casefold()) > MAX_NAME - len(digest) - 2:
         name = name[1:]
-    return f"~{mark} {name}".rstrip()
+    return f"~{digest} {name}".rstrip()
 
 
 def reading_order(path: str) -> bytes:
-    """Sorts `2` before `10`, `1` before `1a`, and a folder's files before its subfolders."""
+    """Return a sort key: `2` before `10`, `1` before `1a`, and files before subfolders."""
     *folders, name = path.split("/")
     below = b"".join(b"\2" + _natural(_folded(folder), folder) + b"\0" for folder in folders)
     return below + b"\1" + _natural(os.path.splitext(_folded(name))[0], name)
@@ -109,8 +109,8 @@ def artifact_sha256(name: str) -> str:
 
 
 def friendly_names(locator: str, gid: int, max_bytes: int) -> Iterator[str]:
-    """The names that a book may have in Komga, best first."""
-    title = _UNFIT_FOR_TITLE.sub("_", leaf(locator))
+    """Yield the names that a book may have in Komga, best first."""
+    title = _ILLEGAL_IN_TITLE.sub("_", leaf(locator))
     numbered = (f" [{gid}-{number}]" for number in itertools.count(2))
     for suffix in itertools.chain(["", f" [{gid}]"], numbered):
         tail = f"{title}{suffix}.cbz".encode()[-max_bytes:]
@@ -122,5 +122,5 @@ def collision_key(name: str) -> str:
 
 
 def stays_inside(name: str) -> bool:
-    """Is this a plain relative path, with no way out of its root?"""
+    """True if `name` is a plain relative path that cannot leave its root."""
     return "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))

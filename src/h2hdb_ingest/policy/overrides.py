@@ -1,4 +1,4 @@
-"""The user's own decisions, which come before every rule."""
+"""The user's overrides, which take precedence over every rule."""
 
 import hashlib
 from datetime import datetime
@@ -17,7 +17,7 @@ class _Entry(BaseModel):
 
     id: int = Field(default=0, ge=0, lt=2**63)
     made: datetime | None = None
-    # What the user named, for the user to read.
+    # The target as the user named it, for display.
     about: str = ""
 
 
@@ -31,7 +31,7 @@ class PageOverride(_Entry):
 
 
 class GalleryOverride(_Entry):
-    """`about` is the folder's locator, and `contents` its digests with and without spam."""
+    """`about` is the gallery's locator, and `contents` its digests with and without spam."""
 
     verb: Literal["prefer", "hide"]
     gid: Gid
@@ -42,16 +42,16 @@ class GalleryOverride(_Entry):
         return self.verb, self.gid
 
     def likeness(self, locator: str, gid: int, raw_content: str | None) -> int:
-        """How surely a gallery is the one meant, after a rename or a new download. 0 if not."""
+        """Score how well a gallery matches, even if renamed or downloaded again. 0 is no match."""
         if gid != self.gid:
             return 0
-        signs = (
+        matches = (
             raw_content in self.contents,
             leaf(locator) == leaf(self.about),
             resample_of(locator) == resample_of(self.about),
             locator == self.about,
         )
-        return sum(sign << weight for weight, sign in enumerate(reversed(signs)))
+        return sum(match << weight for weight, match in enumerate(reversed(matches)))
 
 
 class Distinct(_Entry):
@@ -70,7 +70,7 @@ class Overrides(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     version: Literal[1]
-    # So that a number which the user has seen never comes to mean another override.
+    # Kept so that the ID of a removed override is never reused.
     last_id: int = 0
     overrides: tuple[Override, ...]
 
@@ -80,12 +80,12 @@ class Overrides(BaseModel):
 
     @property
     def digest(self) -> str:
-        """Of those that shape a plan."""
-        shaping = (entry.model_dump_json() for entry in self.overrides if entry.verb != "distinct")
-        return hashlib.sha256("".join(shaping).encode()).hexdigest()
+        """A digest of the overrides that affect a plan."""
+        relevant = (entry.model_dump_json() for entry in self.overrides if entry.verb != "distinct")
+        return hashlib.sha256("".join(relevant).encode()).hexdigest()
 
     def pages(self, verb: str) -> dict[str, int]:
-        """The overrides' numbers, by the pages' hashes."""
+        """Map each page's hash to the ID of its override with this verb."""
         return {
             o.sha256: o.id for o in self.overrides if isinstance(o, PageOverride) and o.verb == verb
         }
@@ -100,10 +100,10 @@ class Overrides(BaseModel):
         return next((entry for entry in self.overrides if entry.id == number), None)
 
     def deciding(self, verb: str, gid: int, locator: str, applied: list[int]) -> Override | None:
-        """One that a pass has `applied` to this gallery, or that the next one will."""
+        """Return the override that a pass has applied to this gallery, or that the next will."""
         for entry in self.galleries(verb):
-            is_meant = entry.gid == gid if verb == "hide" else entry.about == locator
-            if is_meant or entry.id in applied:
+            is_target = entry.gid == gid if verb == "hide" else entry.about == locator
+            if is_target or entry.id in applied:
                 return entry
         return None
 
@@ -111,7 +111,7 @@ class Overrides(BaseModel):
         return {entry.subject for entry in self.overrides if isinstance(entry, Distinct)}
 
     def plus(self, new: Override) -> Overrides:
-        """It takes the place of one about the same thing."""
+        """Return a copy with `new` added, replacing any override with the same subject."""
         number = max([self.last_id, *(entry.id for entry in self.overrides)]) + 1
         kept = (entry for entry in self.overrides if entry.subject != new.subject)
         entries = (*kept, new.model_copy(update={"id": number}))

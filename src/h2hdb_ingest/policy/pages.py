@@ -1,4 +1,4 @@
-"""Which files are pages, and how large a page may be. Nothing here needs an imaging library."""
+"""Which files are pages, and how large a page may be. This imports no imaging library."""
 
 import os
 import re
@@ -25,7 +25,7 @@ IMAGE_SUFFIXES = (*_SIGNATURES, ".jpeg", ".jpe", ".jfif", ".apng", ".heif", ".ti
 
 
 def true_suffix(head: bytes) -> str | None:
-    """The extension of the image format that a file's first bytes announce."""
+    """Return the extension of the image format that a file's first bytes indicate."""
     return next((s for s, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
 
 
@@ -35,11 +35,11 @@ def claimed_suffix(name: str) -> str | None:
 
 
 def may_be_page(name: str) -> bool:
-    """By its name alone: an image's extension, or none."""
+    """True if the name has an image extension or no extension."""
     return "." not in name or claimed_suffix(name) is not None
 
 
 def fitted_size(width: int, height: int, max_short_side: int) -> tuple[int, int]:
-    """Only the short side is bounded, so that a long strip stays readable."""
+    """Scale down to fit the short side only, so that a long strip stays readable."""
     scale = min(1, max_short_side / min(width, height))
     return round(width * scale), round(height * scale)

@@ -1,4 +1,4 @@
-"""The fingerprint of all that gives a build its meaning. Tuning knobs are left out."""
+"""Fingerprints of the settings and versions that affect results. Tuning settings are left out."""
 
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
@@ -9,18 +9,18 @@ from h2hdb_ingest.policy.overrides import Overrides
 PARSER_VERSION = 1
 SCANNER_VERSION = 1
 DEDUPLICATION_VERSION = 1
-# Raise this one instead to have every library planned anew, but no unfinished build refused.
+# Raise this one instead to plan every library again without refusing unfinished builds.
 PLANNING_VERSION = 2
 
 
 def scan_scope(config: Config) -> str:
-    # 1.0.0 did not keep a gallery's category, so `series` has the metadata read again.
+    # 1.0.0 did not keep a gallery's category, so turning on `series` rereads the metadata.
     return _reading_scope(config.paths) + " series" * config.books.series
 
 
 def build_scope(config: Config) -> str:
     paths = config.paths
-    shaping = paths.artifact_store_path and [
+    book_settings = paths.artifact_store_path and [
         paths.artifact_store_path,
         paths.cbz_path,
         paths.cbz_grouping,
@@ -28,16 +28,16 @@ def build_scope(config: Config) -> str:
         book_manifest(config.profile, None, None),
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
-    return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, shaping])}"
+    return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, book_settings])}"
 
 
 def planning_rules(config: Config, overrides: Overrides) -> str:
-    """While these hold, the same folders give the same plan."""
+    """Return a fingerprint of everything but the galleries that affects a plan."""
     choices = [config.paths.cbz_folders, dict(config.deduplication), overrides.digest]
     return f"{build_scope(config)} {digest_of(choices)} {PLANNING_VERSION}"
 
 
 def _reading_scope(paths: Paths) -> str:
-    # A setting at its default adds nothing, so that an earlier release's scope stays the same.
-    more = ["other formats"] if paths.other_formats else []
-    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION, *more])
+    # Default values are left out, so that scopes from earlier releases stay the same.
+    extra = ["other formats"] if paths.other_formats else []
+    return digest_of([paths.download_path, paths.ignore, PARSER_VERSION, SCANNER_VERSION, *extra])

@@ -1,1 +1,1 @@
-"""Plumbing: durable writes, locks, SQLite, tasks, progress and logging."""
+"""Shared infrastructure: durable writes, locks, SQLite, tasks, progress and logging."""

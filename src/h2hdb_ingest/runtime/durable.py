@@ -1,4 +1,4 @@
-"""The one way that files reach the disk: write aside, flush, rename, flush the folder."""
+"""Crash-safe writes: write a temporary file, fsync it, rename it, and fsync its folder."""
 
 import errno
 import fcntl
@@ -22,7 +22,7 @@ def temporary_path(folder: Path, prefix: str) -> Path:
 
 @contextmanager
 def private_file(path: Path) -> Iterator[BufferedRandom]:
-    """A new owner-only file: flushed to disk when the block ends, removed if it fails."""
+    """Create an owner-only file. Flush it when the block ends, or remove it if the block fails."""
     try:
         with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:
             yield file
@@ -37,7 +37,7 @@ def private_file(path: Path) -> Iterator[BufferedRandom]:
 
 
 def require_room(file: IO[bytes]) -> None:
-    """Stop short of a full disk, on which the databases beside the file could not be written."""
+    """Raise ENOSPC before the disk is quite full, so that databases on it stay writable."""
     disk = os.fstatvfs(file.fileno())
     reserve = min(max(disk.f_blocks * disk.f_frsize // 100, 3 << 19), 256 << 20)
     if disk.f_blocks and disk.f_bavail * disk.f_frsize < reserve:
@@ -45,20 +45,20 @@ def require_room(file: IO[bytes]) -> None:
 
 
 def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
-    """Copy `source` to a flushed temporary file with an inode of its own."""
+    """Copy `source` to a flushed temporary file in `folder`, and return that file's path."""
     temporary = temporary_path(folder, prefix)
     with source.open("rb") as original, private_file(temporary) as copy:
         if not _reflink(original, copy):
-            shares_disk = os.fstat(original.fileno()).st_dev == os.fstat(copy.fileno()).st_dev
+            same_disk = os.fstat(original.fileno()).st_dev == os.fstat(copy.fileno()).st_dev
             while block := original.read(1 << 20):
-                if shares_disk:
+                if same_disk:
                     require_room(copy)
                 copy.write(block)
     return temporary
 
 
 def can_reflink(source: Path, folder: Path) -> bool:
-    """Would a copy of `source` in `folder` share its blocks? Leaves no file behind."""
+    """True if a copy of `source` in `folder` would share its blocks. No file is left behind."""
     try:
         with (
             source.open("rb") as original,
@@ -72,7 +72,7 @@ def can_reflink(source: Path, folder: Path) -> bool:
 def _reflink(original: IO[bytes], copy: IO[bytes]) -> bool:
     try:
         fcntl.ioctl(copy, fcntl.FICLONE, original.fileno())
-    except OSError:  # No reflinks here, or none between these two filesystems.
+    except OSError:  # Reflinks are unsupported, or the files are on different filesystems.
         return False
     return True
 
@@ -86,7 +86,7 @@ def rename(temporary: Path, target: Path) -> None:
 
 
 def nearest_folder(path: Path) -> Path:
-    """`path`, or the folder on whose filesystem it would be made."""
+    """Return `path` if it is a folder, or else its nearest ancestor that exists."""
     return next(folder for folder in (path, *path.parents) if folder.is_dir())
 
 
@@ -98,7 +98,7 @@ def make_folder(folder: Path) -> None:
 
 
 def remove_files(root: Path, names: Collection[str]) -> dict[str, OSError]:
-    """Returns the failures, since one file must not keep the others."""
+    """Remove as many of the files as possible, and return the errors by name."""
     failures = {}
     for name in names:
         try:
@@ -145,7 +145,7 @@ def sync_folders(folders: Iterable[Path]) -> None:
 
 @functools.cache
 def _warn_of_unflushable_folders() -> None:
-    from h2hdb_ingest.runtime.logs import log  # Late, because CBZ workers import this module.
+    from h2hdb_ingest.runtime.logs import log  # Imported late, so that workers start quickly.
 
     log.warning(
         "This filesystem cannot flush folders",

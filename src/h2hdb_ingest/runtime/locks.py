@@ -53,7 +53,7 @@ def is_locked(path: Path) -> bool:
 
 
 class ProcessLock:
-    """A shared lock on whichever file has this path, even if a disk is mounted over it."""
+    """A shared lock on a path, which can be taken again if the file is replaced or mounted over."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -61,7 +61,10 @@ class ProcessLock:
         self._held: os.stat_result | None = None
 
     async def renew(self) -> bool:
-        """Did it have to be taken anew? Raises OSError if its folder is missing."""
+        """Lock the file now at the path, and return True if it was not already held.
+
+        Raise OSError if its folder is missing.
+        """
         with suppress(FileNotFoundError):
             if self._held and os.path.samestat(self._held, await anyio.Path(self._path).stat()):
                 return False

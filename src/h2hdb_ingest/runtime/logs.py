@@ -1,4 +1,4 @@
-"""structlog events, rendered as one line each and sent out through the core's logger."""
+"""Logging: structlog events are rendered as one line each and sent to the core's logger."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ def send_events_to(logger: object, *, as_json: bool) -> None:
 
 
 def printable(text: object) -> str:
-    """Text that can neither start a new line nor drive a terminal."""
+    """Escape the characters that could start a new line or control a terminal."""
     return "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in str(text))
 
 

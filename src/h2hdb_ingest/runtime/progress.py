@@ -1,4 +1,4 @@
-"""What the process is doing now: for the log, the progress bar, `status` and `health`."""
+"""Progress reporting, for the log, the progress bar, `status` and `health`."""
 
 import time
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.runtime.words import byte_size, duration
 
-# Progress is promised at least once a minute.
+# Progress must be logged at least once a minute.
 LOG_SECONDS = 30
 IDLE_SECONDS = 30
 BUSY_SECONDS = 2
@@ -22,7 +22,7 @@ type Role = Literal["service", "once", "similar"]
 
 @dataclass(frozen=True, slots=True)
 class Space:
-    """What the rest of a pass is expected to take on one filesystem."""
+    """The space that the rest of a pass is expected to need on one filesystem."""
 
     path: str
     needed: int
@@ -41,15 +41,15 @@ class Progress:
     advanced_at: float = field(default_factory=time.time)
     failures: int = 0
     last_error: str | None = None
-    # Why the service cannot take the turn that it wants.
+    # Why the service cannot start its next turn.
     blocked_by: str | None = None
-    # For this phase, and for what later instalments will spend on the same.
+    # For this phase, including its share of later instalments.
     seconds_left: float | None = None
     later_galleries: int = 0
     space: list[Space] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._begun_at, self._work, self._work_done = time.monotonic(), 0.0, 0.0
+        self._started_at, self._work, self._work_done = time.monotonic(), 0.0, 0.0
 
     @property
     def amount(self) -> str:
@@ -64,26 +64,26 @@ class Progress:
     def begin(
         self, phase: str, total: int | None = None, unit: str = "", work: float | None = None
     ) -> None:
-        """Give `work` if the things counted differ in cost. It may exceed what `total` covers."""
+        """Start a phase. Give `work` if items differ in cost; it may include later instalments."""
         self.phase, self.total, self.unit, self.done = phase, total, unit, 0
-        self._begun_at, self._work, self._work_done = time.monotonic(), work or total or 0, 0
+        self._started_at, self._work, self._work_done = time.monotonic(), work or total or 0, 0
         self.seconds_left = None
         if phase == "idle":
             self.later_galleries, self.space = 0, []
         self.advance(0)
 
     def advance(self, count: int = 1, work: float | None = None) -> None:
-        """Note that work was done; `advance(0)` for work that the total does not count."""
+        """Record finished work. Use `advance(0)` for work that the total does not count."""
         self.done += count
         self._work_done += count if work is None else work
         self.advanced_at = time.time()
         if (count or work) and self._work and self._work_done:
-            share_left = max(0, self._work / self._work_done - 1)
-            self.seconds_left = round((time.monotonic() - self._begun_at) * share_left)
+            ratio_left = max(0, self._work / self._work_done - 1)
+            self.seconds_left = round((time.monotonic() - self._started_at) * ratio_left)
 
 
 class Heartbeat(StatusFile):
-    """A process's progress as it last wrote it down."""
+    """The status file in which a process reports its progress."""
 
     written_at: float
     progress: Progress
@@ -92,12 +92,12 @@ class Heartbeat(StatusFile):
 async def write_heartbeat(
     progress: Progress, path: Path, process_lock: ProcessLock | None, *, is_due: bool = True
 ) -> bool:
-    """Also when it is not due, if its folder has become another."""
+    """Write the heartbeat if it is due or the lock had to be renewed. Return True if written."""
     try:
         if (process_lock and await process_lock.renew()) or is_due:
             await Heartbeat(written_at=time.time(), progress=progress).write(path)
             return True
-    except OSError as error:  # The pass reports a full or missing disk; the pulse just goes stale.
+    except OSError as error:  # The pass itself reports a full or missing disk.
         log.debug("Cannot write the status file", path=path, cause=error.strerror)
     return False
 
@@ -105,7 +105,7 @@ async def write_heartbeat(
 async def keep_heartbeat(
     progress: Progress, path: Path, process_lock: ProcessLock | None = None
 ) -> None:
-    """Write the progress down, and log it during long work, until cancelled."""
+    """Write the heartbeat regularly, and log progress during long work, until cancelled."""
     written_at, written_state = 0.0, None
     logged_at = time.monotonic()
     while True:

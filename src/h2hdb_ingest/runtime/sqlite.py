@@ -36,7 +36,7 @@ class Database:
     async def open(
         cls, path: Path, damaged: Callable[[str], IngestError], *, read_only: bool = False
     ) -> AsyncIterator[Database]:
-        # Shielded at both ends, because a connection's thread would keep the process alive.
+        # Opening and closing are shielded, since a leaked connection's thread would block exit.
         with translate_errors(path, damaged), anyio.CancelScope(shield=True):
             connection = await aiosqlite.connect(
                 uri(path), uri=True, isolation_level=None, timeout=BUSY_SECONDS
@@ -65,12 +65,12 @@ class Database:
             await self.connection.executescript(sql)
 
     async def make_temporary(self, *statements: str) -> None:
-        """For a connection that only reads, which may not even make these otherwise."""
+        """Run statements that create temporary objects on a read-only connection."""
         for sql in ("PRAGMA query_only = 0", *statements, "PRAGMA query_only = 1"):
             await self.run(sql)
 
     async def define(self, name: str, arguments: int, function: Callable[..., Any]) -> None:
-        """Let SQL call a pure function."""
+        """Register a pure Python function for use in SQL."""
         await self.connection.create_function(name, arguments, function, deterministic=True)
 
     async def value(self, sql: str, *values: object) -> Any:
@@ -86,16 +86,16 @@ class Database:
     async def pages(
         self, sql: str, *values: object, after: object = "", size: int = PAGE_ROWS
     ) -> AsyncIterator[list[Row]]:
-        """Keyset pages, with no lock held between them.
+        """Yield rows using keyset pagination, with no lock held between pages.
 
-        `sql` selects its key first and ends in `key > ? ORDER BY key`.
+        `sql` must select its key first and end in `key > ? ORDER BY key`.
         """
         while rows := await self.run(f"{sql} LIMIT {size}", *values, after):
             yield rows
             after = rows[-1][0]
 
     async def stream(self, sql: str, *values: object, size: int = 2048) -> AsyncIterator[list[Row]]:
-        """One query's rows, `size` at a time. The read lock is held until the last."""
+        """Yield a query's rows, `size` at a time. The read lock is held until the last."""
         with translate_errors(self.path, self._damaged):
             cursor = await self.connection.execute(sql, values)
             while rows := list(await cursor.fetchmany(size)):

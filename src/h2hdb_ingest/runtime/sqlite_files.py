@@ -1,4 +1,4 @@
-"""What every connection to our SQLite files shares, blocking or not."""
+"""Settings and error handling shared by the blocking and async SQLite connections."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ _BUGS = (
 
 
 def uri(path: Path) -> str:
-    # Never created here; and writable even for readers, who may have to undo a killed write.
+    # `rw` never creates the file. Readers need it too, to roll back a killed writer's journal.
     return f"{path.as_uri()}?mode=rw"
 
 
@@ -35,12 +35,12 @@ def require_recent_sqlite() -> None:
 
 @contextmanager
 def translate_errors(path: Path, damaged: Callable[[str], IngestError]) -> Iterator[None]:
-    """Turn SQLite's errors into ours. What is neither damage nor the disk's doing is a bug."""
+    """Turn corruption and I/O errors into IngestError. Errors that indicate a bug pass through."""
     try:
         yield
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        # Python's own complaint, with no code, is of stored text that is not UTF-8.
+        # An OperationalError with no code comes from Python, for stored text that is not UTF-8.
         if code in _DAMAGE or (not code and isinstance(error, sqlite3.OperationalError)):
             raise damaged(f"{path} is damaged: {error}") from error
         if code in _BUGS:

@@ -1,4 +1,4 @@
-"""Small JSON files through which one process tells others. Losing one loses nothing that counts."""
+"""Small JSON files in which a process reports its status to others. They are safe to lose."""
 
 import os
 from contextlib import suppress

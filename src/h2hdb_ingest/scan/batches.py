@@ -1,4 +1,4 @@
-"""Scanning in batches that are bounded by galleries and by files."""
+"""The public scanner, which reads galleries in batches of bounded size."""
 
 import os
 from collections.abc import AsyncIterator
@@ -23,7 +23,7 @@ _process_cache = MemoryHashCache()
 
 @dataclass(frozen=True, slots=True)
 class HeldBack:
-    """A folder that cannot be taken. Any earlier chunks of it are void."""
+    """A gallery that cannot be imported. Discard any chunks of it from earlier batches."""
 
     locator: str
     cause: str
@@ -48,7 +48,7 @@ async def scan_batches(
 ) -> AsyncIterator[ScanBatch]:
     """Read every gallery below `root`, in no particular order and in bounded memory."""
     options = options or ScanOptions()
-    cache = _process_cache if cache is None else cache  # An empty one may well be false.
+    cache = _process_cache if cache is None else cache  # An empty cache may be falsy.
     tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore, options.other_formats)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
     galleries = (folder for folder in tree.walk() if folder.is_candidate)
@@ -69,7 +69,7 @@ async def scan(
     options: ScanOptions | None = None,
     cache: HashCache | None = None,
 ) -> ScanBatch:
-    """Every gallery whole and sorted by locator, all in memory: for small libraries."""
+    """Return all galleries, complete and sorted by locator. Memory grows with the library."""
     result = ScanBatch()
     files: dict[str, list[SourceFile]] = {}
     async for batch in scan_batches(root, options=options, cache=cache):
@@ -77,8 +77,8 @@ async def scan(
         for chunk in batch.galleries:
             files.setdefault(chunk.locator, []).extend(chunk.files)
             if chunk.seal:
-                whole = tuple(sorted(files.pop(chunk.locator)))
-                result.galleries.append(replace(chunk, files=whole))
+                all_files = tuple(sorted(files.pop(chunk.locator)))
+                result.galleries.append(replace(chunk, files=all_files))
     result.galleries.sort(key=lambda gallery: gallery.locator)
     result.held_back.sort(key=lambda held: held.locator)
     return result
@@ -87,28 +87,28 @@ async def scan(
 async def read_folders(
     tree: Tree, folders: list[Folder], cache: HashCache, options: ScanOptions
 ) -> AsyncIterator[list[tuple[GalleryReader, GalleryChunk | None]]]:
-    """Batches of chunks. A gallery is split only when it would overfill a batch by itself."""
-    waiting = [GalleryReader(tree, folder, options.max_gid) for folder in reversed(folders)]
-    while waiting:
-        readers = await to_thread.run_sync(_list_batch, waiting, options)
+    """Yield batches of chunks. A gallery is split only if it alone exceeds the batch size."""
+    pending = [GalleryReader(tree, folder, options.max_gid) for folder in reversed(folders)]
+    while pending:
+        readers = await to_thread.run_sync(_list_batch, pending, options)
         try:
             await hash_files([file for reader in readers for file in reader.listed], cache, options)
             batch = [(reader, reader.chunk()) for reader in readers]
-            waiting += [reader for reader in readers if not reader.finished]
+            pending += [reader for reader in readers if not reader.finished]
             yield batch
-        except BaseException:  # An archive stays open for as long as it is being read.
-            for reader in (*readers, *waiting):
+        except BaseException:  # Unfinished readers hold their archives open.
+            for reader in (*readers, *pending):
                 reader.close()
             raise
 
 
-def _list_batch(waiting: list[GalleryReader], options: ScanOptions) -> list[GalleryReader]:
+def _list_batch(pending: list[GalleryReader], options: ScanOptions) -> list[GalleryReader]:
     readers: list[GalleryReader] = []
     room = options.batch_files
-    while waiting and len(readers) < options.batch_galleries:
-        if readers and waiting[-1].folder.file_count > room:
+    while pending and len(readers) < options.batch_galleries:
+        if readers and pending[-1].folder.file_count > room:
             break
-        readers.append(waiting.pop())
+        readers.append(pending.pop())
         readers[-1].list_next(room)
         room -= len(readers[-1].listed)
     return readers

@@ -1,4 +1,4 @@
-"""What a listing shows of a folder or an archive, and the reasons not to import one."""
+"""What a listing shows of a folder or an archive, and the reasons for not importing one."""
 
 import os
 from dataclasses import dataclass
@@ -36,36 +36,36 @@ NO_METADATA_YET = NotImportedError(
 
 @dataclass(slots=True)
 class Folder:
-    """Its stamp changes whenever one of its files does."""
+    """A summary of a folder or an archive, made from file names and `stat` alone."""
 
     locator: str
     has_info: bool = False
     # The names of other downloaders' metadata files.
     metadata: tuple[str, ...] = ()
     is_archive: bool = False
-    # Only a look inside can tell whether it is a gallery, and which.
+    # An archive or another downloader's folder: its metadata must be read to find a gid.
     is_other_format: bool = False
-    # Do its archives, and the pages in its subfolders, count among its files?
+    # True if its files include its archives and the pages in its subfolders.
     has_parts: bool = False
-    # The one archive that holds its pages.
+    # The name of the archive that holds its pages, if there is one.
     packed_in: str | None = None
     images: int = 0
     file_count: int = 0
     bytes: int = 0
     newest_ns: int = 0
     problem: GalleryError | None = None
-    # Trouble with one entry matters only if the folder turns out to be a gallery.
+    # A problem with one entry matters only if the folder turns out to be a gallery.
     bad_entry: GalleryError | None = None
     not_imported: NotImportedError | None = None
-    _entries: int = 0
-    _inodes: int = 0
+    _hash_sum: int = 0
+    _inode_sum: int = 0
 
     def add(self, name: str, status: os.stat_result) -> None:
-        # This runs for every file on every pass. Unlike that of text, the hash of numbers is
-        # the same in each process; it is summed because a listing's order can vary.
+        # This runs for every file on every pass. hash() is stable across processes for integers
+        # but not for strings. The hashes are summed because listing order can vary.
         name_crc, changed_ns = crc32(name.encode("utf-8", "surrogateescape")), status.st_ctime_ns
-        self._entries += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
-        self._inodes += status.st_dev + status.st_ino
+        self._hash_sum += hash((name_crc, status.st_size, status.st_mtime_ns, changed_ns))
+        self._inode_sum += status.st_dev + status.st_ino
         self.file_count += 1
         self.bytes += status.st_size
         if changed_ns > self.newest_ns:
@@ -83,7 +83,8 @@ class Folder:
 
     @property
     def stamp(self) -> str:
-        return f"{self._entries + bool(self.bad_entry):x}:{self._inodes:x}"
+        """A checksum of the files' names and signatures. It changes when any file does."""
+        return f"{self._hash_sum + bool(self.bad_entry):x}:{self._inode_sum:x}"
 
     def has_stamp(self, stamp: str | None, *, inodes: bool) -> bool:
         if stamp is None or self.problem:
@@ -92,12 +93,12 @@ class Folder:
 
     @property
     def is_candidate(self) -> bool:
-        """Must it be read, or held back?"""
+        """True if it may hold a gallery or could not be listed."""
         return self.has_info or self.is_other_format or self.problem is not None
 
     @property
     def is_gallery(self) -> bool:
-        """For certain, by its names alone."""
+        """True if it has a galleryinfo.txt and a gid in its name."""
         return self.has_info and gid_of(self.locator) is not None
 
     @property

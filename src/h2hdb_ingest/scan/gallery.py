@@ -15,13 +15,13 @@ from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.metadata.readers import METADATA_READERS, identify, is_downloader_file
+from h2hdb_ingest.scan.metadata.readers import METADATA_READERS, is_downloader_file, read_metadata
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.sources.archive import REPACK, open_archive
 
 
-class Loose:
-    """A folder's files. All of this blocks, and raises GalleryError."""
+class FolderContents:
+    """The files of a gallery that is a folder. Methods block and may raise GalleryError."""
 
     def __init__(self, tree: Tree, folder: Folder) -> None:
         self.name, self.gid_in_name = leaf(folder.locator), gid_of(folder.locator)
@@ -29,13 +29,13 @@ class Loose:
         self._path = tree.path(folder.locator)
 
     def metadata(self) -> dict[str, ListedFile]:
-        """By lower-case name."""
+        """Return the metadata files by lower-case name."""
         others = self._folder.metadata if self._tree.other_formats else ()
         names = [*[GALLERYINFO] * self._folder.has_info, *others]
-        return {name.lower(): self._stated(name) for name in names}
+        return {name.lower(): self._stat(name) for name in names}
 
     def files(self) -> Iterator[ListedFile]:
-        """All but the downloader's bookkeeping. It ends by checking that nothing has changed."""
+        """Yield the content files, then raise if the folder has changed since the walk."""
         relisted, other_formats = Folder(self._folder.locator), self._tree.other_formats
         for name, status in self._tree.files(self._folder.locator, parts=self._folder.has_parts):
             relisted.add(name, status)
@@ -50,7 +50,7 @@ class Loose:
     def close(self) -> None:
         pass
 
-    def _stated(self, name: str) -> ListedFile:
+    def _stat(self, name: str) -> ListedFile:
         try:
             return ListedFile(path := f"{self._path}/{name}", Signature.of(os.stat(path)), name)
         except FileNotFoundError:
@@ -60,8 +60,8 @@ class Loose:
             raise GalleryError.unreadable(as_text(name), error) from error
 
 
-class Packed:
-    """An archive's members. They count as the same files would in a folder."""
+class ArchiveContents:
+    """The members of a gallery that is an archive, treated like the files of a folder."""
 
     def __init__(self, tree: Tree, path: str, prefix: str = "") -> None:
         self._archive, self._prefix = open_archive(path), prefix
@@ -74,22 +74,22 @@ class Packed:
 
     @property
     def gid_in_name(self) -> int | None:
-        return gid_of(self.name) or gid_of(self._top.removesuffix("/"))
+        return gid_of(self.name) or gid_of(self._root_prefix.removesuffix("/"))
 
     def metadata(self) -> dict[str, ListedFile]:
         names = {
-            name.removeprefix(self._top).lower(): name
+            name.removeprefix(self._root_prefix).lower(): name
             for name in self._names
-            if name.startswith(self._top)
+            if name.startswith(self._root_prefix)
         }
-        return {kind: self._listed(names[kind]) for kind in METADATA_READERS if kind in names}
+        return {name: self._listed_file(names[name]) for name in METADATA_READERS if name in names}
 
     def files(self) -> Iterator[ListedFile]:
         for name in self._names:
-            *folders, own = name.removeprefix(self._top).split("/")
-            is_page_below = may_be_page(own) and not any(f.startswith(".") for f in folders)
-            if is_page_below if folders else not is_downloader_file(own):
-                yield self._listed(name)
+            *folders, base_name = name.removeprefix(self._root_prefix).split("/")
+            is_nested_page = may_be_page(base_name) and not any(f.startswith(".") for f in folders)
+            if is_nested_page if folders else not is_downloader_file(base_name):
+                yield self._listed_file(name)
 
     def has(self, name: str) -> bool:
         return name in self._archive.members
@@ -98,32 +98,34 @@ class Packed:
         self._archive.close()
 
     @cached_property
-    def _top(self) -> str:
-        """The one inner folder that holds everything or the metadata, if there is one."""
+    def _root_prefix(self) -> str:
+        """The top-level folder that holds the metadata or else all members, if there is one."""
         if nested := next(filter(formats.is_archive, self._names), None):
             raise GalleryError(f"It holds another archive, {as_text(nested)}", REPACK)
-        homes = {
+        metadata_folders = {
             name.removesuffix(leaf(name))
             for name in self._names
             if name.count("/") <= 1 and leaf(name).lower() in METADATA_READERS
         }
-        if len(homes) > 1 and "" not in homes:
+        if len(metadata_folders) > 1 and "" not in metadata_folders:
             raise GalleryError("It holds several galleries", "Unpack it, or pack each on its own.")
-        tops = {"".join(name.partition("/")[:2]) if "/" in name else "" for name in self._names}
-        return min(homes) if homes else tops.pop() if len(tops) == 1 else ""
+        if metadata_folders:
+            return min(metadata_folders)
+        prefixes = {name[: name.find("/") + 1] for name in self._names}
+        return prefixes.pop() if len(prefixes) == 1 else ""
 
-    def _listed(self, name: str) -> ListedFile:
+    def _listed_file(self, name: str) -> ListedFile:
         archive = self._archive
         path, signature = f"{archive.path}/{name}", archive.signature_of(name)
         return ListedFile(path, signature, self._prefix + name, (archive, name))
 
 
-class Wrapped(Loose):
-    """A folder with the metadata, and one archive with the pages."""
+class FolderWithArchive(FolderContents):
+    """A folder that holds the metadata, with the pages in one archive inside it."""
 
     def __init__(self, tree: Tree, folder: Folder, archive: str) -> None:
         super().__init__(tree, folder)
-        self._packed = Packed(tree, f"{self._path}/{archive}", f"{archive}/")
+        self._packed = ArchiveContents(tree, f"{self._path}/{archive}", f"{archive}/")
 
     def files(self) -> Iterator[ListedFile]:
         yield from self._packed.files()
@@ -133,24 +135,26 @@ class Wrapped(Loose):
         self._packed.close()
 
 
-type Contents = Loose | Packed
+type Contents = FolderContents | ArchiveContents
 
 
 def open_contents(tree: Tree, folder: Folder) -> Contents:
     if folder.is_archive:
-        return Packed(tree, tree.path(folder.locator))
-    return Wrapped(tree, folder, folder.packed_in) if folder.packed_in else Loose(tree, folder)
+        return ArchiveContents(tree, tree.path(folder.locator))
+    if folder.packed_in:
+        return FolderWithArchive(tree, folder, folder.packed_in)
+    return FolderContents(tree, folder)
 
 
 class GalleryReader:
-    """Takes a gallery through `list_next`, hashing, and `chunk` until it is `finished`."""
+    """Reads one gallery. Call `list_next`, hash `listed` and call `chunk` until `finished`."""
 
     def __init__(self, tree: Tree, folder: Folder, max_gid: int) -> None:
         self.folder = folder
         self.problem = folder.problem or folder.bad_entry or limits.locator_problem(folder.locator)
         self.listed: list[ListedFile] = []
         self.info: ListedFile | None = None
-        # As its metadata gives it, even if the gallery is then held back.
+        # Set once the metadata is read, even if the gallery is then held back.
         self.gid: int | None = None
         self.racy = False
         self._tree = tree
@@ -158,28 +162,28 @@ class GalleryReader:
         self._contents: Contents | None = None
         self._digest = ObservationDigest()
         self._files = self._list_files()
-        self._ahead: list[ListedFile] | None = None
+        self._lookahead: list[ListedFile] | None = None
 
     @property
     def finished(self) -> bool:
-        return self.problem is not None or self._ahead == []
+        return self.problem is not None or self._lookahead == []
 
     def list_next(self, count: int) -> None:
-        """List up to `count` more files. Blocks; a failure is kept as a value."""
+        """List up to `count` more files. This blocks, and stores any error in `problem`."""
         self.listed = []
         if self.problem:
             return
         try:
-            # One more, which tells whether these are the last.
+            # Take one extra file, to learn whether this is the last chunk.
             files = list(
-                itertools.islice(itertools.chain(self._ahead or [], self._files), count + 1)
+                itertools.islice(itertools.chain(self._lookahead or [], self._files), count + 1)
             )
-            self.listed, self._ahead = files[:count], files[count:]
+            self.listed, self._lookahead = files[:count], files[count:]
         except GalleryError as error:
             self.problem = error
 
     def chunk(self) -> GalleryChunk | None:
-        """The files just listed and hashed, or None if the gallery must be held back."""
+        """Return the files just listed and hashed, or None if the gallery must be held back."""
         self.problem = self.problem or next((f.problem for f in self.listed if f.problem), None)
         if self.finished:
             self.close()
@@ -217,29 +221,33 @@ class GalleryReader:
 
     def _read_header(self, contents: Contents) -> ListedFile:
         files = contents.metadata()
-        # Only the other downloaders write their metadata first, or leave out the download time.
-        tally = _Tally(contents.files() if files.keys() - {GALLERYINFO} else [])
+        # Only other downloaders need these: they write metadata first, or omit the download time.
+        stats = _PageStats(contents.files() if files.keys() - {GALLERYINFO} else [])
         try:
-            found = identify(files, as_text(contents.name), contents.gid_in_name, tally.newest_ns)
+            found = read_metadata(
+                files, as_text(contents.name), contents.gid_in_name, stats.newest_ns
+            )
         finally:
             self.racy = any(file.racy for file in files.values())
         if found is None:
             if self.folder.has_info:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
-            raise unfinished(tally.partial) if tally.partial else NO_GID.copy()
+            raise unfinished(stats.partial) if stats.partial else NO_GID.copy()
         self.info, (header, page_count) = found
         limits.require_gid(header.gid, self._max_gid)
         self.gid, source = header.gid, leaf(self.info.disk_name)
         if source.lower() != GALLERYINFO:
-            if tally.partial:
-                raise unfinished(tally.partial)
-            if tally.pages < (page_count or 1):
-                raise unfinished(f"it has {tally.pages:,} of {page_count or 'its'} pages")
+            if stats.partial:
+                raise unfinished(stats.partial)
+            if stats.pages < (page_count or 1):
+                raise unfinished(f"it has {stats.pages:,} of {page_count or 'its'} pages")
         self._header, self._warnings = limits.fit_header(header, source)
         return self.info
 
 
-class _Tally:
+class _PageStats:
+    """The page count, the newest page's mtime, and a message about any partial download."""
+
     def __init__(self, files: Iterable[ListedFile]) -> None:
         self.pages = self.newest_ns = 0
         self.partial: str | None = None

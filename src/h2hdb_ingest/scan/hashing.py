@@ -19,9 +19,9 @@ from h2hdb_ingest.sources.stable import StableFile
 
 # A write in the same clock tick as our read leaves the signature unchanged; FAT's tick is 2 s.
 RACY_NS = 3 * 10**9
-# A thread hop costs as much as hashing a few hundred kilobytes, so small files share one.
-_BYTES_PER_HOP = 8 << 20
-_FILES_PER_HOP = 2048
+# Handing work to a thread costs as much as hashing a few hundred kB, so small files are grouped.
+_BYTES_PER_TASK = 8 << 20
+_FILES_PER_TASK = 2048
 _BLOCK_BYTES = 1 << 20
 
 
@@ -55,22 +55,25 @@ class MemoryHashCache:
 
 @dataclass(slots=True)
 class ListedFile:
+    """A file found by a listing. `read` or the cache fills in its hash."""
+
     path: str
     signature: Signature
-    # Its path within its gallery, and where it is packed, if it is.
+    # The path relative to the gallery.
     disk_name: str = ""
-    packed: tuple[Archive, str] | None = None
+    archive_member: tuple[Archive, str] | None = None
     sha256: str = ""
     was_read: bool = False
     racy: bool = False
     problem: GalleryError | None = None
 
     def read(self, keep: bytearray | None = None) -> None:
-        """Hash the file, and add its bytes to `keep`. Blocks; a failure is kept as a value."""
+        """Hash the file and append its bytes to `keep`. Any error is stored in `problem`."""
         now = time.time_ns()
         try:
-            if self.packed:
-                with self.packed[0].open(self.packed[1]) as member:
+            if self.archive_member:
+                archive, name = self.archive_member
+                with archive.open(name) as member:
                     self.sha256 = self._digest(member.read, keep)
             else:
                 with StableFile(self.path) as file:
@@ -99,34 +102,34 @@ class ListedFile:
 
 
 async def hash_files(files: Sequence[ListedFile], cache: HashCache, options: ScanOptions) -> None:
-    """Give each file its hash or its problem. A file that the cache knows is not opened."""
-    unknown = {file.path: file for file in files if not file.sha256}
-    # A path that is not UTF-8 has no spelling that could not also be another file's.
-    cacheable = [path for path in unknown if path.isascii() or as_text(path) == path]
+    """Set each file's `sha256` or `problem`. Files found in the cache are not opened."""
+    unhashed = {file.path: file for file in files if not file.sha256}
+    # Paths that are not UTF-8 are not cached, since their escaped form could name another file.
+    cacheable = [path for path in unhashed if path.isascii() or as_text(path) == path]
     for path, (signature, sha256) in (await cache.lookup(cacheable)).items():
-        if signature.matches(unknown[path].signature, inodes=options.trust_inodes):
-            unknown.pop(path).sha256 = sha256
-    await map_in_threads(_read_all, list(_hops(unknown)), workers=options.hash_workers)
+        if signature.matches(unhashed[path].signature, inodes=options.trust_inodes):
+            unhashed.pop(path).sha256 = sha256
+    await map_in_threads(_read_all, list(_split_into_tasks(unhashed)), workers=options.hash_workers)
     await cache.record(
         {
             path: (file.signature, file.sha256)
             for path in cacheable
-            if (file := unknown.get(path)) and file.was_read and not file.racy
+            if (file := unhashed.get(path)) and file.was_read and not file.racy
         }
     )
 
 
-def _hops(files: dict[str, ListedFile]) -> Iterator[list[ListedFile]]:
-    hop: list[ListedFile] = []
+def _split_into_tasks(files: dict[str, ListedFile]) -> Iterator[list[ListedFile]]:
+    task: list[ListedFile] = []
     size = 0
     for file in files.values():
-        hop.append(file)
+        task.append(file)
         size += file.signature.size
-        if size >= _BYTES_PER_HOP or len(hop) == _FILES_PER_HOP:
-            yield hop
-            hop, size = [], 0
-    if hop:
-        yield hop
+        if size >= _BYTES_PER_TASK or len(task) == _FILES_PER_TASK:
+            yield task
+            task, size = [], 0
+    if task:
+        yield task
 
 
 def _read_all(files: list[ListedFile]) -> None:

@@ -1,4 +1,4 @@
-"""The core's limits, MariaDB's included, applied before any work is spent on a gallery."""
+"""The limits of the core and of MariaDB, checked before any work is spent on a gallery."""
 
 import itertools
 from dataclasses import replace
@@ -7,7 +7,7 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Header, Tag
 from h2hdb_ingest.policy.names import as_text
 
-# The largest member that every ZIP reader takes without ZIP64 sizes.
+# The largest member that a book can hold without ZIP64 sizes.
 MAX_FILE_BYTES = 2**32 - 2
 MAX_TAGS = 2000
 _MAX_TEXT_BYTES = 65_535
@@ -16,7 +16,7 @@ _MAX_LANGUAGE = 64
 
 
 def locator_problem(locator: str) -> GalleryError | None:
-    """Why the catalog cannot point at this folder, if it cannot."""
+    """Return why the catalog cannot store this locator, or None if it can."""
     if not locator:
         # The core prints `rm -rf` for locators, so the root must never become one.
         return GalleryError(
@@ -41,7 +41,7 @@ def require_size(name: str, size: int, limit: int) -> None:
 
 
 def fit_header(header: Header, source: str) -> tuple[Header, tuple[str, ...]]:
-    """The header shortened to what the catalog stores, and a warning for each cut."""
+    """Truncate a header to the catalog's limits. Also return a warning for each field cut."""
     fitted = replace(
         header,
         title=_fit_title(header.title),

@@ -1,4 +1,4 @@
-"""What a scan may be told, and the names that it passes over."""
+"""The scanner's options, and the file names that it ignores."""
 
 import fnmatch
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from h2hdb_ingest.errors import RefusedError
 
-# What desktops, file servers and sync tools leave behind.
+# Files and folders that desktops, file servers and sync tools create.
 CLUTTER = (
     *("._*", ".DS_Store", "__MACOSX", ".AppleDouble", ".AppleDB", ".AppleDesktop", "Icon\r"),
     *(".Spotlight-V100", ".fseventsd", ".TemporaryItems", ".DocumentRevisions-V100"),
@@ -39,23 +39,25 @@ class ScanOptions:
 
 
 class Ignored:
-    """Matches clutter and the user's own globs. A glob after `!` takes names back."""
+    """Matches clutter and the user's globs. A glob that starts with `!` re-includes names."""
 
     def __init__(self, globs: Sequence[str]) -> None:
-        self._clutter = _any_of(CLUTTER)
-        self._added = _any_of([glob for glob in globs if not glob.startswith("!")])
-        self._kept = _any_of([glob[1:] for glob in globs if glob.startswith("!")])
+        self._clutter = _matcher(CLUTTER)
+        self._excluded = _matcher([glob for glob in globs if not glob.startswith("!")])
+        self._included = _matcher([glob[1:] for glob in globs if glob.startswith("!")])
 
     def __contains__(self, name: str) -> bool:
         # A title can begin like clutter, but clutter never ends in a bracketed gid.
         name = name.lower()
         clutter = self._clutter(name) and not name.endswith("]")
-        return (clutter or self._added(name)) and not self._kept(name)
+        return (clutter or self._excluded(name)) and not self._included(name)
 
 
-def _any_of(globs: Sequence[str]) -> Callable[[str], bool]:
-    # Each also matches itself, since the brackets in a folder's name are no character class.
+def _matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    # Each glob also matches literally, since folder names often contain brackets.
     literals = {glob.lower() for glob in globs}
-    wild = [fnmatch.translate(glob) for glob in literals if {*glob} & {*"*?["}]
-    match = re.compile("|".join(wild)).match
-    return (lambda name: name in literals or bool(match(name))) if wild else literals.__contains__
+    patterns = [fnmatch.translate(glob) for glob in literals if {*glob} & {*"*?["}]
+    match = re.compile("|".join(patterns)).match
+    return (
+        (lambda name: name in literals or bool(match(name))) if patterns else literals.__contains__
+    )

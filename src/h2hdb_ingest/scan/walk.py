@@ -23,25 +23,25 @@ from h2hdb_ingest.scan.folder import (
     Folder,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.metadata.readers import identify
+from h2hdb_ingest.scan.metadata.readers import read_metadata
 from h2hdb_ingest.scan.options import Ignored
 
-_GONE = (errno.ENOENT, errno.ENOTDIR)
-
-type _Entry = os.DirEntry[str] | _Named
-type Files = Iterator[tuple[str, os.stat_result]]
 MAX_DEPTH = 32
+_GONE_ERRORS = (errno.ENOENT, errno.ENOTDIR)
 _MOUNT_REMEDY = "Check its path, and that it is mounted."
+
+type _Entry = os.DirEntry[str] | _PathEntry
+type Files = Iterator[tuple[str, os.stat_result]]
 
 
 @dataclass(slots=True)
-class Listing:
-    """A folder with its own files counted, and the names of what may stand for itself."""
+class _Listing:
+    """A folder with its plain files added, and the entries that may be separate galleries."""
 
     folder: Folder
     subfolders: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)
-    links_out: list[str] = field(default_factory=list)
+    external_links: list[str] = field(default_factory=list)
 
 
 class Tree:
@@ -75,39 +75,39 @@ class Tree:
         )
 
     def walk(self, locator: str = "", *, in_gallery: bool = False) -> Iterator[Folder]:
-        """Every folder and archive at and below `locator`, but for the parts of a gallery."""
+        """Yield every folder and archive at or below `locator` that is not part of a gallery."""
         if not (listing := self._list(locator)):
             return
-        is_owner = self._take_parts(listing)
-        for name in listing.links_out:
-            yield Folder(os.path.join(locator, name), problem=_linked_folder())
-        # In locator order, so that instalments meet galleries in the order that a plan names
-        # them, and the index is written from front to back.
+        has_parts = self._classify(listing)
+        for name in listing.external_links:
+            yield Folder(os.path.join(locator, name), problem=_linked_folder_error())
+        # Locator order makes instalments take galleries in the order in which a plan names them,
+        # and makes writes to the index sequential.
         for name in sorted([*listing.archives, *(f"{name}/" for name in listing.subfolders)]):
             below = os.path.join(locator, name.removesuffix("/"))
             if name.endswith("/"):
-                yield from self._descend(below, is_owner or in_gallery)
+                yield from self._descend(below, has_parts or in_gallery)
             elif archive := self._archive(below):
                 yield archive
-        if not in_gallery or listing.folder.problem or self._stands_alone(listing):
+        if not in_gallery or listing.folder.problem or self._is_separate_gallery(listing):
             yield listing.folder
 
     def look(self, locator: str) -> Folder | None:
-        """One folder or archive alone, or None if it is seen to be gone or is now ignored."""
+        """Return one folder or archive, or None if it is gone or ignored."""
         if any(part in self.ignored for part in locator.split("/")):
             return None
         if is_archive(locator) and not os.path.isdir(self.path(locator)):
             return self._archive(locator)
         if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
-            moved_within_root = self._stays_inside(locator) and os.path.isdir(self.path(locator))
-            return None if moved_within_root else Folder(locator, problem=_linked_folder())
+            moved_within_root = self._is_inside_root(locator) and os.path.isdir(self.path(locator))
+            return None if moved_within_root else Folder(locator, problem=_linked_folder_error())
         if not (listing := self._list(locator)):
             return None
-        self._take_parts(listing)
+        self._classify(listing)
         return listing.folder
 
     def children(self, locator: str, limit: int) -> list[str]:
-        """Some of its subfolders and archives."""
+        """Return the locators of up to `limit` subfolders and readable archives."""
         try:
             names = (
                 entry.name
@@ -120,23 +120,24 @@ class Tree:
             return []
 
     def files(self, locator: str, *, parts: bool) -> Files:
-        """A gallery's files by their paths in it. Raises GalleryError if one cannot be told."""
+        """Yield each file of a gallery with its relative path. Raise GalleryError on a bad one."""
         subfolders: list[str] = []
         if parts:
-            yield from self._own_files(locator, subfolders)
+            yield from self._direct_files(locator, subfolders)
             yield from self._pages_below(locator, subfolders)
         else:
-            yield from self._own_files(locator, subfolders, lambda name: not is_archive(name))
+            yield from self._direct_files(locator, subfolders, lambda name: not is_archive(name))
 
-    def _take_parts(self, listing: Listing) -> bool:
-        """Say what the folder is. A gallery takes its archives and subfolders for its own."""
+    def _classify(self, listing: _Listing) -> bool:
+        """Classify a folder. For a gallery, add its archives and subfolders and return True."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
-        if not (folder.locator and (folder.has_info or self._owns_its_parts(listing))):
+        if not (folder.locator and (folder.has_info or self._metadata_gives_gid(listing))):
             if not folder.is_candidate:
-                self._note_reason(listing)
+                self._set_not_imported(listing)
             return False
-        # As a gallery, a shelf would hide its archives, and could be listed for deletion with them.
+        # Several archives may each be a gallery. Taking their folder for one would hide them, and
+        # could get them listed for deletion with it.
         if (
             self.other_formats
             and sum(map(is_readable_archive, listing.archives)) > 1
@@ -150,7 +151,7 @@ class Tree:
             return False
         folder.has_parts = True
         for name in listing.archives:
-            self._take_named(folder, f"{folder.locator}/{name}")
+            self._add_path(folder, f"{folder.locator}/{name}")
         try:
             for name, status in self._pages_below(folder.locator, listing.subfolders):
                 folder.add(name, status)
@@ -161,30 +162,32 @@ class Tree:
         listing.archives = []
         return True
 
-    def _note_reason(self, listing: Listing) -> None:
-        folder, is_wrapper = (
-            listing.folder,
-            len(listing.archives) == 1 and not listing.folder.images,
-        )
+    def _set_not_imported(self, listing: _Listing) -> None:
+        folder = listing.folder
+        is_wrapper = len(listing.archives) == 1 and not folder.images
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
             folder.not_imported = SETTING_IS_OFF
             listing.archives = [] if is_wrapper else listing.archives
         elif folder.images:
             folder.not_imported = NO_METADATA_YET if gid_of(folder.locator) else NO_GID
 
-    def _owns_its_parts(self, listing: Listing, *, for_certain: bool = False) -> bool:
-        """A shelf of galleries can have an info.txt too, and only its content tells them apart."""
+    def _metadata_gives_gid(self, listing: _Listing, *, always_read: bool = False) -> bool:
+        """True if another downloader's metadata file in the folder gives a gid.
+
+        A folder of galleries can have an info.txt too, so the file must be read. Unless
+        `always_read` is set, a folder with no subfolder or archive gives False without a read.
+        """
         folder = listing.folder
         if not (self.other_formats and folder.metadata):
             return False
-        if not (for_certain or listing.subfolders or listing.archives):
+        if not (always_read or listing.subfolders or listing.archives):
             return False
         with suppress(OSError, GalleryError):
             paths = {
                 name.lower(): f"{self.path(folder.locator)}/{name}" for name in folder.metadata
             }
             files = {k: ListedFile(p, Signature.of(os.stat(p)), leaf(p)) for k, p in paths.items()}
-            return identify(files, leaf(folder.locator), None) is not None
+            return read_metadata(files, leaf(folder.locator), None) is not None
         return False
 
     def _pages_below(self, locator: str, subfolders: list[str], prefix: str = "") -> Files:
@@ -194,25 +197,25 @@ class Tree:
             if name.startswith(".") or below.count("/") >= MAX_DEPTH:
                 continue
             listing = self._list(below)
-            if listing and not self._stands_alone(listing):
+            if listing and not self._is_separate_gallery(listing):
                 deeper: list[str] = []
-                for page, status in self._own_files(below, deeper, may_be_page):
+                for page, status in self._direct_files(below, deeper, may_be_page):
                     yield f"{prefix}{name}/{page}", status
                 yield from self._pages_below(below, deeper, f"{prefix}{name}/")
 
-    def _stands_alone(self, listing: Listing) -> bool:
-        return listing.folder.has_info or self._owns_its_parts(listing, for_certain=True)
+    def _is_separate_gallery(self, listing: _Listing) -> bool:
+        return listing.folder.has_info or self._metadata_gives_gid(listing, always_read=True)
 
     def _archive(self, locator: str) -> Folder | None:
         archive = Folder(locator, is_archive=True)
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
-            self._take_named(archive, locator)
+            self._add_path(archive, locator)
         else:
             archive.not_imported = (
                 SETTING_IS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
             )
-        return archive if archive.file_count or not is_gone(self.path(locator)) else None
+        return archive if archive.file_count or not _is_gone(self.path(locator)) else None
 
     def _descend(self, locator: str, in_gallery: bool) -> Iterator[Folder]:
         if locator.count("/") < MAX_DEPTH:
@@ -221,29 +224,30 @@ class Tree:
             cause = f"It lies more than {MAX_DEPTH} folders deep"
             yield Folder(locator, problem=GalleryError(cause, "Move it nearer the top."))
 
-    def _list(self, locator: str) -> Listing | None:
-        listing = Listing(folder := Folder(locator))
+    def _list(self, locator: str) -> _Listing | None:
+        listing = _Listing(folder := Folder(locator))
         try:
-            folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns  # A removal shows only here.
+            # Removing a file changes only the folder's own ctime.
+            folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns
             for entry in self._entries(locator):
                 name = entry.name
                 if entry.is_dir(follow_symlinks=False):
                     listing.subfolders.append(name)
                 elif entry.is_symlink() and os.path.isdir(f"{self.path(locator)}/{name}"):
-                    # A target inside the root needs no account: it is reached by its own path.
-                    if not self._stays_inside(os.path.join(locator, name)):
-                        listing.links_out.append(name)
+                    # A target inside the root is skipped, since the walk reaches it directly.
+                    if not self._is_inside_root(os.path.join(locator, name)):
+                        listing.external_links.append(name)
                 elif name.lower().endswith(ARCHIVE_SUFFIXES):
                     listing.archives.append(name)
                 else:
-                    self._take_file(folder, locator, entry)
+                    self._add_entry(folder, locator, entry)
         except OSError as error:
-            if error.errno in _GONE:  # Removed since it was listed.
+            if error.errno in _GONE_ERRORS:  # Removed since it was listed.
                 return None
             folder.problem = GalleryError.unreadable("the folder", error)
         return listing
 
-    def _own_files(
+    def _direct_files(
         self, locator: str, subfolders: list[str], wanted: Callable[[str], bool] = bool
     ) -> Files:
         try:
@@ -251,31 +255,31 @@ class Tree:
                 if entry.is_dir(follow_symlinks=False):
                     subfolders.append(entry.name)
                 elif wanted(entry.name) and not entry.is_dir():
-                    yield entry.name, self._status(locator, entry)
+                    yield entry.name, self._stat(locator, entry)
         except OSError as error:
             raise GalleryError.unreadable("the folder", error) from error
 
-    def _take_named(self, folder: Folder, locator: str) -> None:
+    def _add_path(self, folder: Folder, locator: str) -> None:
         parent, name = os.path.split(locator)
-        self._take_file(folder, parent, _Named(self.path(parent), name))
+        self._add_entry(folder, parent, _PathEntry(self.path(parent), name))
 
     def _entries(self, locator: str) -> Iterator[os.DirEntry[str]]:
         with ExitStack() as stack:
-            # By descriptor, so that each stat resolves one name instead of a whole path.
+            # List by descriptor, so that each stat resolves one name instead of a whole path.
             descriptor = os.open(self.path(locator), os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, descriptor)
             for entry in stack.enter_context(os.scandir(descriptor)):
                 if entry.name not in self.ignored:
                     yield entry
 
-    def _take_file(self, folder: Folder, locator: str, entry: _Entry) -> None:
+    def _add_entry(self, folder: Folder, locator: str, entry: _Entry) -> None:
         try:
-            folder.add(entry.name, self._status(locator, entry))
+            folder.add(entry.name, self._stat(locator, entry))
         except GalleryError as error:
             folder.bad_entry = error
             folder.has_info |= entry.name == GALLERYINFO
 
-    def _status(self, locator: str, entry: _Entry) -> os.stat_result:
+    def _stat(self, locator: str, entry: _Entry) -> os.stat_result:
         try:
             status = entry.stat()
         except OSError as error:
@@ -285,39 +289,39 @@ class Tree:
             raise GalleryError.unreadable(as_text(entry.name), error) from error
         if not stat.S_ISREG(status.st_mode):
             raise GalleryError(f"{as_text(entry.name)} is not a regular file", "Remove it.")
-        if entry.is_symlink() and not self._stays_inside(os.path.join(locator, entry.name)):
+        if entry.is_symlink() and not self._is_inside_root(os.path.join(locator, entry.name)):
             cause = f"{as_text(entry.name)} links to a file outside the download folder"
             raise GalleryError(cause, "Replace the link with a copy of the file.")
         return status
 
-    def _stays_inside(self, locator: str) -> bool:
+    def _is_inside_root(self, locator: str) -> bool:
         return Path(os.path.realpath(self.path(locator))).is_relative_to(self.root)
 
 
-def is_gone(path: str) -> bool:
+def _is_gone(path: str) -> bool:
     try:
         os.lstat(path)
     except OSError as error:
-        return error.errno in _GONE
+        return error.errno in _GONE_ERRORS
     return False
 
 
-class _Named:
-    """Stands in for a directory entry whose listing is over. It costs one `stat`."""
+class _PathEntry:
+    """The part of `os.DirEntry` that `Tree` uses, for a path. It costs one `stat`."""
 
     def __init__(self, folder: str, name: str) -> None:
         self.name, self._path = name, os.path.join(folder, name)
-        self._link: os.stat_result | None = None
+        self._lstat: os.stat_result | None = None
 
     def is_symlink(self) -> bool:
-        return self._link is not None and stat.S_ISLNK(self._link.st_mode)
+        return self._lstat is not None and stat.S_ISLNK(self._lstat.st_mode)
 
     def stat(self) -> os.stat_result:
-        self._link = os.lstat(self._path)
-        return os.stat(self._path) if self.is_symlink() else self._link
+        self._lstat = os.lstat(self._path)
+        return os.stat(self._path) if self.is_symlink() else self._lstat
 
 
-def _linked_folder() -> GalleryError:
+def _linked_folder_error() -> GalleryError:
     return GalleryError(
         "It is reached through a symbolic link, and those are not followed",
         "Move or mount the real folder here, or add the link's name to paths.ignore.",

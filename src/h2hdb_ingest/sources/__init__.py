@@ -1,1 +1,1 @@
-"""Reading a gallery's files: the one way for hashing, building, repairing and thumbnails."""
+"""Reading a gallery's files, for hashing, building, repairing and thumbnails."""

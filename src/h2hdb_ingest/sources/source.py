@@ -1,4 +1,4 @@
-"""A gallery's files as they were hashed: listing them, and opening one."""
+"""Opening a gallery's files, and checking that they are still the ones that were hashed."""
 
 import hashlib
 import os
@@ -17,14 +17,14 @@ from h2hdb_ingest.sources.archive import Archive, open_archive
 from h2hdb_ingest.sources.stable import StableFile, StableStream
 
 _BLOCK_BYTES = 1 << 20
-_opening = threading.Lock()
+_open_lock = threading.Lock()
 
 type _Opened = tuple[IO[bytes], Signature]
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A folder or an archive. Picklable until it is read, so that a worker process can read it."""
+    """A gallery's folder or archive. It can be pickled for a worker until it is first read."""
 
     path: Path
     # In reading order. It is iterated several times, so it can page through a database.
@@ -33,11 +33,11 @@ class Source:
 
     @contextmanager
     def open(self, file: SourceFile) -> Iterator[IO[bytes]]:
-        """The file, checked before and after the block to be the one that was hashed.
+        """Open a file, and check before and after the block that it is the one that was hashed.
 
-        Trouble with it is a GalleryError, so an OSError in the block is someone else's.
+        Any problem with the file raises GalleryError, so an OSError in the block has another cause.
         """
-        with self._opened(file.disk_name) as (content, signature):
+        with self._open_unchecked(file.disk_name) as (content, signature):
             # Some filesystems change a signature for no reason; then the hash decides.
             if signature != file.signature and not self._has_hash(file, signature):
                 raise GalleryError.changed(as_text(file.disk_name))
@@ -48,7 +48,7 @@ class Source:
             self._archives.popitem()[1].close()
 
     @contextmanager
-    def _opened(self, name: str) -> Iterator[_Opened]:
+    def _open_unchecked(self, name: str) -> Iterator[_Opened]:
         first, _, rest = name.partition("/")
         for path, member in ((str(self.path), name), (f"{self.path}/{first}", rest)):
             if (
@@ -63,7 +63,7 @@ class Source:
             yield cast(IO[bytes], StableStream(stable)), stable.signature
 
     def _archive(self, path: str) -> Archive:
-        with _opening:
+        with _open_lock:
             if path not in self._archives:
                 self._archives[path] = open_archive(path)
             return self._archives[path]
@@ -72,7 +72,7 @@ class Source:
         if found.size != file.signature.size:
             return False
         digest = hashlib.sha256()
-        with self._opened(file.disk_name) as (content, signature):
+        with self._open_unchecked(file.disk_name) as (content, signature):
             while block := content.read(_BLOCK_BYTES):
                 digest.update(block)
         return signature == found and digest.hexdigest() == file.sha256

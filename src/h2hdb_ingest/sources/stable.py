@@ -1,4 +1,4 @@
-"""Opening a source file, and making sure that it does not change while it is read."""
+"""Reading a source file, and detecting any change to it during the read."""
 
 import io
 import os
@@ -10,9 +10,9 @@ from h2hdb_ingest.policy.names import as_text, leaf
 
 
 class StableFile:
-    """Leaving the block raises GalleryError if the file changed or could not be read.
+    """An open file that raises GalleryError if it cannot be read or changes while it is open.
 
-    A class around a bare descriptor, because it wraps each of millions of small reads.
+    It uses a bare descriptor for speed, since a scan can open millions of small files.
     """
 
     __slots__ = ("_path", "descriptor", "signature")
@@ -27,7 +27,7 @@ class StableFile:
         except OSError as error:
             raise self.unreadable(error) from error
         try:
-            self.signature = self._look()
+            self.signature = self._current_signature()
         except GalleryError:
             os.close(self.descriptor)
             raise
@@ -44,7 +44,7 @@ class StableFile:
         os.close(self.descriptor)
 
     def require_unchanged(self) -> None:
-        if self._look() != self.signature:
+        if self._current_signature() != self.signature:
             raise self.changed()
 
     def read(self, size: int) -> bytes:
@@ -59,7 +59,7 @@ class StableFile:
     def unreadable(self, error: OSError) -> GalleryError:
         return GalleryError.unreadable(as_text(leaf(self._path)), error)
 
-    def _look(self) -> Signature:
+    def _current_signature(self) -> Signature:
         try:
             return Signature.of(os.fstat(self.descriptor))
         except OSError as error:
@@ -67,7 +67,7 @@ class StableFile:
 
 
 class StableStream(io.RawIOBase):
-    """A steady file as a file object with a position of its own."""
+    """A seekable file object over a StableFile, with its own position."""
 
     def __init__(self, file: StableFile) -> None:
         self._file, self._position = file, 0
@@ -91,7 +91,7 @@ class StableStream(io.RawIOBase):
         left = max(0, self._file.signature.size - self._position)
         wanted = left if size is None or size < 0 else min(size, left)
         data = b""
-        try:  # A network filesystem may give less than it is asked for.
+        try:  # A network filesystem may return short reads.
             while len(data) < wanted and (
                 block := os.pread(self._file.descriptor, wanted - len(data), self._position)
             ):

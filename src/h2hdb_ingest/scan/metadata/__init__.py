@@ -1,1 +1,1 @@
-"""One small reader for each downloader's metadata file. `readers.py` lists them."""
+"""One reader for each downloader's metadata file. `readers.py` lists them."""

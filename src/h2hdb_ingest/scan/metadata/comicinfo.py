@@ -1,4 +1,4 @@
-"""ComicInfo.xml as EhViewer's FooIbar fork writes it. Only its `Web` element names a gid."""
+"""Reads ComicInfo.xml as EhViewer's FooIbar fork writes it. The gid comes from `Web`."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
-    Clues,
+    GalleryContext,
     Metadata,
-    fault,
-    number_of,
-    tags_of,
+    parse_error,
+    parse_number,
+    parse_tags,
 )
 
 NAME = "ComicInfo.xml"
@@ -29,15 +29,17 @@ _TAG_NAMES = {
 
 
 class _Builder(ElementTree.TreeBuilder):
+    """A tree builder that refuses a DOCTYPE and deep nesting."""
+
     _depth = 0
 
     def doctype(self, *_: object) -> None:
-        raise fault(NAME, None, "it has a DOCTYPE, and entities are not read")
+        raise parse_error(NAME, None, "it has a DOCTYPE, and entities are not read")
 
     @override
     def start(self, tag: str, attrs: dict[str, str], /) -> ElementTree.Element:
         if (depth := self._depth + 1) > _MAX_DEPTH:
-            raise fault(NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
+            raise parse_error(NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
         self._depth = depth
         return super().start(tag, attrs)
 
@@ -47,23 +49,23 @@ class _Builder(ElementTree.TreeBuilder):
         return super().end(tag)
 
 
-def read(data: bytes, clues: Clues) -> Metadata | None:
+def read(data: bytes, context: GalleryContext) -> Metadata | None:
     try:
         root = ElementTree.fromstring(data.lstrip(), ElementTree.XMLParser(target=_Builder()))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise fault(NAME, None, f"it is not sound XML: {error}") from None
+        raise parse_error(NAME, None, f"it is not sound XML: {error}") from None
     fields = {element.tag.rpartition("}")[2]: (element.text or "").strip() for element in root}
     if not (url := GALLERY_URL.search(fields.get("Web", ""))):
         return None
-    header = clues.header(
+    header = context.header(
         int(url[1]),
         title=fields.get("Title") or fields.get("Series") or fields.get("AlternateSeries"),
         comment=fields.get("Summary"),
         uploaded=_date(fields),
-        tags=tags_of(_tags(fields), language=_language(fields.get("LanguageISO", ""))),
+        tags=parse_tags(_tags(fields), language=_language(fields.get("LanguageISO", ""))),
         url=url[0],
     )
-    return Metadata(header, number_of(fields.get("PageCount", "")))
+    return Metadata(header, parse_number(fields.get("PageCount", "")))
 
 
 def _tags(fields: dict[str, str]) -> Iterator[str]:
@@ -73,7 +75,7 @@ def _tags(fields: dict[str, str]) -> Iterator[str]:
 
 
 def _date(fields: dict[str, str]) -> datetime | None:
-    with suppress(KeyError, ValueError, OverflowError):  # The schema's word for unknown is -1.
+    with suppress(KeyError, ValueError, OverflowError):  # The schema uses -1 for unknown.
         date = datetime(int(fields["Year"]), int(fields["Month"]), int(fields["Day"]), tzinfo=UTC)
         return date if 1900 <= date.year < 3000 else None
     return None

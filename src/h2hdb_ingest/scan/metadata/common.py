@@ -10,18 +10,18 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Tag
 from h2hdb_ingest.scan.limits import MAX_TAGS
 
-REMEDY = "Correct the file, or download the gallery again."
-# The numbers of any other site are no gids.
+_REMEDY = "Correct the file, or download the gallery again."
+# Only these sites' gallery numbers are gids.
 GALLERY_URL = re.compile(r"https?://(?:g\.)?(?:e-|ex)hentai\.org/g/([0-9]{1,30})/[0-9a-f]+/?", re.I)
-LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # Tries a run of CRs once, not from each.
+LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # The lookbehind avoids quadratic time.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
-# Two readings that share no default show which parts the text leaves out.
+# Parsing with two different defaults reveals any field that the text omits.
 _DEFAULTS = (datetime(2000, 1, 1, 0, 0), datetime(2004, 3, 3, 3, 3))  # noqa: DTZ001
 
 
-class Clues(NamedTuple):
-    """What is known of a gallery before its metadata is read."""
+class GalleryContext(NamedTuple):
+    """What is known about a gallery before its metadata is read."""
 
     name: str
     gid_in_name: int | None
@@ -29,9 +29,12 @@ class Clues(NamedTuple):
     newest_page: datetime
 
     def header(self, gid: int, **known: Any) -> Header:
-        """A made-up time could cost the user a folder or a download, so these stand in."""
-        unknown = Header(gid, "", "", "", UNKNOWN_UPLOAD, self.newest_page, self.modified, ())
-        return replace(unknown, **{name: value for name, value in known.items() if value})
+        """Build a header from the known fields, with safe defaults for the rest.
+
+        The upload time is never guessed, since a wrong one could cause a deletion or a download.
+        """
+        defaults = Header(gid, "", "", "", UNKNOWN_UPLOAD, self.newest_page, self.modified, ())
+        return replace(defaults, **{name: value for name, value in known.items() if value})
 
 
 class Metadata(NamedTuple):
@@ -39,64 +42,69 @@ class Metadata(NamedTuple):
     page_count: int | None = None
 
 
-def text_of(data: bytes, name: str) -> str:
+def decode_text(data: bytes, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise fault(name, line, "the text is not UTF-8", "Save the file as UTF-8.") from None
+        raise parse_error(name, line, "the text is not UTF-8", "Save the file as UTF-8.") from None
     if not text.strip():
-        raise fault(name, 1, "the file is empty")
+        raise parse_error(name, 1, "the file is empty")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise fault(name, line, "it holds NUL bytes, so it is half written or not UTF-8")
+        raise parse_error(name, line, "it holds NUL bytes, so it is half written or not UTF-8")
     return text
 
 
-def fault(name: str, line: int | None, cause: str, remedy: str = REMEDY) -> GalleryError:
+def parse_error(name: str, line: int | None, cause: str, remedy: str = _REMEDY) -> GalleryError:
     return GalleryError(f"{name}, line {line}: {cause}" if line else f"{name}: {cause}", remedy)
 
 
-def time_of(text: str, name: str, line: int | None = None) -> datetime:
+def parse_time(text: str, name: str, line: int | None = None) -> datetime:
     try:
-        return parse_time(text)
+        return _parse_unambiguous(text)
     except ValueError as error:
-        raise fault(name, line, f"{text[:40]!r} {error}", "Write it as YYYY-MM-DD HH:MM.") from None
+        raise parse_error(
+            name, line, f"{text[:40]!r} {error}", "Write it as YYYY-MM-DD HH:MM."
+        ) from None
 
 
-def tags_of(entries: Iterable[str], *, language: str = "") -> tuple[Tag, ...]:
-    """From `name:value` or bare entries. `language` counts only if they name none."""
+def parse_tags(entries: Iterable[str], *, language: str = "") -> tuple[Tag, ...]:
+    """Parse `name:value` or bare entries. Add `language` only if they have no language tag."""
     tags: dict[Tag, None] = {}
     for entry in filter(None, map(str.strip, entries)):
         name, value = entry.split(":", 1) if ":" in entry else ("", entry)
         tags[Tag(name.strip() or "untagged", value.strip())] = None
-        if len(tags) > MAX_TAGS:  # One more than is kept, so that the cut is noticed.
+        if len(tags) > MAX_TAGS:  # Keep one too many, so that `fit_header` warns.
             break
     if language and all(tag.name != "language" for tag in tags):
         tags[Tag("language", language.lower())] = None
     return tuple(tags)
 
 
-def number_of(text: str) -> int | None:
+def parse_number(text: str) -> int | None:
     return int(text) if re.fullmatch("[0-9]{1,30}", text := text.strip()) else None
 
 
-def parse_time(text: str) -> datetime:
-    """Raises ValueError, with the rest of a sentence, unless `text` has exactly one meaning."""
+def _parse_unambiguous(text: str) -> datetime:
+    """Parse a time in any common format, as UTC and to the minute.
+
+    Raise ValueError unless `text` has exactly one meaning. Its message ends a sentence.
+    """
     try:
-        readings = {datetime.fromisoformat(text)} if _ISO.fullmatch(text) else _readings(text)
+        times = {datetime.fromisoformat(text)} if _ISO.fullmatch(text) else _interpretations(text)
     except ValueError, ArithmeticError:
         raise ValueError("is not a valid date and time") from None
-    if len(readings) > 1:
+    if len(times) > 1:
         raise ValueError("is ambiguous or incomplete")
-    time = readings.pop().replace(second=0, microsecond=0)
+    time = times.pop().replace(second=0, microsecond=0)
     if not 1900 <= time.year < 3000:
         raise ValueError("has an impossible year")
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _readings(text: str) -> set[datetime]:
-    from dateutil import parser  # Late, because nearly every file has the downloader's spelling.
+def _interpretations(text: str) -> set[datetime]:
+    from dateutil import parser  # Imported late, since nearly all times are in ISO format.
 
     if len(text) > 64:
         raise ValueError(text)
@@ -116,6 +124,6 @@ def _offset(zone: str | None, offset: int | None) -> int | None:
 
 
 def file_time(modified_ns: int) -> datetime:
-    """A file's mtime in UTC, rounded as `st_mtime` is, and within what databases store."""
+    """Convert an mtime to UTC, rounded like `st_mtime` and clamped to what databases store."""
     seconds, nanoseconds = divmod(min(max(modified_ns, 0), 2**63 - 1), 10**9)
     return datetime.fromtimestamp(seconds + nanoseconds * 1e-9, UTC)

@@ -1,4 +1,4 @@
-"""E-Hentai Downloader's info.txt. Other programs write a file of this name, with no such URL."""
+"""Reads E-Hentai Downloader's info.txt. Its gallery URL tells it from other files of that name."""
 
 import itertools
 import re
@@ -8,12 +8,12 @@ from datetime import datetime
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
     LINE_BREAK,
-    Clues,
+    GalleryContext,
     Metadata,
-    fault,
-    tags_of,
-    text_of,
-    time_of,
+    decode_text,
+    parse_error,
+    parse_tags,
+    parse_time,
 )
 
 NAME = "info.txt"
@@ -21,20 +21,20 @@ _URL_WITHIN_BYTES = 4096
 _COMMENT_HEADING = re.compile(r"uploader\W?s?\s*comments?\s*:\s*(.*)", re.I)
 _AFTER_COMMENT = re.compile(r"page\s1\s?:\s*http|downloaded\sat.{0,60}GMT|generated\sby\sE-H", re.I)
 _DOWNLOADED = re.compile(r"downloaded at (.{0,60}) GMT([+-][0-9]{4})", re.I)
-# By their values too, since a script can translate the labels.
+# These fields are also found by value, since a user script can translate their labels.
 _POSTED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}")
 _LENGTH = re.compile(r"([0-9]{1,9})\s*(?:pages?|页|頁|ページ)", re.I)
 _FIELD = re.compile("[:\uff1a]")
 
 
-def read(data: bytes, clues: Clues) -> Metadata | None:
-    # NULs are dropped so that UTF-16 is recognised, and refused by name.
+def read(data: bytes, context: GalleryContext) -> Metadata | None:
+    # Drop NULs so that a UTF-16 file is recognised, and then refused for its encoding.
     if not GALLERY_URL.search(data[:_URL_WITHIN_BYTES].replace(b"\0", b"").decode("latin-1")):
         return None
-    lines = [line.strip() for line in LINE_BREAK.split(text_of(data, NAME))]
-    written = itertools.islice(((n, line) for n, line in enumerate(lines) if line), 3)
+    lines = [line.strip() for line in LINE_BREAK.split(decode_text(data, NAME))]
+    non_blank = itertools.islice(((n, line) for n, line in enumerate(lines) if line), 3)
     if not (
-        found := next(((n, m) for n, line in written if (m := GALLERY_URL.fullmatch(line))), None)
+        found := next(((n, m) for n, line in non_blank if (m := GALLERY_URL.fullmatch(line))), None)
     ):
         return None
     at, url = found
@@ -44,15 +44,17 @@ def read(data: bytes, clues: Clues) -> Metadata | None:
     posted = fields.get("posted") or next(filter(_POSTED.fullmatch, fields.values()), None)
     length = next(filter(None, map(_LENGTH.fullmatch, fields.values())), None)
     if not (posted or length):
-        raise fault(NAME, len(lines), "the file ends before its 'Posted:' line")
-    header = clues.header(
+        raise parse_error(NAME, len(lines), "the file ends before its 'Posted:' line")
+    header = context.header(
         int(url[1]),
         title=next(filter(None, lines[:at]), ""),
         comment=_COMMENT_HEADING.sub(r"\1", "\n".join(body[heading:]), count=1).strip(),
         uploader=fields.get("uploader"),
-        uploaded=posted and time_of(posted, NAME),
+        uploaded=posted and parse_time(posted, NAME),
         downloaded=_downloaded(lines),
-        tags=tags_of(_tags(body[:heading]), language=fields.get("language", "").partition(" ")[0]),
+        tags=parse_tags(
+            _tags(body[:heading]), language=fields.get("language", "").partition(" ")[0]
+        ),
         category=fields.get("category"),
         url=url[0],
     )
@@ -75,5 +77,5 @@ def _tags(lines: list[str]) -> Iterator[str]:
 def _downloaded(lines: list[str]) -> datetime | None:
     for number, line in reversed(list(enumerate(lines, start=1))):
         if match := _DOWNLOADED.match(" ".join(line[:200].split())):
-            return time_of(f"{match[1]} {match[2]}", NAME, number)
+            return parse_time(f"{match[1]} {match[2]}", NAME, number)
     return None
