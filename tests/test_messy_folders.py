@@ -280,7 +280,7 @@ def test_inodes_can_be_left_out_of_signatures(library, monkeypatch, trust_inodes
 
     def add_with_another_inode(folder, name, status):
         add(folder, name, status)
-        folder._inodes += 1
+        folder._inode_sum += 1
 
     monkeypatch.setattr(Folder, "add", add_with_another_inode)
     monkeypatch.setattr(Signature, "of", lambda s: real(s)._replace(inode=2**64 - s.st_ino))
