@@ -20,13 +20,23 @@ OTHER_ROUNDING = """
 import pic_scale
 pic_scale.resize = lambda *given, real=pic_scale.resize: real(*given).point(lambda v: v ^ 3)
 """
-IMPATIENT = """
+SHORT_SILENCE_LIMIT = """
 import sys
 if "--once" in sys.orig_argv:
-    import h2hdb_ingest.cluster.roster as roster
-    roster._SILENT_SECONDS = 10
+    import h2hdb_ingest.cluster.client as client
+    client._SILENT_SECONDS = 10
 """
-# Wraps the conversion on a worker. `real` is what it would have given.
+PAUSE_IN_TRANSFER = """
+import asyncio, distributed
+def dask_setup(worker):
+    async def update_data(data):
+        if not any(b"scan" in bytes(block) for block in data.values()):
+            return worker.update_data(data)
+        worker.status = distributed.Status.paused
+        await asyncio.sleep(999)
+    worker.handlers["update_data"] = update_data
+"""
+# Inserts code after a worker converts a page. `real` is the true result.
 TAMPER = """
 import os, time, pathlib, zlib
 from h2hdb_ingest.imaging import pages
@@ -89,7 +99,9 @@ def built_alone(library, new_library):
 
 
 def finished(process, library, code=0):
-    """Every line that it wrote is ours, and no temporary file is left."""
+    """Wait for the pass, check that it logged only JSON and left no temporary file, and return
+    the cluster's status.
+    """
     assert process.wait(120) == code, process.log.read_text()
     assert all(line.startswith('{"time"') for line in process.log.read_text().splitlines()), (
         process.log.read_text()
@@ -100,7 +112,7 @@ def finished(process, library, code=0):
 
 
 @pytest.mark.parametrize("format", ["jpeg", "webp"])
-def test_books_are_the_same_and_copied_pages_never_travel(
+def test_books_are_the_same_and_copied_pages_are_not_sent(
     library, new_library, new_cluster, format
 ):
     certificates = make_certificates(library.home / "certificates") if format == "jpeg" else None
@@ -123,18 +135,18 @@ def test_books_are_the_same_and_copied_pages_never_travel(
     packed = {"1.jpg": page("packed", (64, 96)), "galleryinfo.txt": galleryinfo().encode()}
     (library.downloads / "Packed [5].zip").write_bytes(zipped(packed))
 
-    shares = finished(process := library.start("--once"), library)
+    usage = finished(process := library.start("--once"), library)
     assert books(library) == built_alone(library, new_library)
-    assert (sum(shares["workers"].values()), shares["here"]) == (63, 3)
-    travelled = seen.read_text().split()
-    assert (len(set(travelled)), "small" in travelled) == (60, False)
-    assert all(shares["workers"].values())
+    assert (sum(usage["workers"].values()), usage["here"]) == (63, 3)
+    sent = seen.read_text().split()
+    assert (len(set(sent)), "small" in sent) == (60, False)
+    assert all(usage["workers"].values())
     assert len(process.logged("Page warning")) == 3
     assert process.logged(OUTAGE) == []
-    assert f"two: {shares['workers']['two']} pages" in library.call("status").stdout
+    assert f"two: {usage['workers']['two']} pages" in library.call("status").stdout
 
     library.add("Book [1]", {}, tags="other:retagged")
-    assert finished(library.start("--once"), library) == shares  # It was not even called on.
+    assert finished(library.start("--once"), library) == usage  # The cluster was not contacted.
     assert library.members(1)["ComicInfo.xml"].count(b"retagged") == 1
 
 
@@ -147,14 +159,14 @@ def test_a_worker_that_would_make_other_pages_is_not_used(library, new_library, 
     )
     cluster.add_worker("cutting", first=TAMPER.format("return real._replace(data=real.data[:-9])"))
     cluster.add_worker("bare", first="import sys; sys.modules['h2hdb_ingest'] = None")
-    shares = finished(process := scans(library).start("--once"), library)
+    usage = finished(process := scans(library).start("--once"), library)
     assert books(library) == built_alone(library, new_library)
-    assert {entry["worker"]: entry["cause"] for entry in process.logged(UNUSED)} == shares["unused"]
-    assert "its h2hdb-ingest is 9.9, and ours" in shares["unused"]["newer"]
-    assert "other bytes" in shares["unused"]["rounding"]
-    assert "cut short" in shares["unused"]["cutting"]
-    assert "h2hdb_ingest" in shares["unused"]["bare"]
-    assert shares["here"] == 30
+    assert {entry["worker"]: entry["cause"] for entry in process.logged(UNUSED)} == usage["unused"]
+    assert "its h2hdb-ingest is 9.9, and ours" in usage["unused"]["newer"]
+    assert "other bytes" in usage["unused"]["rounding"]
+    assert "cut short" in usage["unused"]["cutting"]
+    assert "h2hdb_ingest" in usage["unused"]["bare"]
+    assert usage["here"] == 30
 
 
 @pytest.mark.parametrize("trouble", ["absent", "empty", "silent", "their certificate", "ours"])
@@ -171,26 +183,26 @@ def test_without_a_cluster_the_pass_goes_on_with_one_warning(library, new_cluste
         "ours": files_in(strangers / "ingest") | {"ca_file": ours / "ingest" / "ca.pem"},
     }
     library.configure("cluster", **cluster.settings | wrong.get(trouble, {}), encode_locally=False)
-    shares = finished(process := scans(library).start("--once"), library)
+    usage = finished(process := scans(library).start("--once"), library)
     [warning] = process.logged(OUTAGE)
-    assert (shares["here"], shares["trouble"], len(books(library))) == (30, warning["cause"], 3)
+    assert (usage["here"], usage["trouble"], len(books(library))) == (30, warning["cause"], 3)
     assert (warning["cause"] == "it has no workers") == (trouble == "empty")
     assert ("certificate" in warning["cause"]) == (trouble in wrong), warning
 
 
 def stuck_worker(cluster, name):
-    """Returns it, and a file that appears once it is stuck on a page."""
-    sign = cluster.home / f"{name} is stuck"
+    """Return a worker that hangs on its first page, and a file that appears once it does."""
+    marker = cluster.home / f"{name} is stuck"
     return cluster.add_worker(
-        name, first=TAMPER.format(f"pathlib.Path({str(sign)!r}).touch(); time.sleep(999)")
-    ), sign
+        name, first=TAMPER.format(f"pathlib.Path({str(marker)!r}).touch(); time.sleep(999)")
+    ), marker
 
 
 @pytest.mark.parametrize("loss", ["worker killed", "worker frozen", "scheduler killed"])
 @pytest.mark.slow
 def test_a_loss_in_mid_pass_costs_no_book(library, new_library, cluster, in_every_process, loss):
     worker, is_stuck = stuck_worker(cluster, "one")
-    in_every_process(IMPATIENT)
+    in_every_process(SHORT_SILENCE_LIMIT)
     process = scans(library).start("--once")
     wait_until(is_stuck.exists)
     victim = cluster.scheduler if loss == "scheduler killed" else worker
@@ -200,16 +212,34 @@ def test_a_loss_in_mid_pass_costs_no_book(library, new_library, cluster, in_ever
     assert books(library) == built_alone(library, new_library)
 
 
+def block_local_workers(in_every_process, until):
+    wait = TAMPER.format(f"while not os.path.exists({str(until)!r}): time.sleep(0.1)")
+    in_every_process(f"import sys\nif '--multiprocessing-fork' in sys.orig_argv: exec({wait!r})")
+
+
 @pytest.mark.slow
-def test_it_is_used_again_once_it_is_back_and_local_cores_work_too(
+def test_a_killed_worker_leaves_no_traceback_in_the_log(library, cluster, in_every_process):
+    """Dask goes on with a transfer that we have cancelled, and the kill makes it fail."""
+    worker = cluster.add_worker("one", "--no-nanny", "--memory-limit", "0", first=PAUSE_IN_TRANSFER)
+    block_local_workers(in_every_process, until=(go := library.home / "go"))
+    process = scans(library).start("--once")
+    process.wait_for(OUTAGE)
+    worker.kill()
+    worker.wait()
+    go.touch()
+    assert finished(process, library)["here"] == 30
+    assert "Traceback" not in process.log.read_text()
+
+
+@pytest.mark.slow
+def test_the_cluster_is_used_again_once_it_is_back_and_local_cores_work_too(
     library, new_cluster, in_every_process
 ):
     cluster, go = new_cluster(), library.home / "go"
     library.configure("cluster", **cluster.settings)
     library.configure("paths", cbz_workers=1)
     scans(library, count=4)
-    wait = TAMPER.format(f"while not os.path.exists({str(go)!r}): time.sleep(0.1)")
-    in_every_process(f"import sys\nif '--multiprocessing-fork' in sys.orig_argv: exec({wait!r})")
+    block_local_workers(in_every_process, until=go)
     process = library.start("--once")
     process.wait_for(OUTAGE)
     cluster.start().add_worker("late")
@@ -217,8 +247,8 @@ def test_it_is_used_again_once_it_is_back_and_local_cores_work_too(
     wait_until(lambda: len(list(library.store.glob("*.tmp"))) == 4)
     assert listening_ports(process) == []
     go.touch()
-    shares = finished(process, library)
-    assert (shares["workers"], shares["here"], shares["trouble"]) == ({"late": 30}, 10, None)
+    usage = finished(process, library)
+    assert (usage["workers"], usage["here"], usage["trouble"]) == ({"late": 30}, 10, None)
     assert len(process.logged(OUTAGE)) == 1
 
 
@@ -263,15 +293,15 @@ def test_each_side_keeps_to_its_own_memory(library, new_library, cluster, limit,
     scans(library).configure("paths", page_memory_mb=400)
     large = {f"{side}.webp": page(side, (side, side), "WEBP") for side in (3200, 3600)}
     library.add("Large [4]", large)
-    shares = finished(process := library.start("--once"), library)
-    assert (shares["workers"], shares["here"]) == ({"one": 32 - left_here}, left_here)
+    usage = finished(process := library.start("--once"), library)
+    assert (usage["workers"], usage["here"]) == ({"one": 32 - left_here}, left_here)
     [warning] = process.logged("Page warning")
     assert warning["warning"].startswith("3600.webp: needs")
     assert books(library) == built_alone(library, new_library)
 
 
 @pytest.mark.slow
-def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_process):
+def test_a_cpu_that_numpy_kills_can_still_offload(library, cluster, in_every_process):
     cluster.add_worker("one")
     in_every_process(
         "import os, sys\n"
@@ -281,7 +311,7 @@ def test_a_cpu_that_numpy_kills_can_still_lend(library, cluster, in_every_proces
 
 
 @pytest.mark.slow
-def test_workers_that_beat_but_never_answer_are_not_waited_for(library, cluster):
+def test_workers_that_send_heartbeats_but_never_answer_are_not_waited_for(library, cluster):
     for name in ("one", "two"):
         cluster.add_worker(name, first=TAMPER.replace('b"scan"', 'b""').format("time.sleep(999)"))
     assert finished(process := scans(library).start("--once"), library)["here"] == 30
@@ -313,7 +343,7 @@ def test_a_stop_does_not_wait_for_the_cluster(library, cluster):
     assert list(library.store.glob("*.tmp")) == []
 
 
-def test_dask_is_loaded_only_when_it_is_of_use(library, in_every_process):
+def test_dask_is_loaded_only_when_it_is_needed(library, in_every_process):
     library.configure("cluster", address="tcp://127.0.0.1:1")
     report = "import atexit, sys; atexit.register(lambda: 'dask' in sys.modules and print(1))"
     in_every_process(report)
@@ -330,7 +360,7 @@ FILES = files_in(Path("certificates"))
 
 
 @pytest.mark.parametrize(
-    ("settings", "is_taken"),
+    ("settings", "is_accepted"),
     [
         *(({"address": a}, True) for a in ("127.0.0.1:1", "tcp://localhost:1", "tcp://[::1]:1")),
         ({"address": "tls://desktop:8786", **FILES}, True),
@@ -346,9 +376,9 @@ FILES = files_in(Path("certificates"))
         ({"address": "tls://desktop:8786", **FILES, "key_file": None}, False),
     ],
 )
-def test_any_address_but_loopback_needs_certificates(library, settings, is_taken):
+def test_any_address_but_loopback_needs_certificates(library, settings, is_accepted):
     library.configure("cluster", **settings)
-    if is_taken:
+    if is_accepted:
         assert library.config.cluster.address == settings["address"]
     else:
         with pytest.raises(RefusedError, match="cluster: "):

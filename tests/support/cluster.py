@@ -37,7 +37,7 @@ class Cluster:
         return self
 
     def add_worker(self, name, *flags, first=""):
-        """`first` is code that it runs before anything else."""
+        """Start a worker, which runs the code in `first` before anything else."""
         flags = [
             "--name",
             name,

@@ -1,1 +1,1 @@
-"""Encoding pages on a Dask cluster. Nothing imports this unless `cluster.address` is set."""
+"""Offloading pages to a Dask cluster. Only `client` and `offload` load Dask on import."""

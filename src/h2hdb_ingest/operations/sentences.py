@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from h2hdb_ingest.cbz.shares import ClusterUsage
+from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.operations.explain import Account
 from h2hdb_ingest.runtime.words import counted
 

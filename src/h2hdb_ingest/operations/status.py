@@ -17,7 +17,7 @@ from h2hdb_ingest.catalog.published import (
     is_unacknowledged,
     unfinished_scope,
 )
-from h2hdb_ingest.cbz.shares import ClusterUsage
+from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, expected
 from h2hdb_ingest.index.accounts import HeldBack, Notice

@@ -1,4 +1,4 @@
-"""Bounded concurrency, and blocking iterators made async a page at a time."""
+"""Running blocking work in threads, and tasks in the background."""
 
 import itertools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
@@ -6,21 +6,6 @@ from contextlib import asynccontextmanager
 
 import anyio
 from anyio import to_thread
-
-
-class Bell:
-    """Lets tasks wait for a condition. Whoever changes what it depends on rings."""
-
-    def __init__(self) -> None:
-        self._rung = anyio.Event()
-
-    def ring(self) -> None:
-        self._rung.set()
-        self._rung = anyio.Event()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            await self._rung.wait()
 
 
 async def map_in_threads[T, R](

@@ -13,7 +13,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
 from h2hdb_ingest.cbz.pool import Outcome, build_books
-from h2hdb_ingest.cbz.shares import ClusterUsage
+from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
 from h2hdb_ingest.index.books import Book
@@ -28,7 +28,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.forecast import foresee_space
-from h2hdb_ingest.steps.lend import build_with_cluster, is_worth_lending
+from h2hdb_ingest.steps.offload import build_with_cluster, is_worth_offloading
 from h2hdb_ingest.steps.results import Built
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import ARTIFACT_PREFIX, IS_LINKED, LINK_REMEDY, is_linked
@@ -54,7 +54,7 @@ class Workshop:
         books = failures = 0
         # A book that found no room may only have been crowded out, by others or by what the
         # cluster has sent back, so it is tried again alone.
-        ways = dict.fromkeys([(workers, await is_worth_lending(run.config, orders)), _ALONE])
+        ways = dict.fromkeys([(workers, await is_worth_offloading(run.config, orders)), _ALONE])
         for at_once, lends in ways:
             with PageBudget.open(run.paths.page_memory_mb, at_once) as budget:
                 shift = _Shift(

@@ -1,4 +1,4 @@
-"""Who encoded the pages of the latest pass that called on the cluster."""
+"""The status file that says which workers encoded the pages of the latest offloaded pass."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -13,17 +13,17 @@ from h2hdb_ingest.runtime.status_files import StatusFile
 class ClusterUsage(StatusFile):
     version: Literal[1] = 1
     begun: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    # Pages, by the workers' names.
+    # Pages encoded, by worker name.
     workers: Counter[str] = Field(default_factory=Counter)
     # Pages that this machine encoded, copied or reused.
     here: int = 0
-    # Why, by the workers' names.
+    # The reason that each unused worker is not used, by worker name.
     unused: dict[str, str] = Field(default_factory=dict)
     # Why the cluster could not be used when it was last tried.
     trouble: str | None = None
-    # What the log has been told in this pass.
-    had_trouble: bool = Field(default=False, exclude=True)
-    unfit_addresses: set[str] = Field(default_factory=set, exclude=True)
+    # These two make sure that each warning is logged once in a pass.
+    has_warned: bool = Field(default=False, exclude=True)
+    rejected_addresses: set[str] = Field(default_factory=set, exclude=True)
 
     @property
     def pages(self) -> int:
@@ -33,5 +33,5 @@ class ClusterUsage(StatusFile):
     async def last(cls, config: Config) -> ClusterUsage | None:
         return await cls.read(config.beside_index("cluster.json"))
 
-    async def keep(self, config: Config) -> None:
+    async def save(self, config: Config) -> None:
         await self.write(config.beside_index("cluster.json"))
