@@ -64,7 +64,7 @@ def test_a_search_keeps_its_fingerprints_while_a_lost_index_is_made_anew(twins, 
     search = "h2hdb_ingest.catalog.published.selected_names"
     strike(search, "before", lambda: searches.append(twins.cli("similar")))
     twins.sync()
-    assert (searches[0].returncode, "being made anew" in searches[0].stderr) == (1, True)
+    assert (searches[0].returncode, "being rebuilt" in searches[0].stderr) == (1, True)
     cache = twins.config.beside_index("fingerprints")
     assert twins.query(cache, "SELECT count(*) FROM fingerprints_v1") == [(1,)]
 

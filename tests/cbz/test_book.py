@@ -32,7 +32,7 @@ def new_job(tmp_path):
             Source(folder, members),
             gallery.header,
             Profile(768),
-            "recipe",
+            "manifest",
             tmp_path / f"{name}.tmp",
             PageBudget(tmp_path, 1 << 30, workers=2),
         )
@@ -94,7 +94,7 @@ async def test_the_bytes_depend_on_neither_folder_name_nor_threads(new_job):
     assert build_book(one).sha256 == build_book(replace(other, threads=3)).sha256
 
 
-async def test_the_draft_is_flushed_before_it_is_handed_back(new_job, monkeypatch):
+async def test_the_temporary_file_is_flushed_before_the_build_returns(new_job, monkeypatch):
     job, flushed = await new_job(), []
     monkeypatch.setattr(
         os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_size)
@@ -127,7 +127,7 @@ async def run_pool(jobs, outcomes):
     await build_books(queue(), record, Progress(), workers=2)
 
 
-async def test_one_gallerys_trouble_is_a_value_and_the_others_are_built(new_job):
+async def test_a_gallery_error_is_returned_and_the_others_are_built(new_job):
     jobs, outcomes = [await new_job(f"Book [{gid}]") for gid in (1, 2, 3)], {}
     (jobs[0].source.path / "1.jpg").unlink()
     await run_pool(jobs, outcomes)
@@ -135,10 +135,10 @@ async def test_one_gallerys_trouble_is_a_value_and_the_others_are_built(new_job)
     assert [book.pages for book in outcomes.values()] == [2, 2]
 
 
-async def test_a_fault_of_the_store_is_raised_once_running_books_are_recorded(new_job, tmp_path):
+async def test_a_store_error_is_raised_once_running_books_are_recorded(new_job, tmp_path):
     large = {f"{number}.png": page(number, (2000, 2000), "PNG") for number in range(12)}
     slow, outcomes = await new_job("Slow [1]", large), {}
-    doomed = replace(await new_job("Doomed [2]"), temporary=tmp_path / "absent" / "draft")
+    doomed = replace(await new_job("Doomed [2]"), temporary=tmp_path / "absent" / "book.tmp")
     with pytest.raises(FileNotFoundError):
         await run_pool([slow, doomed], outcomes)
     assert isinstance(outcomes["Slow [1]"], BuiltBook)

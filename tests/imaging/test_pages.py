@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from h2hdb_ingest.cbz.pages import render_page
-from h2hdb_ingest.imaging.packed import decode_packed
+from h2hdb_ingest.imaging.decoding import decode_packed
 from h2hdb_ingest.model import Profile
 from support import SAMPLES, needs_samples, unavailable
 from support.galleries import encoded, page
@@ -20,7 +20,7 @@ LANCZOS = Image.Resampling.LANCZOS
 
 
 def render(data, side=768, name="page.jpg"):
-    """The suffix, the bytes that go into the book, and the warning."""
+    """Return the suffix, the bytes that go into the book, and the warning."""
     result = render_page(io.BytesIO(data), name, len(data), Profile(side))
     with result.encoded or io.BytesIO(data) as content:
         return result.suffix, content.read(), result.warning
@@ -66,7 +66,7 @@ def test_a_jpeg_that_fits_is_copied_and_others_are_encoded_at_quality_90():
 
 @pytest.mark.parametrize("format", ["WEBP", "PNG", "GIF", "BMP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("side", [60, 768])
-def test_formats_are_told_by_content(format, side):
+def test_formats_are_detected_by_content(format, side):
     result = shown(encoded(scene(), format), side)
     assert distance(result, scene().resize(result.size, LANCZOS)) < 7
 
@@ -167,7 +167,7 @@ def test_a_huge_jpeg_shrinks_on_load(strike):
     ("format", "mode"),
     [("JPEG", "RGB"), ("JPEG", "L"), ("PNG", "RGB"), ("PNG", "L"), ("WEBP", "RGB")],
 )
-def test_the_short_cut_gives_pillows_pixels(format, mode):
+def test_packed_decoding_gives_pillows_pixels(format, mode):
     source = encoded(scene((123, 77)).convert(mode), format)
     image = Image.open(io.BytesIO(source))
     assert decode_packed(image, source).tobytes() == image.tobytes()
@@ -222,9 +222,9 @@ def test_an_oversized_file_is_not_even_read():
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "GIF"])
 @given(st.floats(0, 1), st.integers(0, 300), st.binary(max_size=8))
 def test_damage_anywhere_gives_a_page_or_the_source(format, place, length, noise):
-    sound = encoded(scene((40, 60)), format)
-    at = round(place * len(sound))
-    source = sound[:at] + noise + sound[at + length :]
+    valid = encoded(scene((40, 60)), format)
+    at = round(place * len(valid))
+    source = valid[:at] + noise + valid[at + length :]
     _, content, _ = render(source, 20)
     assert content == source or min(Image.open(io.BytesIO(content)).size) <= 20
 

@@ -44,7 +44,7 @@ def found(library):
     return {(pair["relation"], pair["keep"], pair["other"]) for pair in library.answer("similar")}
 
 
-def test_each_relation_is_told_and_nothing_else_makes_a_pair(library):
+def test_each_relation_is_detected_and_nothing_else_makes_a_pair(library):
     def work(name, count=4, **options):
         return [art(f"{name} {number}", **options) for number in range(count)]
 
@@ -107,7 +107,7 @@ def test_a_real_translation_is_never_called_a_copy(library, mode):
     assert found(library) == {("same", 1, 2), ("variant", 1, 3), ("variant", 3, 2)}
 
 
-def test_the_search_finds_near_hashes_among_many_and_no_advert():
+def test_the_search_finds_near_hashes_among_many_and_ignores_spam():
     rng, books = np.random.default_rng(0), 2000
     hashes = rng.integers(0, 2**64, (books, 12), np.uint64)
     flips = np.uint64(1) << rng.integers(0, 64, (3, 100, 12), np.uint64)

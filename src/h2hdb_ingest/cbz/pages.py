@@ -1,4 +1,4 @@
-"""One source file as a page of a book: its suffix, and its bytes until they are written."""
+"""Turning one source file into a page that is ready to be written to a book."""
 
 import io
 import os
@@ -15,7 +15,7 @@ _SPOOL_BYTES = 4 << 20
 
 
 class Page(NamedTuple):
-    """With nothing `encoded`, the source is stored as it is."""
+    """A page's suffix and content. If `encoded` is None, the source is stored unchanged."""
 
     suffix: str
     encoded: IO[bytes] | None = None
@@ -34,7 +34,7 @@ def render_page(
     suffix = policy.true_suffix(head) or policy.claimed_suffix(name) or ""
     if profile.format == "original":
         return Page(suffix)
-    from h2hdb_ingest.imaging.pages import convert_page  # Late, to spare `original` the libraries.
+    from h2hdb_ingest.imaging.pages import convert_page  # `original` needs no imaging library.
 
     try:
         if size > policy.MAX_PAGE_BYTES:
@@ -50,6 +50,7 @@ def render_page(
 
 
 def page_from_ahead(ahead: EncodedAhead | None, sha256: str) -> Page | None:
+    """Return the page that the cluster encoded from this source, if there is one."""
     if not (ahead and (place := ahead.pages.get(sha256))):
         return None
     with ahead.path.open("rb") as spool:

@@ -34,20 +34,20 @@ async def build_books(
 
     Any error but a GalleryError is raised, after the running books have been recorded.
     """
-    faults: list[Exception] = []
-    taking = anyio.Lock()
+    errors: list[Exception] = []
+    jobs_lock = anyio.Lock()
 
     async def next_job() -> BookJob | None:
-        async with taking:
-            return None if faults else await anext(jobs, None)
+        async with jobs_lock:
+            return None if errors else await anext(jobs, None)
 
     async def work(finished: MemoryObjectSendStream[Outcome]) -> None:
         with finished:
             while job := await next_job():
                 try:
                     await finished.send((job, await _build(pool, job, progress)))
-                except Exception as fault:  # It is raised below.
-                    faults.append(fault)
+                except Exception as error:  # It is raised below.
+                    errors.append(error)
 
     send, receive = anyio.create_memory_object_stream[Outcome](_MAX_UNRECORDED)
     with WorkerPool(workers) as pool:
@@ -56,8 +56,8 @@ async def build_books(
                 for _ in range(workers):
                     tasks.start_soon(work, send.clone())
             await _record_finished(receive, record)
-    if faults:
-        raise faults[0]
+    if errors:
+        raise errors[0]
 
 
 async def build_one(job: BookJob, progress: Progress) -> BuiltBook | GalleryError:

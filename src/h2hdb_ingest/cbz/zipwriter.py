@@ -1,6 +1,6 @@
 """A ZIP writer whose memory does not grow with the number of members.
 
-`zipfile` keeps every entry in a list. Here the central directory goes to a spool instead.
+`zipfile` keeps every entry in a list. Here the central directory goes to a temporary file instead.
 Members are stored, with CRC and sizes in the local header, as Komga needs them.
 """
 
@@ -38,7 +38,7 @@ class ZipWriter:
         self._count = 0
 
     def add(self, name: str, content: IO[bytes]) -> None:
-        """Copy `content`, which is smaller than 4 GiB, from where it stands to its end."""
+        """Copy `content`, which must be under 4 GiB, from its current position to its end."""
         archive, encoded = self._archive, name.encode("ascii")
         offset = archive.tell()
 
@@ -60,7 +60,7 @@ class ZipWriter:
             archive.seek(offset)
             archive.write(local_header(crc, size))
             archive.seek(end)
-        self._list(encoded, crc, size, offset)
+        self._add_directory_entry(encoded, crc, size, offset)
 
     def finish(self, comment: bytes) -> None:
         archive, count = self._archive, self._count
@@ -76,7 +76,7 @@ class ZipWriter:
         archive.write(_END.pack(b"PK\5\6", 0, 0, count, count, size, start, len(comment)))
         archive.write(comment)
 
-    def _list(self, name: bytes, crc: int, size: int, offset: int) -> None:
+    def _add_directory_entry(self, name: bytes, crc: int, size: int, offset: int) -> None:
         extra = _OFFSET64.pack(1, 8, offset) if offset >= _MAX_32 else b""
         version = _VERSION_64 if extra else _VERSION
         fields = (*_FIXED_FIELDS, crc, size, size, len(name), len(extra), 0, 0, 0, _READABLE_FILE)

@@ -25,7 +25,7 @@ from h2hdb_ingest.cluster.tasks import PageToEncode, make_reference, pages_to_en
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.imaging import jpeg
+from h2hdb_ingest.imaging.formats import JPEG_END
 from h2hdb_ingest.runtime.durable import require_room, temporary_path
 from h2hdb_ingest.runtime.progress import BUSY_SECONDS, Progress
 from h2hdb_ingest.sources.source import Source
@@ -233,6 +233,6 @@ def _is_valid(data: bytes, page: PageToEncode) -> bool:
         suppress(OSError, Image.DecompressionBombError),
         Image.open(io.BytesIO(data), formats=[page.format, "JPEG"]) as image,
     ):
-        is_whole = image.format == "WEBP" or data.endswith(jpeg.END)  # Opening checks a WebP's end.
+        is_whole = image.format == "WEBP" or data.endswith(JPEG_END)  # Opening checks a WebP's end.
         return is_whole and sorted(image.size) == sorted(page.size)
     return False

@@ -1,1 +1,1 @@
-"""One page: bytes in and bytes out. It knows no path and no index."""
+"""Decoding, converting and comparing single pages. It works on bytes, and opens no file."""

@@ -1,11 +1,11 @@
-"""imagecodecs, which needs NumPy: slow to import, and fatal on a CPU below x86-64-v2."""
+"""Lazy access to imagecodecs. Its NumPy is slow to import, and crashes below x86-64-v2."""
 
 import logging
 from types import ModuleType
 
 from h2hdb_ingest.errors import GalleryError
 
-# libpng remarks on harmless flaws, and without the page's name.
+# libpng warns about harmless flaws, without naming the page.
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 usable = True

@@ -1,18 +1,38 @@
-"""Bringing any pixel format to 8-bit grey or sRGB, as a viewer would show it."""
+"""Colour spaces, and converting any pixel format to 8-bit grey or sRGB as a viewer would."""
 
 import functools
 import io
 import itertools
+from typing import NamedTuple
 
 from PIL import Image, ImageChops, ImageCms, ImageMath
 
+from h2hdb_ingest.imaging import codecs
+
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B")
-# Levels by which a profile may differ from sRGB, and still be taken at its name.
+# A profile named sRGB is treated as sRGB if it differs by at most this many levels.
 _SRGB_TOLERANCE = 3
+# The x and y of white, red, green and blue.
+type Primaries = tuple[float, ...]
+
+_D65 = (0.3127, 0.329)
+SRGB_PRIMARIES = (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+# The keys of these tables are code points of ITU-T H.273.
+_PRIMARIES = {
+    4: (0.31, 0.316, 0.67, 0.33, 0.21, 0.71, 0.14, 0.08),
+    5: (*_D65, 0.64, 0.33, 0.29, 0.6, 0.15, 0.06),
+    6: (*_D65, 0.63, 0.34, 0.31, 0.595, 0.155, 0.07),
+    7: (*_D65, 0.63, 0.34, 0.31, 0.595, 0.155, 0.07),
+    9: (*_D65, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    11: (0.314, 0.351, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
+    12: (*_D65, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
+}
+_GAMMAS = {4: 2.2, 5: 2.8, 8: 1.0, 17: 2.6}
+_HIGH_DYNAMIC_RANGE = (16, 18)
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
-    """`image` in mode L or RGB: profile applied, and transparency laid on white paper."""
+    """Return `image` in mode L or RGB, with its profile applied and a white background."""
     image.load()
     profile = image.info.get("icc_profile")
     if image.mode.startswith("I"):
@@ -34,7 +54,7 @@ def as_viewed(image: Image.Image) -> Image.Image:
 
 
 def is_plain(image: Image.Image) -> bool:
-    """Does a reader that knows nothing of colour management show this image correctly?"""
+    """True if a viewer without colour management shows the image correctly."""
     return image.mode in ("L", "RGB") and not needs_profile(image)
 
 
@@ -44,7 +64,7 @@ def needs_profile(image: Image.Image) -> bool:
 
 
 def is_named_srgb(image: Image.Image) -> bool:
-    """Of an image that `needs_profile`, and so has a sound one."""
+    """True if the profile calls itself sRGB. Call it only if `needs_profile` is true."""
     return "sRGB" in ImageCms.getProfileDescription(io.BytesIO(image.info["icc_profile"]))
 
 
@@ -64,7 +84,7 @@ def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | N
         return None
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        # Its one-pixel cache is not safe to share between the threads of one book.
+        # LittleCMS's one-pixel cache is not thread-safe.
         flags = ImageCms.Flags.NOCACHE
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=flags)
@@ -79,3 +99,36 @@ def _changes_nothing(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
     swatches = Image.frombytes("RGB", (len(levels) // 3, 1), levels).convert(mode)
     difference = ImageChops.difference(transform.apply(swatches), swatches.convert("RGB"))
     return max(difference.tobytes()) <= _SRGB_TOLERANCE
+
+
+class ColourSpace(NamedTuple):
+    """A colour space that a file declares by numbers. Without `gamma`, it has the sRGB curve."""
+
+    primaries: Primaries = SRGB_PRIMARIES
+    gamma: float | None = None
+
+    @classmethod
+    def from_codes(cls, primaries: int, transfer: int) -> ColourSpace:
+        if transfer in _HIGH_DYNAMIC_RANGE:  # HDR has no single correct mapping to sRGB.
+            return cls()
+        return cls(_PRIMARIES.get(primaries, SRGB_PRIMARIES), _GAMMAS.get(transfer))
+
+    @classmethod
+    def from_numbers(cls, primaries: Primaries, gamma: float) -> ColourSpace:
+        # Editors write sRGB as its primaries with a gamma of about 2.2.
+        is_srgb = all(abs(a - b) < 0.005 for a, b in zip(primaries, SRGB_PRIMARIES, strict=True))
+        return cls() if is_srgb and abs(gamma / 2.2 - 1) < 0.05 else cls(primaries, gamma)
+
+
+@functools.lru_cache(maxsize=8)
+def profile_for(space: ColourSpace, *, grey: bool) -> bytes | None:
+    """Return an ICC profile, or None for sRGB and for invalid numbers, which viewers ignore."""
+    if space == ColourSpace() or (grey and space.gamma is None):
+        return None
+    curve = {"gamma": space.gamma} if space.gamma else {"transferfunction": "srgb"}
+    colours = {} if grey else {"whitepoint": space.primaries[:2], "primaries": space.primaries[2:]}
+    make = codecs.library().cms_profile
+    try:
+        return bytes(make("gray" if grey else "rgb", **colours, **curve))
+    except ValueError, RuntimeError:
+        return None

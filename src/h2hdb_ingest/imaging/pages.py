@@ -1,4 +1,4 @@
-"""Turning one source image into one page. No content makes this fail: at worst it is kept."""
+"""Converting a source image to a book's page. An image that cannot be converted is kept as is."""
 
 import io
 from typing import NamedTuple
@@ -6,35 +6,34 @@ from typing import NamedTuple
 import pic_scale
 from PIL import Image
 
-from h2hdb_ingest.imaging import jpeg
 from h2hdb_ingest.imaging.colour import is_plain, needs_profile
-from h2hdb_ingest.imaging.decoding import Claim, Page, UnfitError
-from h2hdb_ingest.imaging.packed import decode_packed
+from h2hdb_ingest.imaging.decoding import BadPageError, Claim, Page, decode_packed
+from h2hdb_ingest.imaging.formats import JPEG_END
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
 
 _BULKY_METADATA_BYTES = 64 << 10
-# Shrinking on load averages blocks of pixels, which turns halftone dots into moiré. It does
-# not show if a page is only halved, and is at least this many times too large.
+# Shrinking on load averages blocks of pixels, which turns halftone dots into moiré. That is
+# invisible if a page is only halved, and is at least this many times too large.
 _HALVE_FROM = 6
-# More takes twice as long, for a few percent.
+# A higher effort takes twice as long and saves only a few percent.
 _WEBP_EFFORT = 2
-_UNFIT = (UnfitError, Image.DecompressionBombError)
+_PAGE_ERRORS = (BadPageError, Image.DecompressionBombError)
 
 
 class Converted(NamedTuple):
-    """With no `data`, the source is kept as it is."""
+    """The result of converting a page. If `data` is None, the source is stored unchanged."""
 
     data: bytes | None = None
     warning: str | None = None
 
 
 class Encoding(NamedTuple):
-    """What is to be done with a page that can be neither copied nor reused."""
+    """The plan for encoding a page that can be neither copied nor reused."""
 
     page: Page
     format: str
-    # Before it is turned upright.
+    # This is the size before rotation.
     size: tuple[int, int]
     warning: str | None
 
@@ -47,9 +46,9 @@ class Encoding(NamedTuple):
 def convert_page(
     data: bytes, profile: Profile, earlier: bytes | None = None, claim: Claim = lambda _: None
 ) -> Converted:
-    """`earlier` is what a book of this profile has made of the same bytes.
+    """Convert one page. `earlier` is the same source's page in an older book of this profile.
 
-    Raises only for a fault that is not the page's, which must never shape a lasting book.
+    A bad page gives a warning. Any other failure is raised, so that it cannot shape a book.
     """
     if isinstance(plan := plan_page(data, profile, earlier), Converted):
         return plan
@@ -58,21 +57,21 @@ def convert_page(
         return Converted(
             _encode(_fit(plan.page, profile), plan.format, profile.quality), plan.warning
         )
-    except _UNFIT as error:
+    except _PAGE_ERRORS as error:
         return _unchanged(error)
 
 
 def plan_page(data: bytes, profile: Profile, earlier: bytes | None = None) -> Converted | Encoding:
-    """The cheap half of `convert_page`, which decodes no pixel."""
+    """Decide how to convert a page, without decoding its pixels."""
     try:
         return _plan(Page(data), profile, None if earlier == data else earlier)
-    except _UNFIT as error:
+    except _PAGE_ERRORS as error:
         return _unchanged(error)
 
 
 def _unchanged(error: Exception) -> Converted:
     cause = (
-        error if isinstance(error, UnfitError) else f"has more than {policy.MAX_PIXELS:,} pixels"
+        error if isinstance(error, BadPageError) else f"has more than {policy.MAX_PIXELS:,} pixels"
     )
     return Converted(warning=f"{cause}; stored unchanged")
 
@@ -81,27 +80,27 @@ def _plan(page: Page, profile: Profile, earlier: bytes | None) -> Converted | En
     size = policy.fitted_size(*page.size, profile.max_short_side)
     target = "WEBP" if profile.format == "webp" and max(size) <= policy.MAX_WEBP_SIDE else "JPEG"
     warning = None
-    if page.image.format in ("JPEG", "MPO"):  # A camera's preview frames are no animation.
-        # From past the thumbnail, which has an end marker of its own.
-        if page.data.rfind(jpeg.END, page.header_bytes) < 0:
-            page, warning = Page(page.data + jpeg.END), "is cut short; kept as far as it goes"
+    if page.image.format in ("JPEG", "MPO"):  # A camera's preview frames are not an animation.
+        # Skip the header, where a thumbnail has its own end marker.
+        if page.data.rfind(JPEG_END, page.header_bytes) < 0:
+            page, warning = Page(page.data + JPEG_END), "is cut short; kept as far as it goes"
     elif page.has_frames():
         if page.image.format == "TIFF":
-            raise UnfitError("holds several images")
+            raise BadPageError("holds several images")
         return Converted()
-    if not warning and (size, target) == (page.size, page.image.format) and _is_fit_to_copy(page):
+    if not warning and (size, target) == (page.size, page.image.format) and _can_copy(page):
         return Converted()
     if page.image.width * page.image.height > policy.MAX_PIXELS:
         raise Image.DecompressionBombError
     if max(size) > policy.MAX_JPEG_SIDE:
-        raise UnfitError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
-    if earlier and page.is_ordinary:
+        raise BadPageError(f"is longer than a JPEG's {policy.MAX_JPEG_SIDE:,} pixels")
+    if earlier and page.is_reusable:
         return Converted(earlier, warning)
     return Encoding(page, target, size, warning)
 
 
 def _fit(page: Page, profile: Profile) -> Image.Image:
-    turn = page.turn()
+    rotation = page.rotation()
     full_size, size = page.size, policy.fitted_size(*page.size, profile.max_short_side)
     if size == full_size:
         image = page.viewed()
@@ -110,13 +109,13 @@ def _fit(page: Page, profile: Profile) -> Image.Image:
             page.image.draft(None, (full_size[0] // 2, full_size[1] // 2))
         packed = decode_packed(page.image, page.data) if page.image.size == full_size else None
         image = pic_scale.resize(packed or page.viewed(), size, pic_scale.Resampling.LANCZOS)
-    return image if turn is None else image.transpose(turn)
+    return image if rotation is None else image.transpose(rotation)
 
 
-def _is_fit_to_copy(page: Page) -> bool:
-    if page.was_mended or page.turn() is not None:
+def _can_copy(page: Page) -> bool:
+    if page.was_repaired or page.rotation() is not None:
         return False
-    if page.image.format == "WEBP":  # Whatever reads WebP knows transparency too.
+    if page.image.format == "WEBP":  # Every WebP reader supports transparency.
         return not needs_profile(page.image)
     return page.header_bytes <= _BULKY_METADATA_BYTES and is_plain(page.image)
 
@@ -127,7 +126,7 @@ def _encode(image: Image.Image, target: str, quality: int) -> bytes:
         try:
             image.save(encoded := io.BytesIO(), "WEBP", quality=quality, method=_WEBP_EFFORT)
             return encoded.getvalue()
-        except ValueError:  # libwebp gives up on a vast page, but never on a speck.
+        except ValueError:  # The page is too large for libwebp, unless one pixel fails too.
             image.crop((0, 0, 1, 1)).save(io.BytesIO(), "WEBP")
     # Optimised Huffman tables would save 3% of the size, for three times the encoding time.
     image.save(encoded := io.BytesIO(), "JPEG", quality=quality)

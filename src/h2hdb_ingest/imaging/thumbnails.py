@@ -4,38 +4,38 @@ import io
 
 from PIL import Image
 
-from h2hdb_ingest.imaging.decoding import Claim, Page, UnfitError
+from h2hdb_ingest.imaging.decoding import BadPageError, Claim, Page
 from h2hdb_ingest.policy.pages import MAX_JPEG_SIDE
 
-# A smaller thumbnail shows only the start of a long strip.
+# A thumbnail below this size shows only the start of a long strip.
 _READABLE_SIDE = 500
 # A preview is not worth the memory that a larger page takes.
 _MAX_PIXELS = 16_000_000
 
 
 def preview(data: bytes, least_side: int, claim: Claim) -> Image.Image | None:
-    """The upright page, shrunk on load where that is cheap. None if it cannot be shown."""
+    """Return the upright page, shrunk on load if that is cheap, or None if it cannot be shown."""
     try:
         page = Page(data)
         page.image.draft(None, (least_side, least_side))
         if page.image.width * page.image.height > _MAX_PIXELS:
             return None
         claim(page.memory)
-        turn, image = page.turn(), page.viewed()
-    except UnfitError, Image.DecompressionBombError:
+        rotation, image = page.rotation(), page.viewed()
+    except BadPageError, Image.DecompressionBombError:
         return None
-    return image if turn is None else image.transpose(turn)
+    return image if rotation is None else image.transpose(rotation)
 
 
 def dimensions(data: bytes) -> tuple[int, int] | None:
     try:
         return Page(data).size
-    except UnfitError, Image.DecompressionBombError:
+    except BadPageError, Image.DecompressionBombError:
         return None
 
 
 def thumbnail(data: bytes, side: int, claim: Claim) -> bytes | None:
-    """A JPEG of at most so many pixels on its short side."""
+    """Return a JPEG whose short side is at most `side` pixels."""
     if not (image := preview(data, 2 * side, claim)):
         return None
     short = min(image.size)

@@ -1,4 +1,4 @@
-"""What a worker does with stored books: take one's fingerprint, and compare two."""
+"""Worker tasks that fingerprint a stored book and compare two books."""
 
 import itertools
 import statistics
@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.imaging.likeness import compare, look_of
+from h2hdb_ingest.imaging.similarity import compare, hash_page
 from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, claimed_suffix
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.workers.memory import PageBudget
 
-# Other pages are 14 bits or more apart.
+# The hashes of unrelated pages are 14 bits or more apart.
 _MAX_DISTANCE = 10
-# One credit page more or less makes no difference, where at least so many others match.
-_SPARE_PAGES, _TELLING_PAGES = 1, 3
+# One extra page, such as credits, is ignored if enough other pages match.
+_SPARE_PAGES, _ENOUGH_PAGES = 1, 3
 _MEASURED_PAGES = 3
 
 
@@ -30,33 +30,34 @@ class Book(NamedTuple):
     source: Source
 
 
-class Verdict(NamedTuple):
+class Match(NamedTuple):
     relation: Relation
     matching: int
     differing: int
-    # For each of the two: the pages that only it has, and its source's short side.
+    # For each book: the number of pages that only it has, and its source's short side.
     extra: tuple[int, int]
     sides: tuple[int, int]
 
 
 def fingerprint_of(path: Path, budget: PageBudget) -> Fingerprint | None:
-    """None if the book cannot be read."""
+    """Return the hashes of a book's pages, or None if the book cannot be read."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
-        pages, looks = _pages(book), {}
+        pages, hashed = _pages(book), {}
         for number, page in enumerate(pages):
             with budget.reserve_preview() as claim:
-                if look := look_of(book.read(page), claim):
-                    looks[number] = look
-        hashes = np.array([look.hash for look in looks.values()], "<u8").tobytes()
-        coloured = sum(look.has_colour for look in looks.values())
-        return Fingerprint(hashes, np.array([*looks], "<u4").tobytes(), len(pages), coloured)
+                if page_hash := hash_page(book.read(page), claim):
+                    hashed[number] = page_hash
+        hashes = np.array([page_hash.hash for page_hash in hashed.values()], "<u8").tobytes()
+        coloured = sum(page_hash.has_colour for page_hash in hashed.values())
+        return Fingerprint(hashes, np.array([*hashed], "<u4").tobytes(), len(pages), coloured)
     return None
 
 
-def judge(one: Book, other: Book, budget: PageBudget) -> Verdict | None:
-    prints = one.fingerprint, other.fingerprint
-    counts = [len(each.hashes) // 8 for each in prints]
-    near = _near_pages(*prints)
+def compare_books(one: Book, other: Book, budget: PageBudget) -> Match | None:
+    """Return how two books are related, or None if they are not look-alikes."""
+    fingerprints = one.fingerprint, other.fingerprint
+    counts = [len(each.hashes) // 8 for each in fingerprints]
+    near = _near_pages(*fingerprints)
     if 2 * len(near) <= min(counts):
         return None
     outcomes, taken = [], set()
@@ -82,14 +83,14 @@ def judge(one: Book, other: Book, budget: PageBudget) -> Verdict | None:
     if not (relation := _relation(len(outcomes), differing := outcomes.count("variant"), extra)):
         return None
     sides = _source_side(one.source), _source_side(other.source)
-    return Verdict(relation, len(outcomes), differing, extra, sides)
+    return Match(relation, len(outcomes), differing, extra, sides)
 
 
 def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation | None:
-    is_telling = matching >= _TELLING_PAGES
-    spare = _SPARE_PAGES if is_telling else 0
-    # Two shared pages may be a cover and an advert, unless they are all that both books have.
-    if matching < 2 or not (is_telling or max(extra) == 0):
+    is_enough = matching >= _ENOUGH_PAGES
+    spare = _SPARE_PAGES if is_enough else 0
+    # Two shared pages may be a cover and a spam page, unless they are all that both books have.
+    if matching < 2 or not (is_enough or max(extra) == 0):
         return None
     if differing:
         return "variant" if matching > min(extra) else None
@@ -97,7 +98,7 @@ def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation
 
 
 def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
-    """For each page of `one` that has any, the few of `other` that are most like it."""
+    """Map each page of `one` to the most similar pages of `other`, omitting those with none."""
     theirs, their_numbers = np.frombuffer(other.hashes, "<u8"), np.frombuffer(other.numbers, "<u4")
     near = {}
     for ours, number in zip(
@@ -105,7 +106,7 @@ def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
     ):
         distances = np.bitwise_count(theirs ^ ours)
         close = np.flatnonzero(distances <= _MAX_DISTANCE)
-        # Among equals, such as one picture with several captions, the nearest in the book first.
+        # Ties, such as one picture with several captions, go to the nearest page number.
         order = np.lexsort(
             (np.abs(their_numbers[close].astype(int) - int(number)), distances[close])
         )
@@ -123,7 +124,7 @@ def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 
 
 def _source_side(source: Source) -> int:
-    """Books are all shrunk alike, so only their sources tell which is the larger. 0 if unknown."""
+    """Return the source pages' typical short side, or 0. Books are all shrunk to one size."""
     pages = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
     sides = [0]
     with suppress(GalleryError), closing(source):

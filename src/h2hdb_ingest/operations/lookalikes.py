@@ -1,4 +1,4 @@
-"""What the search for look-alikes finds. Apart from it, since reading this needs no NumPy."""
+"""The saved result of `similar`. It is a separate module so that reading it needs no NumPy."""
 
 from datetime import datetime
 from typing import Literal
@@ -20,7 +20,7 @@ class Evidence(BaseModel):
 
 
 class Pair(BaseModel):
-    """Of the matching pages, the differing ones have other lettering."""
+    """Two books that look alike. `differing_pages` counts matching pages with other lettering."""
 
     relation: Relation
     keep: int
@@ -30,14 +30,14 @@ class Pair(BaseModel):
     books: tuple[Evidence, Evidence]
 
 
-class Found(StatusFile):
+class SearchResult(StatusFile):
     version: Literal[1] = 1
     searched: datetime
     pairs: list[Pair]
 
     @classmethod
-    async def last(cls, config: Config) -> Found | None:
+    async def last(cls, config: Config) -> SearchResult | None:
         return await cls.read(config.beside_index("lookalikes.json"))
 
-    async def keep(self, config: Config) -> None:
+    async def save(self, config: Config) -> None:
         await self.write(config.beside_index("lookalikes.json"), mode=0o600)

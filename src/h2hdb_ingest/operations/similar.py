@@ -1,4 +1,4 @@
-"""The pairs of published books that look alike. It changes nothing but its own cache."""
+"""The `similar` command, which finds published books that look alike and changes no book."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -19,9 +19,9 @@ from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.orders import Order
-from h2hdb_ingest.lookalikes.books import Book, Verdict, fingerprint_of, judge
+from h2hdb_ingest.lookalikes.books import Book, Match, compare_books, fingerprint_of
 from h2hdb_ingest.lookalikes.search import candidate_pairs
-from h2hdb_ingest.operations.lookalikes import Evidence, Found, Pair
+from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
 from h2hdb_ingest.policy.names import artifact_gid, resample_of
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
@@ -71,9 +71,9 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
         heartbeat_file(catalog, progress, "similar"),
         Fingerprints.open(config.beside_index("fingerprints")) as cache,
     ):
-        # Its fingerprints would be forgotten, and they take hours.
+        # An empty index would make us drop all fingerprints, which take hours to compute.
         if not await index.notes.recall("build") and await active_build_id(catalog):
-            raise IngestError("The index is being made anew", "Search again after the next pass.")
+            raise IngestError("The index is being rebuilt", "Search again after the next pass.")
         with (
             PageBudget.open(config.paths.page_memory_mb, config.paths.cbz_workers) as budget,
             WorkerPool(config.paths.cbz_workers, niceness=_NICENESS) as pool,
@@ -97,7 +97,7 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
             for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
                 pairs += await _confirm(config, store, index, cache, workers, batch)
         pairs.sort(key=lambda pair: (pair.relation, pair.keep, pair.other))
-        await Found(searched=datetime.now(UTC), pairs=pairs).keep(config)
+        await SearchResult(searched=datetime.now(UTC), pairs=pairs).save(config)
     return pairs
 
 
@@ -124,13 +124,13 @@ async def _confirm(
             source = Source(config.paths.download_path / order.locator, order.members)
             known[name] = order, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
-    verdicts = await workers.map(judge, [(a[1], b[1]) for a, b in sides])
-    return [_pair(verdict, both) for verdict, both in zip(verdicts, sides, strict=True) if verdict]
+    matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])
+    return [_pair(match, both) for match, both in zip(matches, sides, strict=True) if match]
 
 
-def _pair(verdict: Verdict, both: Sequence[tuple[Order, Book]]) -> Pair:
+def _pair(match: Match, both: Sequence[tuple[Order, Book]]) -> Pair:
     ranked = []
-    for (order, book), extra, side in zip(both, verdict.extra, verdict.sides, strict=True):
+    for (order, book), extra, side in zip(both, match.extra, match.sides, strict=True):
         *_, pages, coloured = book.fingerprint
         evidence = Evidence(
             gid=order.header.gid,
@@ -140,15 +140,15 @@ def _pair(verdict: Verdict, both: Sequence[tuple[Order, Book]]) -> Pair:
             source_bytes=order.bytes,
             source_short_side=side,
         )
-        size = side if all(verdict.sides) else 0  # One that is not known is not the smaller.
+        size = side if all(match.sides) else 0  # An unknown size must not count as smaller.
         quality = 2 * coloured > pages, size, not resample_of(order.locator), order.bytes
-        ranked.append(((extra if verdict.relation == "contained" else 0, *quality), evidence))
+        ranked.append(((extra if match.relation == "contained" else 0, *quality), evidence))
     (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
     return Pair(
-        relation=verdict.relation,
+        relation=match.relation,
         keep=keep.gid,
         other=other.gid,
-        matching_pages=verdict.matching,
-        differing_pages=verdict.differing,
+        matching_pages=match.matching,
+        differing_pages=match.differing,
         books=(keep, other),
     )

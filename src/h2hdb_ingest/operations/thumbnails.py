@@ -18,7 +18,7 @@ from h2hdb_ingest.workers.thumbnails import dimensions_of, thumbnail_of
 
 _AT_ONCE = 2
 _CACHED_BYTES, _CACHED_DIMENSIONS = 16 << 20, 4096
-# Far more than a page within the preview's pixel limit takes, even from a disk that was asleep.
+# This is ample for any page within the preview's pixel limit, even from a sleeping disk.
 _TIMEOUT_SECONDS = 60
 _IDLE_SECONDS = 300
 

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.directory import State
 from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations import review
 from h2hdb_ingest.operations.browse import browse, dossier
-from h2hdb_ingest.operations.lookalikes import Found
+from h2hdb_ingest.operations.lookalikes import SearchResult
 from h2hdb_ingest.operations.overrides import list_overrides
 from h2hdb_ingest.operations.status import STATES, health_problem
 from h2hdb_ingest.operations.thumbnails import find_original
@@ -149,7 +149,7 @@ async def lookalikes(ctx: RequestContext) -> Response:
     app, window = ctx.app, ctx.params(Paged).window(_PAIRS)
     # Read first, so that a search that ends meanwhile is not shown as done with the old pairs.
     is_starting, heartbeat = app.search.is_running, await read_heartbeat(app.config, "similar")
-    last = await Found.last(app.config)
+    last = await SearchResult.last(app.config)
     async with app.index() as index:
         found = await review.lookalikes(app.config, index, last.pairs if last else [], window)
     await review.measure(found.items, app.thumbnails)

@@ -16,7 +16,7 @@ from h2hdb_ingest.machine import usable_memory
 
 # Each process's baseline, and the share of memory that we may take from the machine.
 _MAIN_BYTES, _WORKER_BYTES, _USABLE_SHARE = 130 << 20, 70 << 20, 0.85
-_LEAST_BYTES = 64 << 20
+_MIN_BYTES = 64 << 20
 _SHARED_PART = 0.25
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
@@ -37,7 +37,7 @@ class PageBudget:
     @contextmanager
     def open(cls, megabytes: int | None, workers: int) -> Iterator[PageBudget]:
         spare = usable_memory() * _USABLE_SHARE - _MAIN_BYTES - workers * _WORKER_BYTES
-        size = megabytes * 10**6 if megabytes else max(_LEAST_BYTES, int(spare))
+        size = megabytes * 10**6 if megabytes else max(_MIN_BYTES, int(spare))
         with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as folder:
             yield cls(Path(folder), size, workers)
 

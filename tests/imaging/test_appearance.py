@@ -35,7 +35,7 @@ def test_sizes(case):
 
 
 @pytest.mark.parametrize("case", ["gamma", "a key, 2-bit grey", "a profile named sRGB, JPEG"])
-def test_a_page_that_an_older_release_got_wrong_is_not_taken_over(case):
+def test_a_page_that_an_older_release_got_wrong_is_not_reused(case):
     data, colour = COLOURS[case]
     assert middle(shown(data, 24, earlier=b"wrong")) == pytest.approx(colour, abs=6)
 
