@@ -1,3 +1,4 @@
+import collections
 import functools
 import itertools
 import multiprocessing
@@ -26,7 +27,14 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """Keep temporary files in memory if there is room. A full run uses a real disk."""
+    config.addinivalue_line(
+        "markers", "quick_cases(*positions): the test's other cases are slow; counted from 0"
+    )
+    _keep_temporary_files_in_memory(config)
+
+
+def _keep_temporary_files_in_memory(config):
+    """Only if there is room. A full run uses a real disk."""
     memory = "/dev/shm"
     if _runs_everything(config) or "TMPDIR" in os.environ or not os.access(memory, os.W_OK):
         return
@@ -42,7 +50,14 @@ def pytest_collection_modifyitems(config, items):
     """A slow test runs if it is asked for by name, too."""
     if _runs_everything(config) or config.args_source.name == "ARGS":
         return
-    slow = [item for item in items if item.get_closest_marker("slow") or _is_on_mariadb(item)]
+    slow, positions = [], collections.defaultdict(itertools.count)
+    for item in items:
+        if item.get_closest_marker("slow") or _is_on_mariadb(item):
+            slow.append(item)
+        elif quick := item.get_closest_marker("quick_cases"):
+            position = next(positions[item.parent, item.originalname])
+            if position not in quick.args:
+                slow.append(item)
     config.hook.pytest_deselected(items=slow)
     items[:] = [item for item in items if item not in slow]
 
@@ -130,6 +145,12 @@ def in_every_process(monkeypatch, tmp_path, spawned_workers):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     return install
+
+
+@pytest.fixture
+def aged_files(monkeypatch):
+    """In-process passes trust the hashes of new files, as if `let_files_age` had been called."""
+    monkeypatch.setattr("h2hdb_ingest.scan.hashing.RACY_NS", 0)
 
 
 @pytest.fixture

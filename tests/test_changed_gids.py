@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support import let_files_age, on_both_databases
+from support import on_both_databases
 from support.downloaders import info_json, pages, write, zipped
 from support.galleries import page
 
@@ -52,10 +52,9 @@ def test_two_that_swap_places_are_neither_queued_nor_built(library):
     assert places(library) == {"A.zip": 2, "B.zip": 1}
 
 
-def test_one_that_is_moved_over_another_is_not_queued_while_it_settles(library):
+def test_one_that_is_moved_over_another_is_not_queued_while_it_settles(library, aged_files):
     save(library, "A.zip", 1)
     save(library, "B.zip", 2)
-    let_files_age()
     library.sync()
     move(library, "B.zip", "A.zip")
     library.sync(settle=60)

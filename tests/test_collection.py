@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 from h2hdb_ingest.scan import ScanOptions, scan
-from support import let_files_age, on_both_databases, wait_until
+from support import on_both_databases, wait_until
 from support.downloaders import comicinfo, ehviewer, info_json, info_txt, pages, write, zipped
 from support.galleries import galleryinfo, page
 
@@ -88,9 +88,10 @@ class TestSubfolders:
         library.add("Book [1]", 0, downloaded="2025-01-01 00:00")
         assert library.sync().books_built == 0
 
-    def test_a_change_in_one_is_seen_and_a_bad_one_holds_the_gallery_back(self, library):
+    def test_a_change_in_one_is_seen_and_a_bad_one_holds_the_gallery_back(
+        self, library, aged_files
+    ):
         folder = write(library.add("Book [1]", 0), {"ch1/1.jpg": page(1)})
-        let_files_age()
         library.sync()
         write(folder, {"ch1/2.jpg": page(2)})
         assert library.sync().files_hashed == 1
@@ -137,9 +138,8 @@ def test_with_it_on_all_that_has_a_gid_is_imported(open_to_all):
     assert (library.sync().added, "Half" in not_imported(library)) == (1, False)
 
 
-def test_an_unchanged_archive_is_not_opened(open_to_all):
+def test_an_unchanged_archive_is_not_opened(open_to_all, aged_files):
     collect(open_to_all)
-    let_files_age()
     open_to_all.sync()
     opened = []
     sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0]).lower()))

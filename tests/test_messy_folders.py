@@ -11,7 +11,7 @@ import pytest
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.scan.folder import Folder
-from support import let_files_age, on_both_databases
+from support import on_both_databases
 from support.galleries import galleryinfo, page
 
 
@@ -271,10 +271,11 @@ def test_bad_pages_are_kept_and_reported(library):
 
 
 @pytest.mark.parametrize(("trust_inodes", "rehashed"), [(True, 2), (False, 0)])
-def test_inodes_can_be_left_out_of_signatures(library, monkeypatch, trust_inodes, rehashed):
+def test_inodes_can_be_left_out_of_signatures(
+    library, monkeypatch, trust_inodes, rehashed, aged_files
+):
     library.configure("paths", trust_inodes=trust_inodes)
     library.add("Book [1]")
-    let_files_age()
     library.sync()
     real, add = Signature.of, Folder.add
 

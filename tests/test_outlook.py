@@ -63,8 +63,7 @@ def _lose_a_book(library):
         (_lose_a_book, 1),
     ],
 )
-def test_a_plan_stands_until_something_changes(library, strike, monkeypatch, change, plans):
-    monkeypatch.setattr("h2hdb_ingest.scan.hashing.RACY_NS", 0)
+def test_a_plan_stands_until_something_changes(library, strike, aged_files, change, plans):
     library.add_many(2)
     library.sync()
     change(library)

@@ -5,7 +5,6 @@ import sqlite3
 import pytest
 
 from h2hdb_ingest.runtime.sqlite import Database
-from support import let_files_age
 from support.galleries import page
 
 BREAKAGES = {
@@ -28,9 +27,8 @@ def test_a_broken_imaging_library_publishes_no_book(library, in_every_process, b
 
 
 @pytest.mark.parametrize("sql", ["SELECT nonsense", "SELECT ?"])
-def test_a_bad_query_leaves_the_index_alone(library, monkeypatch, sql):
+def test_a_bad_query_leaves_the_index_alone(library, monkeypatch, sql, aged_files):
     library.add_many(1)
-    let_files_age()
     library.sync()
     before, mapping = library.config.index_path.read_bytes(), Database.mapping
     monkeypatch.setattr(Database, "mapping", lambda database, *_: mapping(database, sql))

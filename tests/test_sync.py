@@ -13,7 +13,7 @@ import h2hdb
 import pytest
 
 from h2hdb_ingest.errors import RefusedError
-from support import let_files_age, on_both_databases
+from support import on_both_databases
 from support.checker import sha256, signatures
 from support.galleries import galleryinfo, page
 
@@ -133,12 +133,13 @@ def test_a_new_short_side_rebuilds_and_the_old_one_is_found_again(library):
     assert library.artifact(1) == original
 
 
-def test_an_unchanged_pass_opens_no_file_and_its_core_calls_do_not_grow(library, strike):
+def test_an_unchanged_pass_opens_no_file_and_its_core_calls_do_not_grow(
+    library, strike, aged_files
+):
     library.add_many(3)
     library.add_many(30, first=100)
     for folder in library.downloads.glob("Book [[]1??]"):
         folder.rename(library.home / folder.name)
-    let_files_age()
     opened, calls = [], []
     sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
     strike("h2hdb_ingest.catalog.core:Catalog.call_once", "before", lambda: calls.append(1), None)
@@ -187,17 +188,15 @@ def test_every_transaction_is_bounded(library, monkeypatch):
     assert list(largest.values()) == [2, 2, 3, 1000, 10_000]
 
 
-def test_only_the_changed_file_is_hashed_again(library):
+def test_only_the_changed_file_is_hashed_again(library, aged_files):
     folder = library.add("Book [1]", 5)
-    let_files_age()
     library.sync()
     (folder / "2.jpg").write_bytes(page("edited"))
     assert library.sync().files_hashed == 1
 
 
-def test_an_edit_that_keeps_size_and_mtime_is_seen(library):
+def test_an_edit_that_keeps_size_and_mtime_is_seen(library, aged_files):
     file = library.add("Book [1]", {"notes.txt": b"before", "1.jpg": page(1)}) / "notes.txt"
-    let_files_age()
     library.sync()
     was = file.stat()
     file.write_bytes(b"after!")
@@ -325,8 +324,8 @@ class TestMountGuard:
         library.add_many(1)
         library.sync()
         library.remove("Book [1]", queues=1)
-        assert library.cli("--once").returncode == 2
-        assert library.cli("--once", "--allow-removals").returncode == 0
+        assert library.call("--once").returncode == 2
+        assert library.call("--once", "--allow-removals").returncode == 0
         library.check()
         assert library.komga_names() == set()
 
@@ -351,7 +350,7 @@ class TestMountGuard:
         library.sync()
         library.store.rename(library.home / "unmounted")
         library.configure("paths", artifact_store_path=library.home / store)
-        assert library.cli("--once", "--dry-run").returncode == 2
+        assert library.call("--once", "--dry-run").returncode == 2
         with pytest.raises(RefusedError, match="state is not in"):
             library.run()
         assert library.komga_names() == {"Book [1].cbz"}

@@ -41,7 +41,7 @@ def test_status_counts_and_names_what_needs_attention(mixed):
     (mixed.downloads / "Book [2]" / "9.jpg").write_bytes(page(9))
     (mixed.add("Half done [8]") / "galleryinfo.txt").unlink()
     mixed.sync()
-    status = json.loads(mixed.cli("status", "--json").stdout)
+    status = json.loads(mixed.call("status", "--json").stdout)
     counts = [status[key] for key in ("revision", "galleries", "publications", "duplicates")]
     assert counts == [mixed.revision, 5, 3, 2]
     assert status["store"] == {
@@ -50,7 +50,7 @@ def test_status_counts_and_names_what_needs_attention(mixed):
     }
     assert (status["last_pass"]["changed"], status["running"]) == (1, {})
     assert status["held_back"]["items"][0]["locator"] == f"Broken {MARKUP} [5]"
-    words = mixed.cli("status").stdout
+    words = mixed.call("status").stdout
     assert "Incomplete: 1" in words and "Half done [8]" in words
     assert "the file is empty" in words and "Book [3]: 3.jpg: is empty" in words
 
@@ -60,10 +60,10 @@ def test_they_work_beside_a_pass_that_holds_the_lease_and_the_lock(mixed):
     fault = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "before", 1, "SIGSTOP"]
     running = mixed.start("--once", fault=fault)
     running.wait_until_paused()
-    assert list(json.loads(mixed.cli("status", "--json").stdout)["running"]) == ["once"]
+    assert list(json.loads(mixed.call("status", "--json").stdout)["running"]) == ["once"]
     for command in (["explain", "9"], ["verify"], ["report", "--output", mixed.home / "r.html"]):
-        assert mixed.cli(*command).returncode == 0
-    assert "New [9]" in mixed.cli("--once", "--dry-run").stdout
+        assert mixed.call(*command).returncode == 0
+    assert "New [9]" in mixed.call("--once", "--dry-run").stdout
     assert running.stop(signal.SIGCONT) == 3
 
 
@@ -87,14 +87,14 @@ def test_explain_says_why_and_where(mixed):
         ],
     }
     for question, phrases in answers.items():
-        answer = mixed.cli("explain", question).stdout
+        answer = mixed.call("explain", question).stdout
         assert [phrase for phrase in phrases if phrase not in answer] == []
-    unknown = mixed.cli("explain", "%")
+    unknown = mixed.call("explain", "%")
     assert (unknown.returncode, "No gallery" in unknown.stderr) == (1, True)
 
 
 def test_the_report_is_self_contained_and_escaped(mixed):
-    assert mixed.cli("report", "--output", mixed.home / "report.html").returncode == 0
+    assert mixed.call("report", "--output", mixed.home / "report.html").returncode == 0
     document = html.parse(mixed.home / "report.html").getroot()
     assert document.xpath("//script") == []
     for text in (f"{MARKUP} [4]", f"Broken {MARKUP} [5]", "In 3 galleries by 3 artists"):
@@ -106,7 +106,7 @@ def test_the_report_is_self_contained_and_escaped(mixed):
         for jpeg in (base64.b64decode(source.partition(",")[2]), page("advert"))
     )
     assert shown.getpixel((0, 0)) == pytest.approx(advert.getpixel((0, 0)), abs=4)
-    assert mixed.cli("report", "--output", mixed.downloads / "report.html").returncode == 2
+    assert mixed.call("report", "--output", mixed.downloads / "report.html").returncode == 2
 
 
 def test_a_dry_run_lists_what_a_pass_then_does(mixed):
@@ -124,7 +124,7 @@ def test_a_dry_run_lists_what_a_pass_then_does(mixed):
         )
 
     before = everything()
-    done = mixed.cli("--once", "--dry-run")
+    done = mixed.call("--once", "--dry-run")
     assert (done.returncode, everything()) == (3, before)
     assert [line.split()[:2] for line in done.stdout.splitlines()[:-1]] == [
         ["add", "<script>x"],  # In two galleries alone, the advert is a page again.
@@ -140,7 +140,7 @@ def test_a_dry_run_lists_what_a_pass_then_does(mixed):
 
 def test_a_dry_run_on_a_new_catalog_creates_nothing(library):
     library.add_many(2)
-    assert "add 2" in library.cli("--once", "--dry-run").stdout
+    assert "add 2" in library.call("--once", "--dry-run").stdout
     assert not library.store.exists() and not library.komga.exists()
 
 
@@ -186,6 +186,6 @@ def test_a_dry_run_lists_the_copies_that_a_new_layout_moves(library, setting):
     new = {"cbz_grouping": "date-yyyy", "cbz_path": library.home / "other"}[setting]
     library.configure("paths", **{setting: new})
     folder = library.komga / "2020" if setting == "cbz_grouping" else new
-    result = json.loads(library.cli("--once", "--dry-run", "--json").stdout)
+    result = json.loads(library.call("--once", "--dry-run", "--json").stdout)
     move = {"effect": "move", "locator": "Book [1]", "reason": f"to {folder}/Book [1].cbz"}
     assert (result["changes"], result["totals"]["move"], folder.exists()) == ([move], 1, False)

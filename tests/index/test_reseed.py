@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import let_files_age, on_both_databases
+from support import on_both_databases
 
 
 def _scramble_middle(index):
@@ -57,9 +57,8 @@ def test_an_index_from_a_backup_catches_up(library):
     assert (summary.added, summary.removed, summary.books_built) == (0, 0, 0)
 
 
-def test_the_index_forgets_what_is_gone(library):
+def test_the_index_forgets_what_is_gone(library, aged_files):
     library.add_many(3)
-    let_files_age()
     library.sync()
     library.remove("Book [1]", queues=1)
     library.remove("Book [2]", queues=2)
