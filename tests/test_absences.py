@@ -32,6 +32,7 @@ def test_a_folder_that_loses_all_its_galleries_holds_them_back(library, count, h
     assert (library.sync().publications, library.held_back()) == (12 + count, {})
 
 
+@pytest.mark.quick_cases(0, 2)
 @pytest.mark.parametrize("way", ["flag", "folder removed", "moved", "requested"])
 def test_but_they_can_be_let_go(library, way):
     library.without_books().add_many(12)

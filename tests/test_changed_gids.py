@@ -27,6 +27,7 @@ def places(library):
     return {name: source.gid for name, source in library.sources().items()}
 
 
+@pytest.mark.quick_cases(0)
 @on_both_databases
 @pytest.mark.parametrize("label", [1, "other pages"])
 def test_the_old_gallery_leaves_and_the_new_one_takes_its_name(library, label):
@@ -86,6 +87,7 @@ def test_one_that_has_moved_and_is_held_back_stays_beside_a_namesake(library):
     assert set(library.publications()) == {1, 2}
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("seed", range(3))
 def test_the_catalog_follows_any_overwriting(library, seed):
     rng, there, published = random.Random(seed), {}, set()

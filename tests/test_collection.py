@@ -198,6 +198,7 @@ def test_turning_it_off_queues_nothing_unasked(open_to_all):
     assert library.sync(allow_removals=True).publications == 1
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("state", ["whole", "setting off", "half written", "settling"])
 def test_a_folder_that_becomes_an_archive_queues_nothing(library, state):
     library.configure("paths", other_formats=state != "setting off")
@@ -295,6 +296,7 @@ def test_an_archive_that_changes_before_its_book_is_built_is_held_back(open_to_a
     assert pages_of(open_to_all, 9) == [page("c"), page("d")]
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("risk", [None, "request", "rename"])
 def test_instalments_lose_nothing_in_unopened_archives(open_to_all, monkeypatch, risk):
     monkeypatch.setattr("h2hdb_ingest.steps.instalments.FIRST_BYTES", 8 << 20)
@@ -319,6 +321,7 @@ def test_instalments_lose_nothing_in_unopened_archives(open_to_all, monkeypatch,
     assert library.core.get_gallery_deletion_requests() == [7] * (risk == "request")
 
 
+@pytest.mark.slow
 def test_the_service_picks_up_an_archive_and_its_removal(open_to_all):
     open_to_all.add_many(1)
     open_to_all.configure("resident", settle_seconds=0.5)

@@ -56,6 +56,7 @@ def test_they_grow_within_one_turn_and_the_first_reads_little(
     assert (library.sync(instalments=True).added, len(commits)) == (0, 3)
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("command", "setting", "revisions"),
     [(["--once"], False, 1), (["--once"], True, 2), ([], True, 1)],
@@ -75,6 +76,7 @@ def test_once_obeys_the_setting_and_bootstrap_does_not(
     assert len(commits) == revisions
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("seed", range(2))
 def test_the_end_is_that_of_one_big_pass(library, new_library, seed):
     rng, whole = random.Random(seed), new_library()
@@ -99,6 +101,7 @@ def test_a_library_that_exists_loses_and_queues_nothing(library, commits):
     assert (commits, summary.books_built, summary.removed) == ([3, 4, 8], 6, 2)
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     "moment", [None, "seal_catalog_build", "publish_catalog_build_with_projection"]
 )

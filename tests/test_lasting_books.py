@@ -16,7 +16,7 @@ ADVERT = {"2a.png": page("advert", (800, 900), "PNG")}
 
 @pytest.fixture
 def encodes(library, in_every_process):
-    """Makes a pass with the real command, and returns how many pages it resized."""
+    """Return a function that makes a pass and counts the pages that it resized."""
     tally = library.home / "tally"
     in_every_process(
         "import sys\n"
@@ -28,7 +28,7 @@ def encodes(library, in_every_process):
 
     def count():
         tally.write_text("")
-        assert library.cli("--once").returncode == 0
+        assert library.call("--once").returncode == 0
         return len(tally.read_text())
 
     return count
@@ -38,8 +38,10 @@ def encodes(library, in_every_process):
 @pytest.mark.parametrize("lose_index", [False, True])
 def test_a_repeat_download_keeps_the_book_and_the_copy(library, first, lose_index):
     library.add("Book [1]")
-    options = {} if first == "ours" else {"python": released_python(first)}
-    assert library.cli("--once", **options).returncode == 0
+    if first == "ours":
+        assert library.call("--once").returncode == 0
+    else:
+        assert library.cli("--once", python=released_python(first)).returncode == 0
     book, copies = library.artifact(1), signatures(library.komga)
     for day in (1, 2, 3):
         library.add("Book [1]", downloaded=f"2025-01-0{day} 00:00")
@@ -61,6 +63,7 @@ def test_a_repeat_download_under_other_names_keeps_the_book(library):
     assert (library.sync().books_built, library.winners()) == (0, {"Book [1-1280x]"})
 
 
+@pytest.mark.quick_cases(0, 3)
 @pytest.mark.parametrize(
     ("pages", "info"),
     [
@@ -124,6 +127,7 @@ def _lose_the_index(library, folder):
     _make_spam(library, folder)
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize(
     ("change", "encoded"),
     [
@@ -155,6 +159,7 @@ def test_encoded_pages_are_taken_over_and_the_book_equals_a_fresh_one(
     assert library.answer("status")["warnings"] == fresh.answer("status")["warnings"]
 
 
+@pytest.mark.slow
 def test_a_page_that_is_no_longer_spam_is_the_only_one_encoded(library, encodes):
     folder = library.add("Book [1]", PAGES | ADVERT, tags="artist:1")
     _make_spam(library, folder)

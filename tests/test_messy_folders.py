@@ -59,6 +59,7 @@ def _info(content):
     return lambda folder: (folder / "galleryinfo.txt").write_bytes(content)
 
 
+@pytest.mark.quick_cases(0, 5)
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -97,13 +98,14 @@ def test_a_damaged_gallery_keeps_its_rows_and_its_book(library, damage, cause):
 def test_a_mended_gallery_comes_in_and_once_exits_3_until_then(library):
     _, broken = library.add_many(2)
     (broken / "galleryinfo.txt").write_text("")
-    assert library.cli("--once").returncode == 3
+    assert library.call("--once").returncode == 3
     assert set(library.publications()) == {1}
     (broken / "galleryinfo.txt").write_text(galleryinfo())
     summary = library.sync()
     assert (summary.held_back, summary.books_built, library.held_back()) == (0, 1, {})
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("unreadable", ["shelf", "shelf/Book [1]", "shelf/Book [1]/new.jpg"])
 def test_what_cannot_be_read_is_not_deleted_and_is_tried_again(library, monkeypatch, unreadable):
     library.add("shelf/Book [1]")

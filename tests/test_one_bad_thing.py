@@ -74,6 +74,7 @@ def test_a_title_whose_casefold_is_longer_is_shortened(library, title):
     assert 65_530 <= len(library.publications()[1].sort_title.encode()) <= 65_535
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize(
     "info",
     [
@@ -92,6 +93,7 @@ def test_a_huge_galleryinfo_takes_a_few_times_its_size(info):
     assert peak < 6 * len(data)
 
 
+@pytest.mark.slow
 def test_a_page_that_kills_its_worker_is_tried_ever_less_often(library, in_every_process):
     deaths = library.home / "deaths"
     in_every_process(

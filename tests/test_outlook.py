@@ -20,6 +20,7 @@ def test_the_time_left_follows_the_work_and_not_the_count(monkeypatch):
     assert progress.amount == "1 of 10 books, 1,200 more galleries to follow, about 3 hours left"
 
 
+@pytest.mark.slow
 def test_status_shows_counts_and_space_and_the_log_warns_before_a_file_is_read(
     library, small_disk, in_every_process
 ):

@@ -168,6 +168,7 @@ def test_they_outlive_prune_and_compact(chapters, monkeypatch):
     assert (chapters.sync().books_built, set(chapters.publications())) == (0, {2, 3})
 
 
+@pytest.mark.slow
 def test_the_service_acts_at_once_whatever_the_ration(library):
     library.configure("resident", catalog_mb_per_day=0.001, settle_seconds=0, poll_seconds=3600)
     library.add_many(1)
@@ -202,6 +203,7 @@ def test_the_list_says_what_no_longer_matches_and_numbers_are_not_reused(chapter
         assert chapters.call("override", *words).returncode == 2
 
 
+@pytest.mark.slow
 def test_two_writers_lose_nothing(library):
     library.add_many(4)
     library.sync()
@@ -214,6 +216,7 @@ def test_two_writers_lose_nothing(library):
     assert sorted(entry["id"] for entry in library.answer("override", "list")) == [1, 2, 3, 4]
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("damage", "line"),
     [

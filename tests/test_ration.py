@@ -47,6 +47,7 @@ class Clock:
         self.time = lambda: now
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("section", "settings"),
     [
@@ -68,6 +69,7 @@ def test_a_small_library_never_notices(library):
         assert library.sync(rate_limited=True).waiting is None
 
 
+@pytest.mark.slow
 def test_the_service_waits_but_a_hand_over_and_once_publish(spent):
     spent.configure("resident", poll_seconds=0.2, settle_seconds=0)
     spent.add("Second [3]")
@@ -82,6 +84,7 @@ def test_the_service_waits_but_a_hand_over_and_once_publish(spent):
     assert (spent.call("--once").returncode, len(spent.publications())) == (0, 4)
 
 
+@pytest.mark.slow
 def test_the_service_publishes_what_waits_when_its_time_comes(spent):
     debt = f'{{"bytes": 3606, "at": {time.time()}}}'
     spent.query(spent.config.index_path, "UPDATE meta SET value = ? WHERE key = 'ration'", debt)
@@ -91,6 +94,7 @@ def test_the_service_publishes_what_waits_when_its_time_comes(spent):
     wait_until(lambda: "Second [3].cbz" in spent.komga_names())
 
 
+@pytest.mark.slow
 def test_status_says_what_history_costs_and_what_frees_it(library):
     tags = ", ".join(f"other:subject {number}" for number in range(20))
     folders = [library.add(f"Book [{gid}]", 8, tags=tags) for gid in range(1, 101)]

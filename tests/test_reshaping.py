@@ -109,6 +109,7 @@ class TestNothingIsQueued:
         assert library.sync().publications == 2
         assert "metadata is missing" in library.held_back()["Title [7]"]
 
+    @pytest.mark.quick_cases(0)
     @pytest.mark.parametrize(("name", "content"), [("Title.rar", RAR), ("Title.ZIP", CUT_SHORT)])
     def test_for_a_folder_that_becomes_an_unreadable_namesake(self, library, name, content):
         write(library.downloads / "Title", files(7))
@@ -123,6 +124,7 @@ class TestNothingIsQueued:
         assert library.sync().publications == 1
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("change", ["setting off", "repacked"])
 def test_a_book_does_not_lose_its_pages_to_an_archive_that_is_not_read(library, change):
     folder = write(library.downloads / "Title [7]", INFO | {"pages.zip": zipped(pages(7, -7))})

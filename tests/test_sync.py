@@ -94,6 +94,7 @@ def test_books_can_be_switched_on_later(library):
     assert library.sync().books_built == 1
 
 
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(
     ("grouping", "folder"),
     [("date-yyyy", "2020"), ("date-yyyy-mm", "2020/01"), ("date-yyyy-mm-dd", "2020/01/02")],
@@ -215,6 +216,7 @@ def test_new_inodes_cost_a_rehash_but_no_revision(library):
     assert (library.sync().books_built, library.revision) == (0, revision)
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_zone_locale_batches_or_workers(new_library):
     outcomes = []
     for env, tuning in [
@@ -280,6 +282,7 @@ class TestDeletionRequests:
 
 
 class TestMountGuard:
+    @pytest.mark.quick_cases(0, 3)
     @pytest.mark.parametrize("leftover", [None, "stray.txt", ".DS_Store", "empty/folder/file"])
     def test_a_folder_without_galleries_is_refused(self, library, leftover):
         library.add_many(2)
@@ -344,6 +347,7 @@ class TestMountGuard:
             library.run()
         assert (library.revision, library.core.get_download_requests()) == (revision, [])
 
+    @pytest.mark.quick_cases(0)
     @pytest.mark.parametrize("store", ["store", "mistyped"])
     def test_an_unmounted_or_mistyped_store_is_refused(self, library, store):
         library.add_many(1)

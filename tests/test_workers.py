@@ -11,6 +11,8 @@ import pytest
 from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 from h2hdb_ingest.workers.process import TaskError
 
+pytestmark = pytest.mark.usefixtures("spawned_workers")
+
 
 async def wait_for_exit(pid):
     with anyio.fail_after(30):

@@ -7,6 +7,7 @@ import tempfile
 import tracemalloc
 import zipfile
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,6 +51,7 @@ def test_members_come_back_whole_stored_and_in_order(members, comment):
             assert {(info.compress_type, info.flag_bits) for info in reader.infolist()} == {(0, 0)}
 
 
+@pytest.mark.slow
 def test_more_than_65535_members_in_constant_memory():
     with tempfile.NamedTemporaryFile() as archive:
         tracemalloc.start()

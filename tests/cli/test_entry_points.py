@@ -60,6 +60,7 @@ class TestQuickstart:
         assert (signatures(home / "komga"), signatures(home / "downloads")) == before
         assert (home / "ingest.json").read_text() == edited
 
+    @pytest.mark.slow
     def test_it_says_what_it_left_out_and_its_last_lines_can_be_pasted(self, tmp_path):
         (home := tmp_path / "it's a home").mkdir()
         command = [Path(sys.executable).with_name("h2hdb-ingest"), "quickstart"]
@@ -72,6 +73,7 @@ class TestQuickstart:
         core = h2hdb.H2HDB(h2hdb.load_config(home / "library" / "core.json"))
         assert core.get_catalog_revision().revision == 1
 
+    @pytest.mark.slow
     def test_it_takes_a_folder_of_ones_own_and_refuses_a_wrong_one(self, library, tmp_path):
         def quickstart(downloads, home, side=8):
             flags = ["--into", home, "--short-side", side]
@@ -86,6 +88,7 @@ class TestQuickstart:
         assert_refused(quickstart(tmp_path, tmp_path / "new"), "already set up")
         assert_refused(quickstart(library.downloads, tmp_path / "new", 9), "max_image_short_side")
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("layout", "folders"), [("books", "Book [1]"), ("artists", "someone/Book [1]")]
     )
@@ -121,6 +124,7 @@ class TestBootstrap:
         library.core.claim_gallery_ingest(lease_seconds=300, periodic_scan=True)
         assert_refused(library.cli(program=BOOTSTRAP), "holds the catalog's lease")
 
+    @pytest.mark.slow
     def test_once_finishes_what_committed_before_a_crash(self, library):
         library.add_many(1)
         fault = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "after", 1, "SIGKILL"]
@@ -132,6 +136,7 @@ class TestBootstrap:
 
 @pytest.mark.parametrize("flags", [[], ["--once"]])
 class TestStartup:
+    @pytest.mark.quick_cases(1)
     def test_it_never_creates_or_migrates_a_catalog(self, library, flags):
         library.add_many(1)
         catalog = library.config.sqlite_path
@@ -142,6 +147,7 @@ class TestStartup:
         assert_refused(library.cli(*flags), "h2hdb migrate")
         assert catalog.stat().st_size == 0
 
+    @pytest.mark.quick_cases(0)
     def test_an_empty_or_missing_download_folder_is_refused(self, library, flags):
         assert_refused(library.cli(*flags), "no gallery")
         library.downloads.rmdir()
@@ -172,6 +178,7 @@ class TestLog:
         library.remove("Book [1]")
         assert json.loads(library.cli("--once", "--log-json").stderr)["event"] == "Failed"
 
+    @pytest.mark.slow
     def test_a_terminal_gets_a_bar_and_a_summary(self, library):
         library.add_many(1)
         library.add("Slow [2]", {"1.png": page(1, (6000, 8000), "PNG")})

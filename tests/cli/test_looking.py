@@ -32,7 +32,7 @@ def mixed(library):
 
 
 def test_status_before_the_first_pass(library):
-    assert "none yet" in library.cli("status").stdout
+    assert "none yet" in library.call("status").stdout
     assert not library.store.exists()
 
 
@@ -144,6 +144,7 @@ def test_a_dry_run_on_a_new_catalog_creates_nothing(library):
     assert not library.store.exists() and not library.komga.exists()
 
 
+@pytest.mark.quick_cases(0, 2, 3)
 @pytest.mark.parametrize(
     ("silent", "stalled", "phase", "verdict"),
     [
@@ -179,6 +180,7 @@ def test_explain_and_verify_answer_in_json(mixed):
     assert answer("verify", "--repair")["findings"] == [missing | {"repaired": True}]
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("setting", ["cbz_grouping", "cbz_path"])
 def test_a_dry_run_lists_the_copies_that_a_new_layout_moves(library, setting):
     library.add_many(1)

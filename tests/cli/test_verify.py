@@ -4,6 +4,7 @@ from support.checker import rot
 from support.galleries import page
 
 
+@pytest.mark.quick_cases(2)
 @pytest.mark.parametrize("damaged", [["book"], ["copy"], ["book", "copy"]])
 def test_damage_is_found_and_the_exact_bytes_are_restored(library, damaged):
     library.add("Book [1]", {"1.png": page(1, (900, 900), "PNG")})

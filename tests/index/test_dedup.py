@@ -9,6 +9,7 @@ from support.galleries import page
 LATER = "2025-01-01 00:00"
 
 
+@pytest.mark.quick_cases(0, 1, 2)
 @pytest.mark.parametrize(
     ("artists", "is_spam"),
     [

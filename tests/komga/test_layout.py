@@ -72,6 +72,7 @@ def test_values_that_differ_in_case_share_the_folder_that_came_first(library):
     )
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_new_template_only_moves_files(library, killed):
     library.configure("paths", cbz_folders="{artist}/{name}", cbz_grouping="date-yyyy")

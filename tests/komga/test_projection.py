@@ -139,6 +139,7 @@ def test_komga_is_current_before_old_builds_are_pruned(library, strike):
     assert "New [2].cbz" in seen
 
 
+@pytest.mark.slow
 def test_more_books_than_one_page_of_rows(library):
     library.add_many(270)
     assert library.run().komga_changes == len(library.komga_names()) == 270

@@ -42,6 +42,7 @@ def test_komga_is_asked_only_after_a_change(library, komga):
     assert komga.requests == [("/base/api/v1/libraries/0A%2FB/scan", KEY)]
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("status", "cause"), [(401, "401"), (307, "307"), (None, "no answer")])
 def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, status, cause):
     library.add_many(1)
@@ -57,6 +58,7 @@ def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, 
     assert len(komga.requests) == 2
 
 
+@pytest.mark.slow
 def test_the_service_asks_once_more_later(library, komga, in_every_process):
     in_every_process("import h2hdb_ingest.steps.rescan as p; p.REPEAT_SECONDS = 1")
     library.add_many(1)

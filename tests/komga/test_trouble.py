@@ -19,6 +19,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_last_good_copy_of_a_book_survives(library, change):
     folder, _ = library.add_many(2)
@@ -131,6 +132,7 @@ def test_a_read_only_folder_does_not_stop_the_catalog(library, small_disk):
     library.sync()
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("refilled_first", [False, True])
 def test_nothing_is_left_behind_when_the_folder_comes_back(library, refilled_first):
     _, renamed, _ = library.add_many(3)

@@ -110,6 +110,7 @@ def test_into_is_the_way_to_mariadb_and_back(aged, new_library, mariadb):
     assert (aged.sync().books_built, aged.revision) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_kept_book_and_a_lost_index_cost_no_build(library, prompt):
     for downloaded in ("2024-01-01 00:00", "2025-01-01 00:00"):
         library.add("Book [1]", downloaded=downloaded)
@@ -120,6 +121,7 @@ def test_a_kept_book_and_a_lost_index_cost_no_build(library, prompt):
     assert (library.sync().books_built, library.revision) == (0, 1)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("handed_over", [False, True])
 def test_it_refuses_while_a_downloader_holds_or_awaits_a_turn(aged, handed_over):
     turn = aged.core.claim_download_turn(lease_seconds=300)
@@ -212,6 +214,7 @@ def test_a_killed_into_can_be_run_again(aged, new_library, step):
     assert present(aged) == before
 
 
+@pytest.mark.slow
 def test_an_unfinished_builds_books_are_not_held_for_ever(aged, prompt):
     aged.add("New [8]")
     aged.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)

@@ -69,6 +69,7 @@ def test_history_of_unknown_age_counts_as_new(library):
     assert library.cli("verify", python=python).returncode == 0
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("loss", [rot, lambda book: book.unlink()], ids=["damaged", "lost"])
 def test_it_accepts_a_loss(library, old, loss):
     loss(old)
@@ -97,6 +98,7 @@ def test_a_current_book_that_never_reached_komga_stays(library, strike):
     assert (library.answer(*ALL)["books"], library.artifact(1).exists()) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "rebuilt"),
     [("h2hdb_ingest.sync.decide_winners", 1), ("h2hdb:H2HDB.seal_catalog_build", 0)],

@@ -45,6 +45,7 @@ def test_it_picks_up_what_is_added_changed_and_removed(library):
     assert service.logged("Pass failed") == []
 
 
+@pytest.mark.slow
 def test_a_name_that_is_not_utf_8_does_not_end_the_watch(library):
     library.add_many(1)
     service = serve(library)
@@ -64,6 +65,7 @@ def test_losing_a_page_is_no_stillness(library):
     assert library.sync(settle=3).books_built == 0
 
 
+@pytest.mark.slow
 def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
     library.add_many(1)
     fault = ["h2hdb_ingest.steps.workshop:_Shift.record", "before", 1, "SIGSTOP"]
@@ -85,6 +87,7 @@ def test_a_gallery_waits_until_it_is_still(library):
     assert library.sync().publications == 1
 
 
+@pytest.mark.slow
 def test_the_periodic_scan_carries_on_where_watching_fails(library, in_every_process):
     in_every_process(
         "import watchfiles.main\n"
@@ -108,6 +111,7 @@ def test_watches_do_not_grow_with_the_library(library, monkeypatch):
     assert {"", "shelf", "shelf/Newest [99]"} < set(watched)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("stop", "flags", "exit_code"), [(signal.SIGTERM, [], 0), (signal.SIGINT, ["--once"], 1)]
 )
@@ -129,6 +133,7 @@ def test_a_signal_stops_it_mid_book_and_frees_the_lease(library, stop, flags, ex
     assert library.state("SELECT gid FROM artifacts") == [(2,)]
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("grace", "signals"), [(0.1, 1), (3600, 2)])
 def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
     library, in_every_process, tmp_path, grace, signals
@@ -159,6 +164,7 @@ def test_no_worker_outlives_a_killed_service(library):
     assert not list(library.store.glob("*.cbz"))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     add_slow_gallery(library, "Slow [1]")
     library.add("Quick [2]")
@@ -175,6 +181,7 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     assert not has_draft(library)
 
 
+@pytest.mark.slow
 def test_a_new_service_is_healthy_before_its_first_turn(library):
     library.add_many(1)
     first_turn = "h2hdb_ingest.resident.service._Service._take_turn"
@@ -253,6 +260,7 @@ def test_it_outlives_a_restart_of_mariadb(new_library, request):
     assert set(library.publications()) == {1, 2}
 
 
+@pytest.mark.slow
 def test_it_outlives_a_lost_lease(library):
     library.add_many(1)
     library.configure(
@@ -267,6 +275,7 @@ def test_it_outlives_a_lost_lease(library):
     library.check()
 
 
+@pytest.mark.slow
 def test_the_heartbeat_carries_a_pass_beyond_the_lease(library, strike):
     library.add_many(1)
     library.configure("resident", lease_seconds=3, heartbeat_seconds=0.2)

@@ -79,6 +79,7 @@ def test_a_kill_during_the_migration_is_harmless(library, when, call):
     assert library.state("SELECT * FROM protections") == [("__legacy__", HELD)]
 
 
+@pytest.mark.quick_cases(0, 4, 6)
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -105,6 +106,7 @@ def test_a_marker_without_its_database_never_replays_the_backup(library):
     assert_fails_closed(library, "is missing")
 
 
+@pytest.mark.quick_cases(0, 2, 6)
 @pytest.mark.parametrize(
     ("sql", "cause"),
     [
@@ -126,6 +128,7 @@ def test_an_unsound_database_is_refused(library, sql, cause):
     assert_fails_closed(library, cause)
 
 
+@pytest.mark.quick_cases(0, 3)
 @pytest.mark.parametrize("name", [STATE, MARKER])
 @pytest.mark.parametrize("damage", ["overwritten", "linked"])
 def test_a_state_file_that_is_something_else_is_refused(library, name, damage):

@@ -18,6 +18,7 @@ for module in (
     "pic_scale",
     "h2hdb_ingest.cbz.book",
     "h2hdb_ingest.imaging.pages",
+    "h2hdb_ingest.workers.process",
 ):
     with suppress(ImportError):
         importlib.import_module(module)

@@ -125,6 +125,7 @@ def test_duplicates_stand_side_by_side_and_the_loser_can_be_preferred(web):
     assert len(by_gid.xpath(".//button[text() = 'Undo']")) == 1
 
 
+@pytest.mark.slow
 def test_a_folder_named_by_its_gid_alone_can_be_preferred(library):
     library.add("7", title="A")
     library.add("The winner [7]", title="The longer title")
@@ -135,6 +136,7 @@ def test_a_folder_named_by_its_gid_alone_can_be_preferred(library):
     assert library.winners() == {"7"}
 
 
+@pytest.mark.slow
 def test_undoing_a_preference_brings_back_the_one_that_it_replaced(library):
     for place in "abc":
         library.add(f"{place}/Book [1]", [place])
@@ -149,6 +151,7 @@ def test_undoing_a_preference_brings_back_the_one_that_it_replaced(library):
     assert [entry["about"] for entry in library.answer("override", "list")] == ["moved/Book [1]"]
 
 
+@pytest.mark.slow
 def test_a_button_on_an_old_screen_does_not_act_on_another_gallery(library):
     def save(gid):
         write(library.downloads / "Title", {"info.json": info_json(gid)} | pages(gid, -gid))
@@ -163,6 +166,7 @@ def test_a_button_on_an_old_screen_does_not_act_on_another_gallery(library):
     assert (answer.status_code, "There is no gallery 1 at Title" in answer.text) == (409, True)
 
 
+@pytest.mark.slow
 def test_a_long_strip_is_whole_when_it_is_large(library):
     library.add("Strip [1]", {"1.jpg": page(1, (600, 4000))})
     library.sync()
@@ -179,6 +183,7 @@ def _retag(library, folder):
     info.write_text(info.read_text().replace("Tags: ", "Tags: other:new, "))
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     "change",
     [
@@ -240,6 +245,7 @@ def test_metrics_and_the_api_agree_with_status(library):
     assert found.get("catalog_bytes") == status["catalog"]["bytes"]
 
 
+@pytest.mark.slow
 def test_failures_are_counted_and_a_lost_catalog_leaves_the_library_open(web):
     library = web.library
     library.config.overrides_path.write_text("{")
@@ -277,6 +283,7 @@ def test_twenty_visitors_get_no_error_and_fail_no_pass(web):
     assert (service.logged("Pass failed"), metrics(web)["healthy"]) == ([], 1)
 
 
+@pytest.mark.slow
 def test_the_lists_are_read_while_the_catalog_is_locked(web):
     with closing(sqlite3.connect(web.library.config.sqlite_path)) as writer:
         web.page("/"), web.page("/gallery", path="Dunes [1009]")
@@ -285,6 +292,7 @@ def test_the_lists_are_read_while_the_catalog_is_locked(web):
             assert "locked" not in text_of(web.page(path))
 
 
+@pytest.mark.slow
 def test_a_pass_that_is_asked_for_does_not_wait_for_the_ration(library):
     library.configure("resident", settle_seconds=0, catalog_mb_per_day=1e-6)
     library.add("Book [1]")
