@@ -12,7 +12,7 @@ from PIL import Image
 from support import let_files_age, on_both_databases
 from support.checker import sha256, signatures
 from support.galleries import encoded, galleryinfo, page
-from support.peers import RELEASES, released_python
+from support.peers import RELEASES, assert_within, books, released_python
 
 pytestmark = pytest.mark.slow
 
@@ -73,24 +73,11 @@ def lived_in(library, released):
     library.check()
 
 
-def books(library):
-    return {path: stat for path, stat in signatures(library.store).items() if path.suffix == ".cbz"}
-
-
-def is_within(old, new):
-    """Is all of `old` in `new`, which may have more keys?"""
-    if isinstance(old, dict):
-        return all(key in new and is_within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(is_within, old, new, strict=True))
-    return old == new
-
-
 @on_both_databases
 def test_its_library_opens_with_nothing_redone_and_it_can_take_it_back(library, released):
     lived_in(library, released)
     old_status = json.loads(library.cli("status", "--json", python=released).stdout)
-    assert is_within(old_status, json.loads(library.cli("status", "--json").stdout))
+    assert_within(old_status, json.loads(library.cli("status", "--json").stdout))
     assert old_status["store"]["historical"]["books"] == old_status["warnings"]["total"] == 1
 
     def everything():
@@ -102,7 +89,7 @@ def test_its_library_opens_with_nothing_redone_and_it_can_take_it_back(library, 
     assert (summary.files_hashed, summary.books_built, summary.held_back) == (0, 0, 1)
     assert everything() == before
     del old_status["last_pass"]
-    assert is_within(old_status, json.loads(library.cli("status", "--json").stdout))
+    assert_within(old_status, json.loads(library.cli("status", "--json").stdout))
     assert library.cli("verify").returncode == 0
 
     assert library.cli("--once", python=released).returncode == 3
@@ -181,19 +168,26 @@ def test_its_flags_are_all_there(released):
         text = output(python, "-m", *command, "--help")
         return set(re.findall(r"(?<=[ \[])--[a-z-]+", text.partition("\n\n")[0]))
 
-    commands = re.findall(r"(?m)^    (\w+)  ", output(released, "-m", "h2hdb_ingest", "--help"))
-    assert "status" in commands
+    def subcommands(*command):
+        text = output(released, "-m", "h2hdb_ingest", *command, "--help")
+        return re.findall(r"(?m)^ {2,4}([a-z][a-z-]+)  ", text)
+
+    commands = [[name] for name in subcommands()]
+    assert ["status"] in commands
+    if ["override"] in commands:
+        commands += [["override", verb] for verb in subcommands("override")]
     for command in (["h2hdb_ingest"], ["h2hdb_ingest.bootstrap"]):
         assert {"--config"} < flags(released, *command) <= flags(sys.executable, *command)
-    for name in commands:
-        assert flags(released, "h2hdb_ingest", name) <= flags(sys.executable, "h2hdb_ingest", name)
+    for words in commands:
+        command = ["h2hdb_ingest", *words]
+        assert flags(released, *command) <= flags(sys.executable, *command), words
 
 
 def test_its_settings_keep_their_names_and_defaults(library, released):
     library.configure("paths", cbz_workers=3, hash_workers=3)
     library.configure("komga", url="http://komga.invalid", library_id="A", api_key="key")
     old = json.loads(output(released, "-c", SETTINGS, library.config_file))
-    assert is_within(old, json.loads(library.config.model_dump_json()))
+    assert_within(old, json.loads(library.config.model_dump_json()))
 
 
 def test_its_public_names_take_the_same_arguments(released):

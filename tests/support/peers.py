@@ -13,6 +13,7 @@ import pytest
 from uv import find_uv_bin
 
 from support import REPOSITORY, unavailable
+from support.checker import signatures
 
 RELEASES = {"1.0.0": "b5e0f8b", "1.1.0": "5ac60f4"}
 # A release gets the versions that this checkout runs with, since they shape a book's bytes.
@@ -39,6 +40,23 @@ def released_python(version):
         return _installed(
             f"release-{version}", [f"h2hdb-ingest @ file://{source.name}", *pins], pins
         )
+
+
+def books(library):
+    return {path: stat for path, stat in signatures(library.store).items() if path.suffix == ".cbz"}
+
+
+def assert_within(old, new, where=""):
+    """Assert that all of `old` is in `new`, whose dictionaries may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            assert key in new, where
+            assert_within(value, new[key], f"{where}/{key}")
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            assert_within(*pair, f"{where}/{position}")
+    else:
+        assert old == new, where
 
 
 def _installed(name, requirements, stamp=()):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from contextlib import contextmanager
 
 import httpx
@@ -15,9 +16,10 @@ TOKEN = "a token of the tests"
 class Web:
     """Its `client` is signed in as a browser is."""
 
-    def __init__(self, library, token=TOKEN):
+    def __init__(self, library, token=TOKEN, python=sys.executable):
         library.configure("web", token=token)
-        self.library, self.process = library, library.start("web", "--listen", "127.0.0.1:0")
+        self.library = library
+        self.process = library.start("web", "--listen", "127.0.0.1:0", python=python)
         self.link = wait_until(self._printed_link)[0]
         self.url = re.match(r"http://[^/]+", self.link)[0]
         self.client = self.stranger(follow_redirects=True)
