@@ -34,7 +34,7 @@ def pytest_configure(config):
 
 
 def _keep_temporary_files_in_memory(config):
-    """Only if there is room. A full run uses a real disk."""
+    """Use /dev/shm if it has room. A full run uses the real disk."""
     memory = "/dev/shm"
     if _runs_everything(config) or "TMPDIR" in os.environ or not os.access(memory, os.W_OK):
         return
@@ -47,7 +47,7 @@ def _runs_everything(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A slow test runs if it is asked for by name, too."""
+    """Deselect the slow tests, unless this is a full run or files were named."""
     if _runs_everything(config) or config.args_source.name == "ARGS":
         return
     slow, positions = [], collections.defaultdict(itertools.count)
@@ -138,7 +138,7 @@ def library(new_library):
 
 @pytest.fixture
 def in_every_process(monkeypatch, tmp_path, spawned_workers):
-    """Runs some code first in each Python that the test starts, workers included."""
+    """Return a function that makes every new Python, workers included, run some code first."""
 
     def install(code):
         (tmp_path / "sitecustomize.py").write_text(code)
@@ -155,13 +155,13 @@ def aged_files(monkeypatch):
 
 @pytest.fixture
 def strike(monkeypatch):
-    """`support.faults.wrap`, undone when the test ends."""
+    """Inject a fault with `support.faults.wrap`, and remove it when the test ends."""
     return functools.partial(faults.wrap, setattr=monkeypatch.setattr)
 
 
 @pytest.fixture
 def bind():
-    """Mounts one folder on another, or with one argument, takes that mount away."""
+    """Return a function that bind-mounts a folder or, given one argument, unmounts it."""
     mounts = set()
 
     def mount(place, folder=None):

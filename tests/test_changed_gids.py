@@ -1,4 +1,4 @@
-"""A gid that comes from metadata can change in place, as when a download overwrites a namesake."""
+"""The gid at a path can change, as when a download overwrites one with the same name."""
 
 import random
 
@@ -77,7 +77,7 @@ def test_one_that_has_made_way_is_found_among_later_instalments(library, monkeyp
     assert library.revision == 2
 
 
-def test_one_that_has_moved_and_is_held_back_stays_beside_a_namesake(library):
+def test_one_that_has_moved_and_is_held_back_stays_beside_one_with_the_same_name(library):
     save(library, "a/Title.zip", 1)
     library.sync()
     library.remove("a")

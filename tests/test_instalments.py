@@ -1,4 +1,4 @@
-"""A large import goes out in growing instalments, and ends as one big pass would."""
+"""A large import is published in growing instalments, with the same result as one pass."""
 
 import random
 import shutil
@@ -23,7 +23,7 @@ def small_instalments(monkeypatch):
 
 @pytest.fixture
 def commits(library, strike):
-    """How many publications each commit leaves."""
+    """The number of publications after each commit."""
     sizes = []
     strike(COMMIT, "after", lambda: sizes.append(len(library.publications())), None)
     return sizes
@@ -105,7 +105,7 @@ def test_a_library_that_exists_loses_and_queues_nothing(library, commits):
 @pytest.mark.parametrize(
     "moment", [None, "seal_catalog_build", "publish_catalog_build_with_projection"]
 )
-def test_a_deletion_request_for_a_latecomer_is_kept(library, strike, moment):
+def test_a_deletion_request_for_a_gallery_of_a_later_instalment_is_kept(library, strike, moment):
     def request():
         library.core.request_gallery_deletion(6)
 

@@ -15,7 +15,7 @@ CORE = "h2hdb:H2HDB"
 STORE = "h2hdb_ingest.store.artifacts:Store"
 PROJECTION = "h2hdb_ingest.komga.projection"
 
-# Where to strike, and how many of the pass's two books may have to be built again.
+# Where to kill, and how many of the pass's two books may have to be built again.
 POINTS = {
     "scanned": ("h2hdb_ingest.sync.scan_library", "after", 1, 2),
     "artifact recorded": (f"{STORE}.protect", "after", 1, 2),
@@ -80,7 +80,7 @@ def test_a_sealed_build_is_resumed_whatever_the_tuning(library):
     assert library.core.get_active_catalog_build().build_id == unfinished.build_id
 
 
-def test_an_abandoned_builds_protections_go_before_its_rows(library, strike):
+def test_an_abandoned_builds_protections_are_released_before_its_rows(library, strike):
     library.add_many(1)
     library.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)
     abandoned, holders = library.core.get_working_catalog_build().build_id, []

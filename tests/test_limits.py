@@ -110,7 +110,7 @@ def test_a_page_past_the_size_limit_is_copied(library):
 
 @pytest.fixture
 def one_gigabyte():
-    """A real cgroup below our own. Gives the file that a process joins it by."""
+    """Make a cgroup limited to 1 GB, and yield the file that a process writes to join it."""
     lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
     _, controller, place = next((line for line in lines if line[1] == "memory"), lines[-1])
     group = Path("/sys/fs/cgroup", controller, place.lstrip("/"), uuid.uuid4().hex)

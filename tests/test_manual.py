@@ -1,4 +1,4 @@
-"""The manual against the product: examples run, links lead somewhere, no flag is missing."""
+"""The manual matches the product: examples run, links resolve, and no flag is missing."""
 
 import os
 import re

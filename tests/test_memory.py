@@ -1,4 +1,4 @@
-"""A pass's memory grows neither with the library nor with a gallery."""
+"""Memory use does not grow with the library or a gallery."""
 
 import tracemalloc
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def peak_bytes(library):
-    """Of Python's own objects, which can be counted exactly."""
+    """Return a pass's peak memory in Python objects, which can be counted exactly."""
 
     async def take_turn():
         async with leased_turn(catalog, Progress()) as turn:

@@ -1,4 +1,4 @@
-"""Download folders as they really are: all that can be published is, and the rest is named."""
+"""Messy download folders: whatever can be published is, and the rest is reported."""
 
 import errno
 import os
@@ -95,7 +95,7 @@ def test_a_damaged_gallery_keeps_its_rows_and_its_book(library, damage, cause):
     assert library.core.get_active_catalog_build() == build
 
 
-def test_a_mended_gallery_comes_in_and_once_exits_3_until_then(library):
+def test_a_repaired_gallery_comes_in_and_once_exits_3_until_then(library):
     _, broken = library.add_many(2)
     (broken / "galleryinfo.txt").write_text("")
     assert library.call("--once").returncode == 3
@@ -195,7 +195,7 @@ def test_awkward_file_names_are_published_and_never_point_elsewhere(library):
 
 
 @on_both_databases
-def test_one_folder_name_in_two_places_gets_two_lasting_names(library):
+def test_one_folder_name_in_two_places_gets_two_stable_names(library):
     library.add("b/Book [1]", ["b"])
     library.sync()
     library.add("a/Book [1]", ["a"])

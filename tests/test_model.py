@@ -127,7 +127,7 @@ class History(RuleBasedStateMachine):
         self.folders, self.winners = {}, {}
         self.advert, self.hidden, self.preferred = None, {}, None
         self.published_gids, self.deletion_requests = set(), set()
-        # Those that were ever removed, and ever hidden.
+        # The gids that were ever removed, and ever hidden.
         self.removed_gids, self.hidden_gids = set(), set()
         self.book_hashes, self.serial = set(), itertools.count()
 
@@ -143,7 +143,7 @@ class History(RuleBasedStateMachine):
 
     @rule(title=titles, gallery=galleries)
     def add_or_edit(self, title, gallery):
-        if self.in_instalments:  # They may break an exact tie otherwise, so let there be none.
+        if self.in_instalments:  # Instalments may break an exact tie differently, so avoid ties.
             gallery = replace(gallery, title_length=gallery.title_length * 100 + next(self.serial))
         self._write(title, gallery)
 
@@ -291,7 +291,7 @@ class History(RuleBasedStateMachine):
         return self.folders.pop(name)
 
     def _command(self, *arguments):
-        """Was it done? It may be refused, as before the first pass."""
+        """Return True if the command succeeded. It may be refused, as before the first pass."""
         with self._downloads_untouched():
             done = self.library.call(*arguments)
         assert done.returncode in (0, 2) or "no index" in done.stderr, done.stderr

@@ -1,4 +1,4 @@
-"""The user has the last word."""
+"""Overrides and `remove`."""
 
 import io
 import json
@@ -155,7 +155,7 @@ def test_a_kill_after_the_commit_leaves_no_download_queued(library):
     assert library.sync(instalments=True).publications == 1
 
 
-def test_they_outlive_prune_and_compact(chapters, monkeypatch):
+def test_they_survive_prune_and_compact(chapters, monkeypatch):
     monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
     override(chapters, "hide", 1)
     chapters.sync()
@@ -169,7 +169,7 @@ def test_they_outlive_prune_and_compact(chapters, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_service_acts_at_once_whatever_the_ration(library):
+def test_the_service_acts_at_once_despite_the_rate_limit(library):
     library.configure("resident", catalog_mb_per_day=0.001, settle_seconds=0, poll_seconds=3600)
     library.add_many(1)
     library.sync()
@@ -294,7 +294,7 @@ def test_a_gallery_that_is_hidden_and_then_deleted_queues_no_download(library):
     assert (library.sync().publications, library.answer("status")["queued_downloads"]) == (1, [])
 
 
-def test_one_of_two_namesakes_can_be_preferred(library):
+def test_one_of_two_folders_with_the_same_name_can_be_preferred(library):
     library.add("old/Atlas [1]", ["same"])
     library.add("new/Atlas [1]", ["same"], title="A much longer title")
     library.sync()

@@ -9,7 +9,7 @@ from support.library import STATE
 
 
 @pytest.mark.parametrize(("lost", "rebuilt"), [("*", 2), (f"{STATE}*", 0)], ids=["store", "state"])
-def test_a_lost_store_or_state_is_made_anew_on_request(library, lost, rebuilt):
+def test_a_lost_store_or_state_is_rebuilt_on_request(library, lost, rebuilt):
     library.add_many(2)
     library.sync()
     for path in (*library.store.glob(lost), *library.komga.iterdir()):

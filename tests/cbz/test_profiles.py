@@ -114,8 +114,8 @@ def test_the_dry_run_and_the_log_say_beforehand_what_a_change_costs(library):
     library.sync()
     size = sum(path.stat().st_size for path in library.store.glob("*.cbz"))
     library.configure("books", age_rating="Everyone")
-    preview = library.answer("--once", "--dry-run")
-    assert (preview["books_to_build"], preview["bytes_to_build"]) == (3, size)
+    dry_run = library.answer("--once", "--dry-run")
+    assert (dry_run["books_to_build"], dry_run["bytes_to_build"]) == (3, size)
     assert "It would build 3 books, of about" in library.call("--once", "--dry-run").stdout
     library.sync()
     events = [event["event"] for event in library.events]

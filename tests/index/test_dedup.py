@@ -108,7 +108,7 @@ def pages_of(library, gid):
 
 
 @pytest.mark.parametrize("with_credits", [False, True])
-def test_uploads_of_one_work_are_no_evidence_but_their_advert_still_goes(library, with_credits):
+def test_uploads_of_one_work_are_no_evidence_but_their_spam_is_still_dropped(library, with_credits):
     for gid, artist in enumerate(SPELLINGS, start=1):
         credit = [f"credit {gid}"] * with_credits
         library.add(f"Upload [{gid}]", [*WORK, *credit, "advert"], tags=f"artist:{artist}")

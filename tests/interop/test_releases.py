@@ -1,4 +1,4 @@
-"""What each release made still opens, and what was written against it still works."""
+"""Compatibility with each release: its libraries, commands, settings and Python API."""
 
 import json
 import re
@@ -56,8 +56,8 @@ def output(python, *arguments):
     return subprocess.check_output([python, *arguments], text=True, cwd="/")
 
 
-def lived_in(library, released):
-    """Books, history, spam, a duplicate, a warning and a gallery that is held back."""
+def populate(library, released):
+    """Make books, history, spam, a duplicate, a warning and a held-back gallery."""
     library.configure("paths", cbz_grouping="date-yyyy")
     for gid in (1, 2, 3):
         library.add(f"Book [{gid}]", [gid, "advert"], tags=f"artist:{gid}")
@@ -75,7 +75,7 @@ def lived_in(library, released):
 
 @on_both_databases
 def test_its_library_opens_with_nothing_redone_and_it_can_take_it_back(library, released):
-    lived_in(library, released)
+    populate(library, released)
     old_status = json.loads(library.cli("status", "--json", python=released).stdout)
     assert_within(old_status, json.loads(library.cli("status", "--json").stdout))
     assert old_status["store"]["historical"]["books"] == old_status["warnings"]["total"] == 1
@@ -98,7 +98,7 @@ def test_its_library_opens_with_nothing_redone_and_it_can_take_it_back(library, 
 
 @pytest.mark.parametrize("fault", [SEALED, COMMITTED], ids=["sealed", "committed"])
 def test_its_unfinished_work_is_finished(library, released, fault):
-    lived_in(library, released)
+    populate(library, released)
     library.add("New [7]")
     let_files_age()
     assert library.start("--once", fault=fault, python=released).wait(60) == -signal.SIGKILL
@@ -142,7 +142,7 @@ def test_its_configuration_gives_the_same_new_books(new_library, released):
 
 
 def test_its_commands_say_and_return_the_same(library, released):
-    lived_in(library, released)
+    populate(library, released)
 
     def both(*command):
         old, new = library.cli(*command, python=released), library.call(*command)

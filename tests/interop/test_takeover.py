@@ -1,4 +1,4 @@
-"""Taking over from PyPI's h2hdb-ingest, giving back to it, and agreeing with it."""
+"""Switching to and from PyPI's h2hdb-ingest, and deciding as it does."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Komga's folder is not ours alone."""
+"""Copying books to Komga's folder, which may also hold the operator's files."""
 
 import errno
 import os
@@ -59,15 +59,15 @@ def _swap_for_hard_link(copy, artifact):
 
 
 @pytest.mark.parametrize(
-    "meddle",
+    "modify",
     [_edit_in_place, _swap_for_symlink, _swap_for_hard_link, lambda copy, _: copy.unlink()],
 )
-def test_a_copy_that_was_meddled_with_is_refreshed_without_a_build(library, meddle):
+def test_a_modified_copy_is_refreshed_without_a_build(library, modify):
     library.add_many(2)
     library.sync()
     build, other = library.core.get_active_catalog_build(), library.komga / "Book [2].cbz"
     untouched = signatures(library.komga)[other]
-    meddle(library.komga / COPY, library.artifact(1))
+    modify(library.komga / COPY, library.artifact(1))
     assert library.sync().komga_changes == 1
     assert library.core.get_active_catalog_build() == build
     assert signatures(library.komga)[other] == untouched

@@ -44,7 +44,7 @@ def test_komga_is_asked_only_after_a_change(library, komga):
 
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("status", "cause"), [(401, "401"), (307, "307"), (None, "no answer")])
-def test_a_failure_is_a_warning_and_is_made_up_for(library, komga, monkeypatch, status, cause):
+def test_a_failure_is_a_warning_and_is_retried(library, komga, monkeypatch, status, cause):
     library.add_many(1)
     komga.status = status
     with monkeypatch.context() as patch:

@@ -1,4 +1,4 @@
-"""A new catalog with the present alone, whatever goes on around it."""
+"""`compact` keeps only the current revision, and is safe against kills and other writers."""
 
 import json
 import os
@@ -20,14 +20,14 @@ SWAPPING = "h2hdb_ingest.catalog.compaction"
 
 
 @pytest.fixture
-def prompt(monkeypatch):
-    """With nobody else at the catalog, there is nobody to wait for."""
+def no_waits(monkeypatch):
+    """Skip the waits for other users of the catalog, since there are none."""
     monkeypatch.setattr(f"{SWAPPING}.LINGER_SECONDS", 0)
     monkeypatch.setattr("h2hdb_ingest.operations.compact._DOWNLOADER_POLL_SECONDS", 0)
 
 
 @pytest.fixture
-def aged(library):
+def with_history(library):
     """History, spam, a duplicate, a held-back gallery, both queues, and repeat downloads."""
     month_ago = f"{datetime.now(UTC) - timedelta(30):%Y-%m-%d %H:%M}"
     for gid in (1, 2, 3):
@@ -49,7 +49,7 @@ def aged(library):
     return library
 
 
-def present(library):
+def current_state(library):
     return {
         "publications": library.publications(),
         "sources": library.sources(),
@@ -76,42 +76,46 @@ def leftovers(library):
     return {path.name for path in library.config.sqlite_path.parent.iterdir()} - {"catalog.sqlite3"}
 
 
-def test_the_present_stays_and_the_old_file_is_kept(aged, prompt):
-    catalog, before = aged.config.sqlite_path, present(aged)
+def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_waits):
+    catalog, before = with_history.config.sqlite_path, current_state(with_history)
     catalog.chmod(0o640)
     inode = catalog.stat().st_ino
-    done = aged.call("compact")
+    done = with_history.call("compact")
     assert (done.returncode, f"kept as {catalog}.old" in done.stdout) == (0, True), done.stderr
-    assert (present(aged), aged.revision, leftovers(aged)) == (before, 1, {"catalog.sqlite3.old"})
+    assert (current_state(with_history), with_history.revision, leftovers(with_history)) == (
+        before,
+        1,
+        {"catalog.sqlite3.old"},
+    )
     assert (os.stat(f"{catalog}.old").st_ino, stat.S_IMODE(catalog.stat().st_mode)) == (
         inode,
         0o640,
     )
-    sizes = aged.answer("status")["catalog"]
+    sizes = with_history.answer("status")["catalog"]
     assert (sizes["history_bytes"], sizes["backup_bytes"] > sizes["bytes"]) == (0, True)
 
-    assert aged.call("compact").returncode == 0
-    summary = aged.sync()
-    assert (summary.books_built, summary.komga_changes, aged.revision) == (0, 0, 1)
-    assert aged.core.claim_download_turn(lease_seconds=5)
+    assert with_history.call("compact").returncode == 0
+    summary = with_history.sync()
+    assert (summary.books_built, summary.komga_changes, with_history.revision) == (0, 0, 1)
+    assert with_history.core.claim_download_turn(lease_seconds=5)
 
 
-def test_into_is_the_way_to_mariadb_and_back(aged, new_library, mariadb):
-    before = present(aged)
+def test_into_moves_the_catalog_to_mariadb_and_back(with_history, new_library, mariadb):
+    before = current_state(with_history)
     for other in (new_library(mariadb), new_library()):
-        done = aged.call(*into(aged, other))
+        done = with_history.call(*into(with_history, other))
         assert done.returncode == 0, done.stderr
-        assert present(aged) == before
-        assert "not empty" in aged.call(*into(aged, other)).stderr
-        switch_to(aged, other)
-        assert present(aged) == before
-        if aged.config.sqlite_path is None:
-            assert "--into" in aged.call("compact").stderr
-    assert (aged.sync().books_built, aged.revision) == (0, 1)
+        assert current_state(with_history) == before
+        assert "not empty" in with_history.call(*into(with_history, other)).stderr
+        switch_to(with_history, other)
+        assert current_state(with_history) == before
+        if with_history.config.sqlite_path is None:
+            assert "--into" in with_history.call("compact").stderr
+    assert (with_history.sync().books_built, with_history.revision) == (0, 1)
 
 
 @pytest.mark.slow
-def test_a_kept_book_and_a_lost_index_cost_no_build(library, prompt):
+def test_a_kept_book_and_a_lost_index_cost_no_build(library, no_waits):
     for downloaded in ("2024-01-01 00:00", "2025-01-01 00:00"):
         library.add("Book [1]", downloaded=downloaded)
         library.sync()
@@ -123,13 +127,17 @@ def test_a_kept_book_and_a_lost_index_cost_no_build(library, prompt):
 
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("handed_over", [False, True])
-def test_it_refuses_while_a_downloader_holds_or_awaits_a_turn(aged, handed_over):
-    turn = aged.core.claim_download_turn(lease_seconds=300)
+def test_it_refuses_while_a_downloader_holds_or_awaits_a_turn(with_history, handed_over):
+    turn = with_history.core.claim_download_turn(lease_seconds=300)
     if handed_over:
-        aged.core.finish_download_turn(turn, aged.core.request_download(8))
-    state, done = aged.core.get_gallery_ingest_state(), aged.call("compact")
-    assert (done.returncode, "downloader" in done.stderr, leftovers(aged)) == (4, True, set())
-    assert aged.core.get_gallery_ingest_state() == state
+        with_history.core.finish_download_turn(turn, with_history.core.request_download(8))
+    state, done = with_history.core.get_gallery_ingest_state(), with_history.call("compact")
+    assert (done.returncode, "downloader" in done.stderr, leftovers(with_history)) == (
+        4,
+        True,
+        set(),
+    )
+    assert with_history.core.get_gallery_ingest_state() == state
 
 
 def test_it_refuses_what_it_cannot_do_safely(library, new_library):
@@ -144,25 +152,30 @@ def test_it_refuses_what_it_cannot_do_safely(library, new_library):
     assert library.core.claim_download_turn(lease_seconds=5)
 
 
-def test_catalogs_that_differ_are_not_switched(aged):
-    before = present(aged), aged.revision
-    aged.query(aged.config.index_path, "UPDATE published SET friendly_name = gid || '.cbz'")
-    done = aged.call("compact")
+def test_catalogs_that_differ_are_not_switched(with_history):
+    before = current_state(with_history), with_history.revision
+    with_history.query(
+        with_history.config.index_path, "UPDATE published SET friendly_name = gid || '.cbz'"
+    )
+    done = with_history.call("compact")
     assert (done.returncode, "publications of the new catalog differ" in done.stderr) == (1, True)
-    assert ((present(aged), aged.revision), leftovers(aged)) == (before, set())
+    assert ((current_state(with_history), with_history.revision), leftovers(with_history)) == (
+        before,
+        set(),
+    )
 
 
 @pytest.mark.slow
-def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
-    aged.configure("resident", poll_seconds=0.2, settle_seconds=0)
-    service = aged.start()
+def test_no_request_is_lost_beside_the_service_and_a_busy_writer(with_history):
+    with_history.configure("resident", poll_seconds=0.2, settle_seconds=0)
+    service = with_history.start()
     service.wait_for("Pass done")
-    compacting, accepted, errors = aged.start("compact"), set(), set()
+    compacting, accepted, errors = with_history.start("compact"), set(), set()
 
     def request_all_the_while():
         for gid in range(1000, 1_000_000):
             try:
-                accepted.add(aged.core.request_download(gid).gid)
+                accepted.add(with_history.core.request_download(gid).gid)
             except sqlite3.OperationalError as error:
                 errors.add(str(error))
             if stop.wait(0.05):
@@ -176,12 +189,12 @@ def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
         stop.set()
         writer.join()
     assert errors <= {"database is locked"}
-    aged.expected_downloads |= accepted
-    aged.add("New [8]")
-    wait_until(lambda: "New [8].cbz" in aged.komga_names())
+    with_history.expected_downloads |= accepted
+    with_history.add("New [8]")
+    wait_until(lambda: "New [8].cbz" in with_history.komga_names())
     service.wait_for("Pass done", 2)
     assert (service.stop(), service.logged("Pass failed")) == (0, [])
-    aged.sync()
+    with_history.sync()
 
 
 @pytest.mark.parametrize(
@@ -195,31 +208,41 @@ def test_no_request_is_lost_beside_the_service_and_a_busy_writer(aged):
     ids=["staged", "store let go", "linked", "renamed"],
 )
 @pytest.mark.slow
-def test_a_kill_leaves_one_whole_catalog(aged, prompt, fault):
-    before = present(aged)
-    assert aged.start("compact", fault=[*fault, "SIGKILL"]).wait(60) == -signal.SIGKILL
-    assert present(aged) == before
-    aged.add("New [8]")
-    assert aged.sync().books_built == 1
-    assert (aged.call("compact").returncode, leftovers(aged)) == (0, {"catalog.sqlite3.old"})
+def test_a_kill_leaves_one_whole_catalog(with_history, no_waits, fault):
+    before = current_state(with_history)
+    assert with_history.start("compact", fault=[*fault, "SIGKILL"]).wait(60) == -signal.SIGKILL
+    assert current_state(with_history) == before
+    with_history.add("New [8]")
+    assert with_history.sync().books_built == 1
+    assert (with_history.call("compact").returncode, leftovers(with_history)) == (
+        0,
+        {"catalog.sqlite3.old"},
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", ["seal_catalog_build", "request_gallery_deletion"])
-def test_a_killed_into_can_be_run_again(aged, new_library, step):
-    before, command = present(aged), into(aged, other := new_library())
-    assert aged.start(*command, fault=[f"{CORE}.{step}", "after", 1, "SIGKILL"]).wait(60) < 0
-    assert aged.call(*command).returncode == 0
-    switch_to(aged, other)
-    assert present(aged) == before
+def test_a_killed_into_can_be_run_again(with_history, new_library, step):
+    before, command = current_state(with_history), into(with_history, other := new_library())
+    assert (
+        with_history.start(*command, fault=[f"{CORE}.{step}", "after", 1, "SIGKILL"]).wait(60) < 0
+    )
+    assert with_history.call(*command).returncode == 0
+    switch_to(with_history, other)
+    assert current_state(with_history) == before
 
 
 @pytest.mark.slow
-def test_an_unfinished_builds_books_are_not_held_for_ever(aged, prompt):
-    aged.add("New [8]")
-    aged.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(60)
-    assert aged.call("compact").returncode == 0
-    assert (aged.sync().books_built, aged.state("SELECT * FROM protections")) == (0, [])
+def test_an_unfinished_builds_books_are_not_held_for_ever(with_history, no_waits):
+    with_history.add("New [8]")
+    with_history.start("--once", fault=[f"{CORE}.seal_catalog_build", "after", 1, "SIGKILL"]).wait(
+        60
+    )
+    assert with_history.call("compact").returncode == 0
+    assert (with_history.sync().books_built, with_history.state("SELECT * FROM protections")) == (
+        0,
+        [],
+    )
 
 
 def test_a_full_disk_leaves_the_old_catalog(new_library, small_disk, empty_catalog):

@@ -1,4 +1,4 @@
-"""Letting go of history, and of nothing else."""
+"""`prune` deletes old books and nothing else."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ ALL = ("prune", "--older-than", 0)
 
 
 def edit(library, label, **options):
-    """Gives gid 1 a new book, and returns the one before."""
+    """Give gid 1 a new book, and return the previous one."""
     old = library.artifact(1)
     (library.downloads / "Book [1]" / "1.jpg").write_bytes(page(label))
     assert library.cli("--once", **options).returncode == 0 if options else library.sync()

@@ -26,7 +26,7 @@ def add_slow_gallery(library, name):
     return library.add(name, {f"{number}.png": slow + b"%d" % number for number in range(25)})
 
 
-def has_draft(library):
+def has_temporary_file(library):
     return list(library.store.glob(".h2hdb-ingest-artifact-*"))
 
 
@@ -57,7 +57,7 @@ def test_a_name_that_is_not_utf_8_does_not_end_the_watch(library):
     assert service.stop() == 0
 
 
-def test_losing_a_page_is_no_stillness(library):
+def test_removing_a_page_restarts_the_settling_time(library):
     folder = library.add("Book [1]")
     let_files_age()
     library.sync()
@@ -80,7 +80,7 @@ def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
     assert library.sync().books_built == 0
 
 
-def test_a_gallery_waits_until_it_is_still(library):
+def test_a_gallery_waits_until_it_stops_changing(library):
     library.add("Restless [1]")
     assert library.sync(settle=60).next_work_at < math.inf
     assert (library.publications(), library.held_back()) == ({}, {})
@@ -126,7 +126,7 @@ def test_a_signal_stops_it_mid_book_and_frees_the_lease(library, stop, flags, ex
     assert process.wait(60) == exit_code
     assert "Traceback" not in process.log.read_text()
     wait_until(lambda: not process.family())
-    assert not has_draft(library)
+    assert not has_temporary_file(library)
     assert wait_until(
         lambda: library.core.claim_gallery_ingest(lease_seconds=1, periodic_scan=True)
     )
@@ -157,7 +157,7 @@ def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
 def test_no_worker_outlives_a_killed_service(library):
     add_slow_gallery(library, "Slow [1]")
     service = serve(library)
-    wait_until(lambda: has_draft(library))
+    wait_until(lambda: has_temporary_file(library))
     assert service.workers()
     service.kill()
     wait_until(lambda: not service.family())
@@ -170,7 +170,7 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     library.add("Quick [2]")
     library.configure("paths", cbz_workers=1)
     service = serve(library, periodic_scan_seconds=1)
-    wait_until(lambda: has_draft(library))
+    wait_until(lambda: has_temporary_file(library))
     os.kill(service.workers()[0], signal.SIGKILL)
     assert "worker died" in service.wait_for("Gallery held back")["cause"]
     for number in range(1, 25):
@@ -178,7 +178,7 @@ def test_a_killed_worker_costs_one_book_until_the_next_pass(library):
     first = service.wait_for("Pass done")
     assert (first["publications"], first["held_back"]) == (1, 1)
     assert service.wait_for("Pass done", 2)["publications"] == 2
-    assert not has_draft(library)
+    assert not has_temporary_file(library)
 
 
 @pytest.mark.slow
@@ -190,7 +190,7 @@ def test_a_new_service_is_healthy_before_its_first_turn(library):
 
 
 @pytest.mark.slow
-def test_it_outlives_a_lost_mount_and_health_tells(library):
+def test_it_survives_a_lost_mount_and_health_reports_it(library):
     library.add_many(1)
     assert library.cli("health").stdout == "unhealthy: the service is not running\n"
     service = serve(library, periodic_scan_seconds=0.5)
@@ -209,7 +209,7 @@ def test_it_outlives_a_lost_mount_and_health_tells(library):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("disk", ["store", "komga", "catalog", "index"])
-def test_it_outlives_a_full_disk(library, small_disk, empty_catalog, disk):
+def test_it_survives_a_full_disk(library, small_disk, empty_catalog, disk):
     small_disk(library.home / disk)
     shutil.copy(empty_catalog, library.config.sqlite_path)
     library.configure("paths", index_path=library.home / "index" / "index.sqlite3")
@@ -243,7 +243,7 @@ def test_it_waits_out_a_locked_sqlite(library):
     assert service.poll() is None
 
 
-def test_it_outlives_a_restart_of_mariadb(new_library, request):
+def test_it_survives_a_restart_of_mariadb(new_library, request):
     server = MariaDB("--innodb-flush-log-at-trx-commit=0")
     request.addfinalizer(server.close)
     library = new_library(server)
@@ -261,7 +261,7 @@ def test_it_outlives_a_restart_of_mariadb(new_library, request):
 
 
 @pytest.mark.slow
-def test_it_outlives_a_lost_lease(library):
+def test_it_survives_a_lost_lease(library):
     library.add_many(1)
     library.configure(
         "resident", lease_seconds=3, heartbeat_seconds=1, poll_seconds=0.2, settle_seconds=0

@@ -1,4 +1,4 @@
-"""What keeps an artifact, what restores it, and which temporary files go."""
+"""When stored books are kept or restored, and which temporary files are removed."""
 
 import os
 
@@ -13,13 +13,13 @@ BOOK = f"2020/1-{'0' * 64}.cbz"
 @pytest.fixture
 async def store(tmp_path):
     async with Store.open(tmp_path / "store", tmp_path / "komga") as store:
-        (store.root / "draft").touch()
-        await store.add({BOOK: store.root / "draft"}, "first")
+        (store.root / "temporary").touch()
+        await store.add({BOOK: store.root / "temporary"}, "first")
         yield store
 
 
 @pytest.mark.parametrize("other", [["second"], []], ids=["another build", "no build id"])
-async def test_a_book_stays_until_its_last_holder_lets_go(store, other):
+async def test_a_book_stays_until_its_last_protection_is_released(store, other):
     await store.protect([BOOK], *other)
     await store.release("first")
     assert await store.prune() == 0
@@ -46,7 +46,7 @@ async def test_a_published_or_projected_book_is_never_pruned(store, sql):
     assert (store.root / BOOK).exists()
 
 
-def test_a_published_file_is_not_replaced_even_by_its_twin(library):
+def test_a_published_file_is_not_replaced_even_by_an_identical_one(library):
     [folder] = library.add_many(1)
     library.sync()
     book, original = library.artifact(1), (folder / "1.jpg").read_bytes()
@@ -72,7 +72,7 @@ def test_only_our_own_stale_temporary_files_are_removed(library):
     library.add_many(1)
     library.sync()
 
-    def litter(folder, kind, digits="a" * 32, end=".tmp", age=61):
+    def temporary(folder, kind, digits="a" * 32, end=".tmp", age=61):
         path = folder / f".h2hdb-ingest-{kind}-{digits}{end}"
         folder.mkdir(exist_ok=True)
         path.touch()
@@ -80,18 +80,18 @@ def test_only_our_own_stale_temporary_files_are_removed(library):
         return path
 
     store, komga = library.store, library.komga
-    stale = [litter(store, kind) for kind in ("artifact", "state", "state-db")]
-    stale += [litter(store / "2020", "artifact"), litter(komga / "2020", "projection")]
+    stale = [temporary(store, kind) for kind in ("artifact", "state", "state-db")]
+    stale += [temporary(store / "2020", "artifact"), temporary(komga / "2020", "projection")]
     kept = [
-        litter(store, "artifact", "b" * 32, age=30),
-        litter(komga, "projection", "b" * 32, age=30),
-        litter(store, "artifact", "A" * 32),
-        litter(store, "artifact", "a" * 31),
-        litter(store, "artifact", end=".tmp.cbz"),
-        litter(store, "projection"),
-        litter(komga, "artifact"),
-        litter(store / "2020", "state"),
-        litter(library.home / "outside", "projection"),
+        temporary(store, "artifact", "b" * 32, age=30),
+        temporary(komga, "projection", "b" * 32, age=30),
+        temporary(store, "artifact", "A" * 32),
+        temporary(store, "artifact", "a" * 31),
+        temporary(store, "artifact", end=".tmp.cbz"),
+        temporary(store, "projection"),
+        temporary(komga, "artifact"),
+        temporary(store / "2020", "state"),
+        temporary(library.home / "outside", "projection"),
     ]
     link, folder = (store / f".h2hdb-ingest-artifact-{digit * 32}.tmp" for digit in "cd")
     link.symlink_to(kept[2])

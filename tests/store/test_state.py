@@ -93,7 +93,7 @@ def test_a_kill_during_the_migration_is_harmless(library, when, call):
         ({"pending": {"/a.cbz": HELD}}, "unsafe path"),
     ],
 )
-def test_unsound_json_state_is_refused(library, changes, cause):
+def test_invalid_json_state_is_refused(library, changes, cause):
     go_back_to_json(library, **changes)
     assert_fails_closed(library, cause)
     assert not (library.store / STATE).exists()
@@ -120,7 +120,7 @@ def test_a_marker_without_its_database_never_replays_the_backup(library):
         ("UPDATE current_projection SET path_name = 'link/a.cbz'", "symbolic link"),
     ],
 )
-def test_an_unsound_database_is_refused(library, sql, cause):
+def test_an_invalid_database_is_refused(library, sql, cause):
     library.add_many(1)
     library.sync()
     (library.komga / "link").symlink_to(library.downloads)

@@ -1,4 +1,4 @@
-"""What the tests share: made-up galleries, a library to run on, its checker, and real servers."""
+"""What the tests share: synthetic galleries, a library to run on, its checker, and real servers."""
 
 import os
 import socket
@@ -20,7 +20,7 @@ def unavailable(reason):
 
 
 def wait_until(condition, seconds=60):
-    """The limit only ends a hang. It is no measure of speed."""
+    """Poll until `condition` is true. The timeout only ends a hang; it does not test speed."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -39,5 +39,5 @@ def is_listening(port):
 
 
 def let_files_age():
-    """A hash is trusted in later passes only if its file had been still for three seconds."""
+    """Wait three seconds: a hash is cached only if its file was unchanged for that long."""
     time.sleep(3.1)

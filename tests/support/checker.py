@@ -10,13 +10,14 @@ def sha256(path):
 
 
 def rot(path):
+    """Flip one bit in the file."""
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
 
 
 def signatures(root):
-    """Changes if anything below `root` is written, replaced, added or removed."""
+    """Return a value that changes if anything below `root` is written, added or removed."""
     entries = (top / name for top, folders, files in root.walk() for name in folders + files)
     return {p: (s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for p in entries for s in [p.lstat()]}
 
@@ -37,7 +38,7 @@ def _check_books(library):
         [artifact] = publication.artifacts
         library.ever_published[artifact.location] = artifact.sha256, artifact.size_bytes
         folder = library.komga / publication.published_at.strftime(group)
-        if library.config.paths.cbz_folders:  # Its own tests say where.
+        if library.config.paths.cbz_folders:  # The layout tests check the folder.
             [folder] = [top for top, _, files in library.komga.walk() if artifact.name in files]
         wanted[folder / artifact.name] = artifact
     for location, promised in library.ever_published.items():
@@ -46,9 +47,8 @@ def _check_books(library):
     for name, content in library.operator_files.items():
         assert (library.komga / name).read_bytes() == content
     present = {path for path in library.komga.rglob("*") if not path.is_dir()}
-    temporaries = set(
-        library.komga.rglob(".h2hdb-ingest-projection-*")
-    )  # A kill's, until they are old.
+    # A killed pass leaves temporary files, which are removed only once they are stale.
+    temporaries = set(library.komga.rglob(".h2hdb-ingest-projection-*"))
     foreign = {library.komga / name for name in library.operator_files}
     assert present - temporaries - foreign == set(wanted)
     for copy, artifact in wanted.items():

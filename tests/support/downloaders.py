@@ -1,4 +1,4 @@
-"""Made-up galleries as other downloaders write them."""
+"""Synthetic galleries as other downloaders write them."""
 
 import io
 import json

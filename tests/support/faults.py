@@ -1,4 +1,4 @@
-"""Thin wrappers that strike just before or after a real function runs.
+"""Fault injection: run an action just before or after a real function runs.
 
 As a script: `faults.py '[target, when, call, signal]' ARGUMENTS` runs the real command, which
 sends itself the signal at that point.
@@ -18,20 +18,20 @@ def wrap(target, when, action, call=1, setattr=setattr):
     owner = pkgutil.resolve_name(owner_name)
     original, calls = getattr(owner, name), itertools.count(1)
 
-    def strike(moment, number):
+    def inject(moment, number):
         if moment == when and call in (number, None):
             action()
 
     def blocking(*args, **kwargs):
-        strike("before", number := next(calls))
+        inject("before", number := next(calls))
         result = original(*args, **kwargs)
-        strike("after", number)
+        inject("after", number)
         return result
 
     async def waiting(*args, **kwargs):
-        strike("before", number := next(calls))
+        inject("before", number := next(calls))
         result = await original(*args, **kwargs)
-        strike("after", number)
+        inject("after", number)
         return result
 
     setattr(owner, name, waiting if inspect.iscoroutinefunction(original) else blocking)
@@ -41,6 +41,6 @@ if __name__ == "__main__":
     from h2hdb_ingest.cli.main import main
 
     target, when, call, name = json.loads(sys.argv[1])
-    # At this thread: one sent to the process lets it run on for a moment, into the next lock.
+    # Signal this thread. A signal to the process would let it run on and take the next lock.
     wrap(target, when, lambda: signal.raise_signal(signal.Signals[name]), call)
     sys.exit(main(sys.argv[2:]))

@@ -48,7 +48,7 @@ class Library:
         self.core = h2hdb.H2HDB(h2hdb.CoreConfig.model_validate(self.settings["core"]))
         self.events = []
         self.processes = []
-        # What the checker holds the product to.
+        # What the checker expects.
         self.operator_files = {}
         self.expected_downloads = set()
         self.ever_published = {}
@@ -82,7 +82,7 @@ class Library:
         self.operator_files[name] = content
 
     def sync(self, **options):
-        """One pass in this process, and then the checker."""
+        """Run one pass in this process, then check the invariants."""
         with self._untouched_downloads():
             summary = self.run(**options)
         self.check()
@@ -112,7 +112,7 @@ class Library:
             )
 
     def call(self, *arguments):
-        """As `cli`, but in this process, which is quicker and open to `strike`."""
+        """Like `cli`, but in this process, which is quicker and sees injected faults."""
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             code = main([*map(str, arguments), "--config", str(self.config_file)])
         return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
@@ -123,7 +123,7 @@ class Library:
         return json.loads(done.stdout)
 
     def start(self, *arguments, fault=None, python=sys.executable):
-        """The real command in the background, with a `support.faults` fault if one is given."""
+        """Start the real command in the background, optionally with a `support.faults` fault."""
         program = ["-m", "h2hdb_ingest"]
         if fault:
             program = [Path(__file__).with_name("faults.py"), json.dumps(fault)]

@@ -1,4 +1,4 @@
-"""Flat pages that state their looks in unusual ways, each with what Chromium shows of it."""
+"""Images with unusual colour or size metadata, each with how Chromium renders it."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""A small library with something on every screen, and pages that are good to look at."""
+"""A small library that fills every web screen, with pages fit for screenshots."""
 
 import colorsys
 import random

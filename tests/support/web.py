@@ -14,7 +14,7 @@ TOKEN = "a token of the tests"
 
 
 class Web:
-    """Its `client` is signed in as a browser is."""
+    """A running web server. Its `client` has a session cookie."""
 
     def __init__(self, library, token=TOKEN, python=sys.executable):
         library.configure("web", token=token)
@@ -33,7 +33,7 @@ class Web:
         return parsed(self.client.get(address, params=params or None))
 
     def click(self, within, label):
-        """Presses the one button with this label, and returns the page that follows."""
+        """Press the one button with this label, and return the page that follows."""
         [button] = within.xpath(".//button[text() = $label]", label=label)
         return parsed(
             self.client.post(button.getparent().action, data={"key": button.get("value")})

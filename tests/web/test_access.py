@@ -1,4 +1,4 @@
-"""Who gets in, and what a request cannot do."""
+"""Authentication, forged requests and escaping."""
 
 import io
 import re

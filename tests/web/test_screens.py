@@ -272,7 +272,7 @@ def test_twenty_visitors_get_no_error_and_fail_no_pass(web):
     library.add_many(30)
 
     def visit(number):
-        statuses, deadline = set(), time.monotonic() + 600  # It only ends a hang.
+        statuses, deadline = set(), time.monotonic() + 600  # This only ends a hang.
         while len(library.komga_names()) < 42 or not statuses:
             assert time.monotonic() < deadline, service.log.read_text()
             statuses |= {web.client.get(SCREENS[(number := number + 1) % len(SCREENS)]).status_code}
@@ -293,7 +293,7 @@ def test_the_lists_are_read_while_the_catalog_is_locked(web):
 
 
 @pytest.mark.slow
-def test_a_pass_that_is_asked_for_does_not_wait_for_the_ration(library):
+def test_a_pass_that_is_asked_for_does_not_wait_for_the_rate_limit(library):
     library.configure("resident", settle_seconds=0, catalog_mb_per_day=1e-6)
     library.add("Book [1]")
     service = library.start()

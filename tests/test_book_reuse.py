@@ -1,4 +1,4 @@
-"""A gallery keeps its book through a repeat download, and its pages through a new tag."""
+"""A repeat download reuses the book, and a new tag reuses its encoded pages."""
 
 import os
 import shutil
@@ -105,7 +105,7 @@ def _make_spam(library, folder):
         library.add(f"Book [{gid}]", {"1.jpg": page(gid), **ADVERT}, tags=f"artist:{gid}")
 
 
-def _rot_the_book(library, folder):
+def _corrupt_the_book(library, folder):
     rot(library.artifact(1))
     _retag(library, folder)
 
@@ -135,13 +135,13 @@ def _lose_the_index(library, folder):
         (_add_a_page, 1),
         (_make_spam, 0),
         (_lose_the_index, 0),
-        (_rot_the_book, 6),
+        (_corrupt_the_book, 6),
         (_shrink_more, 6),
         (_describe_more, 0),
         (_lower_the_quality, 6),
     ],
 )
-def test_encoded_pages_are_taken_over_and_the_book_equals_a_fresh_one(
+def test_encoded_pages_are_reused_and_the_book_equals_a_fresh_one(
     library, new_library, encodes, change, encoded
 ):
     odd = {"0.txt": b"text", "1 bare": page("bare", (800, 900)), "4.jpg": b"no image"}

@@ -1,4 +1,4 @@
-"""Trouble with Komga's folder costs one file at most, and never the last copy of a book."""
+"""An error in Komga's folder affects one file at most, and never loses a book's last copy."""
 
 import errno
 import os
@@ -45,7 +45,7 @@ def test_a_rename_moves_the_file(library, strike):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_kill_in_mid_move_leaves_no_stranger(library, edited):
+def test_a_kill_in_mid_move_leaves_no_untracked_file(library, edited):
     [folder] = library.add_many(1)
     library.sync()
     if edited:
@@ -57,7 +57,7 @@ def test_a_kill_in_mid_move_leaves_no_stranger(library, edited):
     assert library.komga_names() == {"Renamed [1].cbz"}
 
 
-def test_a_copy_that_was_meddled_with_is_not_passed_off_by_a_move(library):
+def test_a_modified_copy_is_not_moved_as_if_it_were_intact(library):
     [folder] = library.add_many(1)
     library.sync()
     rot(library.komga / COPY)
@@ -120,8 +120,8 @@ def test_a_read_only_folder_does_not_stop_the_catalog(library, small_disk):
     small_disk(library.komga)
     folder, _ = library.add_many(2)
     library.sync()
-    (litter := library.komga / f".h2hdb-ingest-projection-{'a' * 32}.tmp").touch()
-    os.utime(litter, (0, 0))
+    (stale := library.komga / f".h2hdb-ingest-projection-{'a' * 32}.tmp").touch()
+    os.utime(stale, (0, 0))
     assert os.system(f"mount -o remount,ro {library.komga}") == 0
     CHANGES["renamed"](library, folder)
     library.remove("Book [2]", queues=2)

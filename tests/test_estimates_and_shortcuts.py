@@ -1,4 +1,4 @@
-"""What a long pass says of itself, and what a short one leaves out."""
+"""The estimates that a long pass reports, and the work that a short pass skips."""
 
 import os
 import signal
@@ -64,7 +64,7 @@ def _lose_a_book(library):
         (_lose_a_book, 1),
     ],
 )
-def test_a_plan_stands_until_something_changes(library, strike, aged_files, change, plans):
+def test_a_plan_is_reused_until_something_changes(library, strike, aged_files, change, plans):
     library.add_many(2)
     library.sync()
     change(library)

@@ -1,4 +1,4 @@
-"""Subfolders, archives and other downloaders, with nothing skipped in silence."""
+"""Subfolders, archives and other downloaders; whatever is not imported is listed."""
 
 import os
 import random
@@ -19,7 +19,7 @@ INFO = {"galleryinfo.txt": galleryinfo().encode()}
 
 
 @pytest.fixture
-def open_to_all(library):
+def any_format(library):
     library.configure("paths", other_formats=True)
     return library
 
@@ -116,8 +116,8 @@ def test_with_the_setting_off_all_is_listed_and_nothing_imported(library):
 
 
 @on_both_databases
-def test_with_it_on_all_that_has_a_gid_is_imported(open_to_all):
-    library = open_to_all
+def test_with_it_on_all_that_has_a_gid_is_imported(any_format):
+    library = any_format
     collect(library)
     assert (library.sync().held_back, set(library.publications())) == (0, set(range(11, 18)))
     for gid in range(11, 18):
@@ -138,17 +138,17 @@ def test_with_it_on_all_that_has_a_gid_is_imported(open_to_all):
     assert (library.sync().added, "Half" in not_imported(library)) == (1, False)
 
 
-def test_an_unchanged_archive_is_not_opened(open_to_all, aged_files):
-    collect(open_to_all)
-    open_to_all.sync()
+def test_an_unchanged_archive_is_not_opened(any_format, aged_files):
+    collect(any_format)
+    any_format.sync()
     opened = []
     sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0]).lower()))
-    open_to_all.run()
+    any_format.run()
     assert not [path for path in opened if path.endswith((".zip", ".cbz", ".jpg", ".txt"))]
 
 
-def test_duplicates_and_spam_are_found_across_formats(open_to_all):
-    library = open_to_all
+def test_duplicates_and_spam_are_found_across_formats(any_format):
+    library = any_format
     library.add("Folder [1]", ["a", "b", "advert"], title="The longest title", tags="artist:x")
     same = {"info.json": info_json(2), ".ehviewer": ehviewer(2), ".thumb": page(0)}
     write(library.downloads, {"Same.zip": zipped(same | pages("a", "b"))})
@@ -164,30 +164,30 @@ def test_duplicates_and_spam_are_found_across_formats(open_to_all):
     assert "no preview" not in report.read_text()
 
 
-def test_times_that_are_not_stated_cost_no_folder_and_no_download(open_to_all):
+def test_times_that_are_not_stated_cost_no_folder_and_no_download(any_format):
     for gid, mtime in ((1, 1_700_000_000), (2, 0)):
         folder = write(
-            open_to_all.downloads / f"{gid}-A", {".ehviewer": ehviewer(gid)} | pages(gid, "b")
+            any_format.downloads / f"{gid}-A", {".ehviewer": ehviewer(gid)} | pages(gid, "b")
         )
         for name, time in (("001.jpg", 0), ("002.jpg", mtime)):
             os.utime(folder / name, (time, time))
-    open_to_all.sync()
-    assert open_to_all.sources()["1-A"].download_time == datetime.fromtimestamp(1_700_000_000, UTC)
-    assert open_to_all.core.get_pending_redownload_gids() == []
+    any_format.sync()
+    assert any_format.sources()["1-A"].download_time == datetime.fromtimestamp(1_700_000_000, UTC)
+    assert any_format.core.get_pending_redownload_gids() == []
 
 
-def test_a_shelf_with_notes_keeps_its_archives_apart(open_to_all):
+def test_a_folder_with_notes_keeps_its_archives_apart(any_format):
     files = {"info.txt": b"My shelf", "a.zip": zipped({"info.json": info_json(1)} | pages(1, 2))}
     write(
-        open_to_all.downloads / "Shelf",
+        any_format.downloads / "Shelf",
         files | {"Sub/.ehviewer": ehviewer(2, 1), "Sub/1.jpg": page(3)},
     )
-    open_to_all.sync()
-    assert open_to_all.winners() == {"a.zip", "Sub"}
+    any_format.sync()
+    assert any_format.winners() == {"a.zip", "Sub"}
 
 
-def test_turning_it_off_queues_nothing_unasked(open_to_all):
-    library = open_to_all
+def test_turning_it_off_queues_nothing_unasked(any_format):
+    library = any_format
     library.add_many(1)
     collect(library)
     library.sync()
@@ -250,12 +250,12 @@ ENTRY = b"PK\1\2"
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_archive_is_held_back_and_stops_no_other(open_to_all, data, cause):
-    open_to_all.add_many(1)
-    write(open_to_all.downloads, {"A.zip": data})
+def test_a_bad_archive_is_held_back_and_stops_no_other(any_format, data, cause):
+    any_format.add_many(1)
+    write(any_format.downloads, {"A.zip": data})
     descriptors = len(os.listdir("/proc/self/fd"))
-    assert open_to_all.without_books().sync().publications == 1
-    assert cause in open_to_all.held_back()["A.zip"]
+    assert any_format.without_books().sync().publications == 1
+    assert cause in any_format.held_back()["A.zip"]
     assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
@@ -277,30 +277,30 @@ async def test_any_damage_to_an_archive_gives_a_gallery_or_a_cause(tmp_path):
     assert len(result.held_back) > 200
 
 
-def test_names_in_a_legacy_encoding_sort_and_publish(open_to_all):
+def test_names_in_a_legacy_encoding_sort_and_publish(any_format):
     names = {f"AA{number}.jpg": page(number) for number in (10, 2, 1)}
     data = zipped({"info.json": info_json(1, 3)} | names).replace(b"AA1", "表1".encode("sjis"))
-    write(open_to_all.downloads, {"A.zip": data.replace(b"AA2", "表2".encode("sjis"))})
-    open_to_all.sync()
-    assert pages_of(open_to_all, 1) == [page(1), page(2), page(10)]
+    write(any_format.downloads, {"A.zip": data.replace(b"AA2", "表2".encode("sjis"))})
+    any_format.sync()
+    assert pages_of(any_format, 1) == [page(1), page(2), page(10)]
 
 
-def test_an_archive_that_changes_before_its_book_is_built_is_held_back(open_to_all, strike):
-    write(open_to_all.downloads, {"A.zip": zipped(SOUND)})
-    open_to_all.add_many(1)
+def test_an_archive_that_changes_before_its_book_is_built_is_held_back(any_format, strike):
+    write(any_format.downloads, {"A.zip": zipped(SOUND)})
+    any_format.add_many(1)
     other = {"A.zip": zipped(SOUND | pages("c", "d"))}
-    strike("h2hdb_ingest.sync.decide_winners", "after", lambda: write(open_to_all.downloads, other))
-    open_to_all.run()
-    assert "changed during the pass" in open_to_all.held_back()["A.zip"]
-    open_to_all.sync()
-    assert pages_of(open_to_all, 9) == [page("c"), page("d")]
+    strike("h2hdb_ingest.sync.decide_winners", "after", lambda: write(any_format.downloads, other))
+    any_format.run()
+    assert "changed during the pass" in any_format.held_back()["A.zip"]
+    any_format.sync()
+    assert pages_of(any_format, 9) == [page("c"), page("d")]
 
 
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("risk", [None, "request", "rename"])
-def test_instalments_lose_nothing_in_unopened_archives(open_to_all, monkeypatch, risk):
+def test_instalments_lose_nothing_in_unopened_archives(any_format, monkeypatch, risk):
     monkeypatch.setattr("h2hdb_ingest.steps.instalments.FIRST_BYTES", 8 << 20)
-    library = open_to_all
+    library = any_format
 
     def add(gid):
         write(
@@ -322,11 +322,11 @@ def test_instalments_lose_nothing_in_unopened_archives(open_to_all, monkeypatch,
 
 
 @pytest.mark.slow
-def test_the_service_picks_up_an_archive_and_its_removal(open_to_all):
-    open_to_all.add_many(1)
-    open_to_all.configure("resident", settle_seconds=0.5)
-    open_to_all.start().wait_for("Pass done")
-    write(open_to_all.downloads, {"By title.zip": zipped(SOUND)})
-    wait_until(lambda: "By title.cbz" in open_to_all.komga_names())
-    (open_to_all.downloads / "By title.zip").unlink()
-    wait_until(lambda: "By title.cbz" not in open_to_all.komga_names())
+def test_the_service_picks_up_an_archive_and_its_removal(any_format):
+    any_format.add_many(1)
+    any_format.configure("resident", settle_seconds=0.5)
+    any_format.start().wait_for("Pass done")
+    write(any_format.downloads, {"By title.zip": zipped(SOUND)})
+    wait_until(lambda: "By title.cbz" in any_format.komga_names())
+    (any_format.downloads / "By title.zip").unlink()
+    wait_until(lambda: "By title.cbz" not in any_format.komga_names())

@@ -1,4 +1,4 @@
-"""The service rations the revisions that its own watching causes, and `status` shows the costs."""
+"""The rate limit on revisions that the service starts itself, and the cost of history."""
 
 import time
 from datetime import UTC, datetime
@@ -10,8 +10,8 @@ from support.galleries import page
 
 
 @pytest.fixture
-def spent(library):
-    """A ration of about one revision in two days, which one change has just used up."""
+def limited(library):
+    """A rate limit of about one revision in two days, which one change has just used up."""
     library.configure("resident", catalog_mb_per_day=0.002)
     library.add_many(1)
     library.sync(rate_limited=True)
@@ -20,26 +20,26 @@ def spent(library):
     return library
 
 
-def test_a_change_waits_with_its_book_built_and_goes_out_in_time(spent, monkeypatch):
-    revision, _ = spent.revision, spent.add("Second [3]")
-    summary = spent.sync(rate_limited=True)
-    assert (spent.revision, summary.books_built, summary.publications) == (revision, 1, 2)
-    status = spent.answer("status")
-    assert (status["waiting"]["added"], "Waiting:    1 added" in spent.call("status").stdout) == (
+def test_a_change_waits_with_its_book_built_and_goes_out_in_time(limited, monkeypatch):
+    revision, _ = limited.revision, limited.add("Second [3]")
+    summary = limited.sync(rate_limited=True)
+    assert (limited.revision, summary.books_built, summary.publications) == (revision, 1, 2)
+    status = limited.answer("status")
+    assert (status["waiting"]["added"], "Waiting:    1 added" in limited.call("status").stdout) == (
         1,
         True,
     )
     until = datetime.fromisoformat(status["waiting"]["until"])
     assert (until - datetime.now(UTC)).days in (1, 2, 3)
 
-    (spent.komga / "First [2].cbz").unlink()
-    assert spent.answer("prune", "--older-than", 0)["books"] == 0
-    summary = spent.sync(rate_limited=True)
-    assert (summary.books_built, summary.komga_changes, spent.revision) == (0, 1, revision)
+    (limited.komga / "First [2].cbz").unlink()
+    assert limited.answer("prune", "--older-than", 0)["books"] == 0
+    summary = limited.sync(rate_limited=True)
+    assert (summary.books_built, summary.komga_changes, limited.revision) == (0, 1, revision)
 
     monkeypatch.setattr("h2hdb_ingest.steps.ration.time", Clock(until.timestamp() + 1))
-    summary = spent.sync(rate_limited=True)
-    assert (summary.added, summary.books_built, spent.answer("status")["waiting"]) == (1, 0, None)
+    summary = limited.sync(rate_limited=True)
+    assert (summary.added, summary.books_built, limited.answer("status")["waiting"]) == (1, 0, None)
 
 
 class Clock:
@@ -56,10 +56,10 @@ class Clock:
         ("paths", {"cbz_grouping": "date-yyyy"}),
     ],
 )
-def test_a_new_setting_takes_effect_at_once(spent, section, settings):
-    spent.add("Second [3]")
-    spent.configure(section, **settings)
-    assert spent.sync(rate_limited=True).publications == 3
+def test_a_new_setting_takes_effect_at_once(limited, section, settings):
+    limited.add("Second [3]")
+    limited.configure(section, **settings)
+    assert limited.sync(rate_limited=True).publications == 3
 
 
 def test_a_small_library_never_notices(library):
@@ -70,28 +70,30 @@ def test_a_small_library_never_notices(library):
 
 
 @pytest.mark.slow
-def test_the_service_waits_but_a_hand_over_and_once_publish(spent):
-    spent.configure("resident", poll_seconds=0.2, settle_seconds=0)
-    spent.add("Second [3]")
-    service = spent.start()
+def test_the_service_waits_but_a_hand_over_and_once_publish(limited):
+    limited.configure("resident", poll_seconds=0.2, settle_seconds=0)
+    limited.add("Second [3]")
+    service = limited.start()
     service.wait_for("Pass done")
-    assert set(spent.publications()) == {1, 2}
-    turn = wait_until(lambda: spent.core.claim_download_turn(lease_seconds=300))
-    spent.core.finish_download_turn(turn, spent.core.request_download(3))
-    wait_until(lambda: "Second [3].cbz" in spent.komga_names())
+    assert set(limited.publications()) == {1, 2}
+    turn = wait_until(lambda: limited.core.claim_download_turn(lease_seconds=300))
+    limited.core.finish_download_turn(turn, limited.core.request_download(3))
+    wait_until(lambda: "Second [3].cbz" in limited.komga_names())
     assert service.stop() == 0
-    spent.add("Third [4]")
-    assert (spent.call("--once").returncode, len(spent.publications())) == (0, 4)
+    limited.add("Third [4]")
+    assert (limited.call("--once").returncode, len(limited.publications())) == (0, 4)
 
 
 @pytest.mark.slow
-def test_the_service_publishes_what_waits_when_its_time_comes(spent):
-    debt = f'{{"bytes": 3606, "at": {time.time()}}}'
-    spent.query(spent.config.index_path, "UPDATE meta SET value = ? WHERE key = 'ration'", debt)
-    spent.configure("resident", catalog_mb_per_day=0.0864, settle_seconds=0)  # A byte a second.
-    spent.add("Second [3]")
-    spent.start()
-    wait_until(lambda: "Second [3].cbz" in spent.komga_names())
+def test_the_service_publishes_what_waits_when_its_time_comes(limited):
+    usage = f'{{"bytes": 3606, "at": {time.time()}}}'
+    limited.query(
+        limited.config.index_path, "UPDATE meta SET value = ? WHERE key = 'ration'", usage
+    )
+    limited.configure("resident", catalog_mb_per_day=0.0864, settle_seconds=0)  # A byte a second.
+    limited.add("Second [3]")
+    limited.start()
+    wait_until(lambda: "Second [3].cbz" in limited.komga_names())
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The service says what is really wrong, and gets over it."""
+"""The service reports the real cause of a problem, and recovers from it."""
 
 import math
 import signal

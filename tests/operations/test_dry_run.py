@@ -14,7 +14,7 @@ from support.checker import signatures
 from support.galleries import galleryinfo, page
 
 
-def meddle(library, rng):
+def change_at_random(library, rng):
     folders = sorted(library.downloads.iterdir())
     folder, gid = rng.choice(folders), rng.randint(1, 12)
     info = {"tags": f"artist:{rng.choice('abcd')}", "title": "t" * rng.randint(1, 3)}
@@ -63,7 +63,7 @@ def meddle(library, rng):
 
 
 def shown(library):
-    """For each winner's locator, its book and how Komga's copy stands."""
+    """Map each winner's locator to its book's hash and the state of Komga's copy."""
     sources, copies = library.sources(), signatures(library.komga)
     by_name = {path.name: (path, stat) for path, stat in copies.items()}
     return {
@@ -80,7 +80,7 @@ def test_it_says_what_the_next_pass_does_and_changes_nothing(library, seed):
     library.run()
     for _ in range(6):
         for _ in range(3):
-            meddle(library, rng)
+            change_at_random(library, rng)
         untouched, before = signatures(library.home), shown(library)
         result = anyio.run(preview, Catalog(library.config), Options(), Progress())
         assert signatures(library.home) == untouched

@@ -1,4 +1,4 @@
-"""A gallery that is out of sight is not yet removed, and one that returns is not downloaded."""
+"""An unreachable gallery is not removed, and one that returns is not downloaded again."""
 
 import shutil
 
@@ -8,7 +8,7 @@ from h2hdb_ingest.errors import RefusedError
 
 
 def unmount(library, folder):
-    """Leaves an empty folder, and returns the function that undoes it."""
+    """Replace `folder` with an empty one, and return a function that undoes this."""
     away = folder.rename(library.home / "away")
     folder.mkdir()
     return lambda: (shutil.rmtree(folder), away.rename(folder))
@@ -34,7 +34,7 @@ def test_a_folder_that_loses_all_its_galleries_holds_them_back(library, count, h
 
 @pytest.mark.quick_cases(0, 2)
 @pytest.mark.parametrize("way", ["flag", "folder removed", "moved", "requested"])
-def test_but_they_can_be_let_go(library, way):
+def test_held_back_galleries_can_be_removed_on_purpose(library, way):
     library.without_books().add_many(12)
     folders = [library.add(f"disk2/Book [{gid}]", 1) for gid in range(21, 31)]
     library.sync()
@@ -54,7 +54,7 @@ def test_but_they_can_be_let_go(library, way):
     assert (summary.held_back, summary.galleries) == (0, 22 if way == "moved" else 12)
 
 
-def test_a_mount_holds_back_even_one(library, bind):
+def test_a_lost_mount_holds_back_even_one_gallery(library, bind):
     library.add_many(1)
     library.add("../disk/Book [2]")
     (place := library.downloads / "disk 2").mkdir()
@@ -114,8 +114,8 @@ class TestLostStore:
 
     def test_its_own_flag_says_so_first_and_takes_komgas_copies_back(self, lost):
         (lost.komga / "Book [2].cbz").unlink()
-        preview = lost.answer("--once", "--rebuild-store", "--dry-run")
-        assert (preview["books_to_build"], lost.store.exists()) == (1, False)
+        dry_run = lost.answer("--once", "--rebuild-store", "--dry-run")
+        assert (dry_run["books_to_build"], lost.store.exists()) == (1, False)
         assert lost.sync(rebuild_store=True).books_built == 1
         assert lost.events[0]["books_to_restore_or_rebuild"] == 2
         assert lost.komga_names() == {"Book [1].cbz", "Book [2].cbz"}

@@ -1,4 +1,4 @@
-"""The commands that only look: status, explain, report, dry run and health."""
+"""The read-only commands: status, explain, report, the dry run and health."""
 
 import base64
 import io
@@ -20,7 +20,7 @@ MARKUP = "<script>x & y"
 
 @pytest.fixture
 def mixed(library):
-    """Three books that share an advert, two kinds of duplicate, a bad page and a broken gallery."""
+    """Three books that share spam, two kinds of duplicate, a bad page and a broken gallery."""
     for gid in (1, 2, 3):
         library.add(f"Book [{gid}]", [gid, "advert"], tags=f"artist:{gid}")
     (library.downloads / "Book [3]" / "3.jpg").touch()
@@ -127,7 +127,7 @@ def test_a_dry_run_lists_what_a_pass_then_does(mixed):
     done = mixed.call("--once", "--dry-run")
     assert (done.returncode, everything()) == (3, before)
     assert [line.split()[:2] for line in done.stdout.splitlines()[:-1]] == [
-        ["add", "<script>x"],  # In two galleries alone, the advert is a page again.
+        ["add", "<script>x"],  # In only two galleries, the page is no longer spam.
         ["add", "New"],
         ["add", "Resampled"],
         ["hold", "back"],

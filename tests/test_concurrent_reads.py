@@ -1,4 +1,4 @@
-"""Those who only look, while a pass changes the index under them."""
+"""Read-only commands while a pass changes the index."""
 
 import hashlib
 import sqlite3
@@ -57,7 +57,7 @@ def test_they_see_the_old_library_whole_until_the_index_has_caught_up(twins, str
     assert ("(1 in the library" in seen[0], "In the library" in seen[1]) == (True, True)
 
 
-def test_a_search_keeps_its_fingerprints_while_a_lost_index_is_made_anew(twins, strike):
+def test_a_search_keeps_its_fingerprints_while_a_lost_index_is_rebuilt(twins, strike):
     twins.call("similar")
     twins.config.index_path.unlink()
     searches = []

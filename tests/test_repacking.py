@@ -33,7 +33,7 @@ def to_delete(library, gallery):
 
 class TestUnpacking:
     @pytest.mark.parametrize("unpacked", [files(7), INFO | pages(7, -7)], ids=["json", "txt"])
-    def test_a_shelf_does_not_become_a_gallery(self, library, unpacked):
+    def test_a_folder_of_archives_does_not_become_a_gallery(self, library, unpacked):
         for gid in (7, 8):
             save(library, f"Shelf/{gid}.zip", gid)
         library.sync()
@@ -80,7 +80,7 @@ class TestUnpacking:
 
 
 class TestNothingIsQueued:
-    """Each `sync` checks that, and that Komga has every published book."""
+    """Each `sync` checks that nothing is queued and that Komga has every published book."""
 
     def test_while_a_moved_archive_with_a_number_in_its_name_settles(self, library):
         save(library, "01 Title.zip", 7)
@@ -111,7 +111,9 @@ class TestNothingIsQueued:
 
     @pytest.mark.quick_cases(0)
     @pytest.mark.parametrize(("name", "content"), [("Title.rar", RAR), ("Title.ZIP", CUT_SHORT)])
-    def test_for_a_folder_that_becomes_an_unreadable_namesake(self, library, name, content):
+    def test_for_a_folder_that_becomes_an_unreadable_archive_of_the_same_name(
+        self, library, name, content
+    ):
         write(library.downloads / "Title", files(7))
         write(library.downloads / "Tit", files(8))
         library.sync()
@@ -164,7 +166,7 @@ class TestNaming:
         library.configure("resident", catalog_mb_per_day=1e-6)
         save(library, "Title.zip", 7)
         library.sync(rate_limited=True)
-        library.add("Uses the ration [901]", 1)
+        library.add("Uses up the rate limit [901]", 1)
         library.sync(rate_limited=True)
         (library.downloads / "Title.zip").rename(library.downloads / "Old.zip")
         (library.downloads / "Bystander [900]").rename(library.downloads / "Renamed [900]")

@@ -1,4 +1,4 @@
-"""A fault of ours, or of a library, fails the pass. It is never laid on the user's data."""
+"""A bug here or in a dependency fails the pass, and is never blamed on the user's data."""
 
 import sqlite3
 
@@ -37,7 +37,7 @@ def test_a_bad_query_leaves_the_index_alone(library, monkeypatch, sql, aged_file
     assert library.config.index_path.read_bytes() == before
 
 
-def test_an_index_that_lacks_a_table_is_made_anew(library):
+def test_an_index_that_lacks_a_table_is_rebuilt(library):
     library.add_many(1)
     library.sync()
     library.query(library.config.index_path, "DROP TABLE spam")

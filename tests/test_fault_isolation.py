@@ -1,4 +1,4 @@
-"""One gallery, file or page that cannot be taken stops no other."""
+"""One bad gallery, file or page does not stop the others."""
 
 import errno
 import os
@@ -44,7 +44,7 @@ def test_a_linked_folder_in_the_store_holds_back_only_its_own(library):
     assert ("symbolic link" in library.held_back()["Book [1]"], os.listdir(outside)) == (True, [])
 
 
-def test_a_refusal_after_the_commit_is_no_exit_2(library, strike):
+def test_a_refusal_after_the_commit_does_not_exit_2(library, strike):
     def refuse():
         raise RefusedError("No")
 
@@ -141,7 +141,7 @@ def test_a_cpu_that_a_library_dies_on_is_not_the_pages_fault(new_library, in_eve
         assert done.returncode == 1
 
 
-def test_a_draft_that_cannot_be_written_names_the_store(library, in_every_process):
+def test_a_temporary_file_that_cannot_be_written_names_the_store(library, in_every_process):
     in_every_process(
         f"{IN_WORKERS}    import h2hdb_ingest.cbz.zipwriter as z; add = z.ZipWriter.add\n"
         "    def fail(writer, name, content):\n"

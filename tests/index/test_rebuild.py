@@ -1,4 +1,4 @@
-"""The index is only a cache."""
+"""The index is a cache: a lost, damaged or outdated one is rebuilt."""
 
 import shutil
 
