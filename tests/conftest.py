@@ -82,6 +82,30 @@ def forked_workers():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cached_schema_checks(pytestconfig):
+    """Run the core's full schema check once for each SQLite schema, except in a full run.
+
+    It costs as much as three small passes, and nearly every catalog is a copy of one template.
+    """
+    check, passed = h2hdb.H2HDB.check_compatibility, set()
+
+    def check_once(core):
+        if (database := core.config.database).sql_type != "sqlite":
+            return check(core)
+        result = core.check_readiness()
+        schema = frozenset(Library.query(database.database, "SELECT sql FROM sqlite_master"))
+        if schema not in passed:
+            result = check(core)
+            passed.add(schema)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not _runs_everything(pytestconfig):
+            patch.setattr(h2hdb.H2HDB, "check_compatibility", check_once)
+        yield
+
+
 @pytest.fixture
 def spawned_workers(monkeypatch):
     """Start workers as the product does, for tests of their start-up, environment or memory."""

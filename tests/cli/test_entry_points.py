@@ -15,7 +15,7 @@ from pathlib import Path
 import h2hdb
 import pytest
 
-from h2hdb_ingest import __version__
+from h2hdb_ingest import __version__, bootstrap
 from support import on_both_databases
 from support.checker import signatures
 from support.galleries import page
@@ -110,11 +110,11 @@ class TestBootstrap:
     @on_both_databases
     def test_it_publishes_once_and_only_once(self, library):
         (library.downloads / "stray.txt").touch()
-        assert_refused(library.cli(program=BOOTSTRAP), "no gallery")
+        assert_refused(library.call(main=bootstrap.main), "no gallery")
         library.add_many(1)
         assert library.cli(program=BOOTSTRAP).returncode == 0
         library.add("New [2]")
-        assert_refused(library.cli(program=BOOTSTRAP), "already has revision")
+        assert_refused(library.call(main=bootstrap.main), "already has revision")
         assert set(library.publications()) == {1}
         assert library.core.claim_download_turn(lease_seconds=5)
 
@@ -122,14 +122,14 @@ class TestBootstrap:
         library.add_many(1)
         library.sync()
         library.core.claim_gallery_ingest(lease_seconds=300, periodic_scan=True)
-        assert_refused(library.cli(program=BOOTSTRAP), "holds the catalog's lease")
+        assert_refused(library.call(main=bootstrap.main), "holds the catalog's lease")
 
     @pytest.mark.slow
     def test_once_finishes_what_committed_before_a_crash(self, library):
         library.add_many(1)
         fault = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "after", 1, "SIGKILL"]
         assert library.start("--once", fault=fault).wait(60) == -signal.SIGKILL
-        assert_refused(library.cli(program=BOOTSTRAP), "--once")
+        assert_refused(library.call(main=bootstrap.main), "--once")
         assert library.cli("--once").returncode == 0
         library.check()
 

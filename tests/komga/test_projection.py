@@ -58,6 +58,7 @@ def _swap_for_hard_link(copy, artifact):
     copy.hardlink_to(artifact)
 
 
+@pytest.mark.quick_cases(0, 1)
 @pytest.mark.parametrize(
     "modify",
     [_edit_in_place, _swap_for_symlink, _swap_for_hard_link, lambda copy, _: copy.unlink()],

@@ -111,7 +111,7 @@ class Library:
                 command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {})
             )
 
-    def call(self, *arguments):
+    def call(self, *arguments, main=main):
         """Like `cli`, but in this process, which is quicker and sees injected faults."""
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
             code = main([*map(str, arguments), "--config", str(self.config_file)])
