@@ -37,7 +37,7 @@ def test_no_pass_can_publish_between_two_of_their_queries(twins, strike, command
             except sqlite3.OperationalError as error:
                 refusals.append(str(error))
 
-    strike("h2hdb_ingest.index.accounts:Accounts.defeat_of", "before", publish)
+    strike("h2hdb_ingest.index.galleries:Galleries.warnings", "before", publish)
     said = report_of(twins) if command == "report" else twins.call("explain", 2).stdout
     assert ("Winner [1]" in said, refusals) == (True, ["database is locked"])
 
@@ -98,7 +98,7 @@ def test_a_pass_that_ended_between_its_commit_and_komga_is_called_unfinished(twi
         raise OSError("cut short")
 
     twins.add("Third [3]")
-    strike("h2hdb_ingest.steps.publish.project", "before", fail)
+    strike("h2hdb_ingest.sync.project", "before", fail)
     with pytest.raises(OSError, match="cut short"):
         twins.run()
     assert "Unfinished" in twins.call("status").stdout

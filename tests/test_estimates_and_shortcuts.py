@@ -76,10 +76,10 @@ def test_a_plan_is_reused_until_something_changes(library, strike, aged_files, c
 
 @pytest.mark.slow
 def test_a_kill_in_a_bulk_scan_leaves_an_index_that_works(library, in_every_process):
-    in_every_process("import h2hdb_ingest.index.findings as f; f._BULK_FILES = 0")
+    in_every_process("import h2hdb_ingest.index.scan as f; f._BULK_FILES = 0")
     library.add_many(2)
     let_files_age()
-    library.start("--once", fault=["h2hdb_ingest.sync.scan_library", "after", 1, "SIGKILL"]).wait(
+    library.start("--once", fault=["h2hdb_ingest.sync.scan_downloads", "after", 1, "SIGKILL"]).wait(
         60
     )
     query = "SELECT count(*) FROM sqlite_master WHERE name = 'files_by_hash'"

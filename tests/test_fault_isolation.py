@@ -49,7 +49,7 @@ def test_a_refusal_after_the_commit_does_not_exit_2(library, strike):
         raise RefusedError("No")
 
     library.add_many(1)
-    strike("h2hdb_ingest.steps.publisher.clean_up", "before", refuse)
+    strike("h2hdb_ingest.sync.clean_up", "before", refuse)
     assert library.call("--once").returncode == 1
 
 
@@ -112,9 +112,9 @@ def test_a_page_that_kills_its_worker_is_tried_ever_less_often(library, in_every
     assert [deaths_after_a_pass() for _ in range(3)] == [1, 2, 2]
     library.add("New [2]")
     assert (deaths_after_a_pass(), set(library.publications())) == (2, {2})
-    library.query(library.config.index_path, "UPDATE setbacks_v1 SET retry_at = retry_at - 901")
+    library.query(library.config.index_path, "UPDATE galleries SET retry_at = retry_at - 901")
     assert deaths_after_a_pass() == 3
-    library.query(library.config.index_path, "UPDATE setbacks_v1 SET retry_at = retry_at - 901")
+    library.query(library.config.index_path, "UPDATE galleries SET retry_at = retry_at - 901")
     assert (deaths_after_a_pass(), list(library.held_back())) == (3, ["Deadly [1]"])
     (folder / "1.jpg").write_bytes(page(1))
     assert library.sync().publications == 2

@@ -42,7 +42,7 @@ def test_an_index_that_lacks_a_table_is_rebuilt(library):
     library.sync()
     library.query(library.config.index_path, "DROP TABLE spam")
     assert library.sync().books_built == 0
-    assert "lacks spam" in library.logged("Making the index anew")[0]["cause"]
+    assert "lacks spam" in library.logged("Rebuilding the index")[0]["cause"]
 
 
 def test_an_old_sqlite_is_refused_at_start_up(library, in_every_process):

@@ -17,7 +17,7 @@ PROJECTION = "h2hdb_ingest.komga.projection"
 
 # Where to kill, and how many of the pass's two books may have to be built again.
 POINTS = {
-    "scanned": ("h2hdb_ingest.sync.scan_library", "after", 1, 2),
+    "scanned": ("h2hdb_ingest.sync.scan_downloads", "after", 1, 2),
     "artifact recorded": (f"{STORE}.protect", "after", 1, 2),
     "artifact in place": (f"{STORE}.add", "after", 1, 1),
     "build begun": (f"{CORE}.begin_catalog_build", "after", 1, 0),

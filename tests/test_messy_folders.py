@@ -121,7 +121,7 @@ def test_what_cannot_be_read_is_not_deleted_and_is_tried_again(library, monkeypa
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", failing_open)
-        assert library.sync().worth_retrying
+        assert library.sync().should_retry
     assert "Input/output error" in library.held_back()["shelf/Book [1]"]
     assert set(library.publications()) == {1, 2}
     assert library.sync().held_back == 0

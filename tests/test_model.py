@@ -32,7 +32,7 @@ INTERRUPTIONS = [
     "h2hdb_ingest.store.artifacts:Store.add",
     "h2hdb:H2HDB.stage_catalog_file_chunks",
     "h2hdb:H2HDB.seal_catalog_build",
-    "h2hdb_ingest.index.plan:Plan.promote",
+    "h2hdb_ingest.index.plan:Plan.mark_published",
     "h2hdb_ingest.komga.projection.place_copy",
     "h2hdb:H2HDB.acknowledge_catalog_projection_finalized",
 ]

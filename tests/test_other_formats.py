@@ -289,7 +289,7 @@ def test_an_archive_that_changes_before_its_book_is_built_is_held_back(any_forma
     write(any_format.downloads, {"A.zip": zipped(SOUND)})
     any_format.add_many(1)
     other = {"A.zip": zipped(SOUND | pages("c", "d"))}
-    strike("h2hdb_ingest.sync.decide_winners", "after", lambda: write(any_format.downloads, other))
+    strike("h2hdb_ingest.sync.decide", "after", lambda: write(any_format.downloads, other))
     any_format.run()
     assert "changed during the pass" in any_format.held_back()["A.zip"]
     any_format.sync()

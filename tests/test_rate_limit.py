@@ -37,7 +37,7 @@ def test_a_change_waits_with_its_book_built_and_goes_out_in_time(limited, monkey
     summary = limited.sync(rate_limited=True)
     assert (summary.books_built, summary.komga_changes, limited.revision) == (0, 1, revision)
 
-    monkeypatch.setattr("h2hdb_ingest.steps.ration.time", Clock(until.timestamp() + 1))
+    monkeypatch.setattr("h2hdb_ingest.steps.rate_limit.time", Clock(until.timestamp() + 1))
     summary = limited.sync(rate_limited=True)
     assert (summary.added, summary.books_built, limited.answer("status")["waiting"]) == (1, 0, None)
 
@@ -88,7 +88,7 @@ def test_the_service_waits_but_a_hand_over_and_once_publish(limited):
 def test_the_service_publishes_what_waits_when_its_time_comes(limited):
     usage = f'{{"bytes": 3606, "at": {time.time()}}}'
     limited.query(
-        limited.config.index_path, "UPDATE meta SET value = ? WHERE key = 'ration'", usage
+        limited.config.index_path, "UPDATE meta SET value = ? WHERE key = 'rate limit'", usage
     )
     limited.configure("resident", catalog_mb_per_day=0.0864, settle_seconds=0)  # A byte a second.
     limited.add("Second [3]")

@@ -414,4 +414,4 @@ class TestFinalObservation:
         summary = library.run()
         library.check()
         assert set(library.publications()) == {1}
-        assert summary.worth_retrying
+        assert summary.should_retry

@@ -300,6 +300,16 @@ class Config(_Section):
         name = f"overrides-{_short_hash(self.paths.download_path)}.json"
         return platformdirs.user_data_path("h2hdb-ingest") / name
 
+    @property
+    def state_path(self) -> Path:
+        """The state file. Every pass may write it, so it needs a folder known to be writable."""
+        if folder := self.paths.artifact_store_path or (
+            self.sqlite_path and self.sqlite_path.parent
+        ):
+            return folder / "h2hdb-ingest-state.json"
+        name = f"state-{_short_hash(self.paths.download_path)}.json"
+        return (self.paths.index_path or self.overrides_path).with_name(name)
+
     def with_catalog(self, database: h2hdb.DatabaseConfig) -> Config:
         """Return a copy with another catalog, but the same library and index."""
         core = self.core.model_copy(update={"database": database})

@@ -129,6 +129,20 @@ class Artifact(NamedTuple):
     modified: datetime
 
 
+class BookRecord(NamedTuple):
+    """What a book was built from. It is rebuilt when one of the two digests would differ."""
+
+    files_sha256: str
+    comicinfo_sha256: str
+    page_count: int
+    # The SHA-256 of each page's source file, in the order of the book's members.
+    page_sources: bytes
+    warnings: tuple[str, ...] = ()
+
+    def page_hashes(self) -> list[str]:
+        return self.page_sources.hex(" ", 32).split()
+
+
 class Workload(NamedTuple):
     """A number of galleries, with their total files and bytes."""
 

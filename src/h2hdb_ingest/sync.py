@@ -1,38 +1,49 @@
-"""One pass: from the download folder to a catalog revision, the store and Komga."""
+"""One pass: from the download folder to a catalog revision, the store and Komga's folder."""
 
-from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.decide import decide_winners
-from h2hdb_ingest.steps.instalments import size_instalment
-from h2hdb_ingest.steps.name import name_books
-from h2hdb_ingest.steps.prepare import Builder, prepare_books
-from h2hdb_ingest.steps.publisher import Publisher
+from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.steps.build_books import build_books
+from h2hdb_ingest.steps.clean_up import clean_up
+from h2hdb_ingest.steps.commit import commit
+from h2hdb_ingest.steps.context import Pass, PlanAgainError, PlanOutdatedError
+from h2hdb_ingest.steps.decide import decide
+from h2hdb_ingest.steps.find_books import find_books
+from h2hdb_ingest.steps.name_books import name_books
+from h2hdb_ingest.steps.observe import observe
+from h2hdb_ingest.steps.project import finish_interrupted_projection, project
 from h2hdb_ingest.steps.recover import recover
-from h2hdb_ingest.steps.results import Result, Summary
-from h2hdb_ingest.steps.scan import scan_library
+from h2hdb_ingest.steps.scan import scan_downloads
+from h2hdb_ingest.steps.stage import stage
 
-# After this many outdated plans, one goes out as it was read: galleries that never stop
-# changing must not keep the others unpublished.
-_PATIENCE = 3
+# After this many outdated plans, one is published as it was read, so that galleries that never
+# stop changing cannot keep the others unpublished.
+_MAX_OUTDATED_PLANS = 3
 
 
-async def synchronize(run: Pass, builder: Builder, publisher: Publisher) -> Summary:
+async def synchronize(run: Pass, turn: Turn) -> None:
+    """Take the steps of a pass in order. Each adds its figures to `run.summary`."""
     await recover(run)
-    results: list[Result | None] = [await publisher.finish_interrupted()]
-    instalment = outdated = 0
-    scan = None
+    await finish_interrupted_projection(run, turn)
+    scan, outdated = await scan_downloads(run), 0
     while True:
-        if scan is None:
-            results.append(scan := await scan_library(run, await size_instalment(run, instalment)))
-        findings = scan.findings
-        plan = await decide_winners(run, findings)
-        results.append(built := await prepare_books(run, builder, findings, plan))
-        if built.failures:
+        try:
+            plan = await decide(run)
+            missing = await find_books(run, plan)
+            await build_books(run, scan, plan, missing)
+            await name_books(run, plan)
+            staged = await stage(run, turn, scan, plan)
+            # Held throughout, so that no newer revision commits between ours and our copies.
+            async with run.lock_store():
+                await observe(run, scan, plan, staged, force=outdated >= _MAX_OUTDATED_PLANS)
+                await commit(run, plan, staged)
+                copy_errors = await project(run, staged.build)
+        except PlanAgainError:
             continue
-        await name_books(run, plan)
-        if publication := await publisher.publish(findings, plan, insist=outdated >= _PATIENCE):
-            results += [publication, await publisher.clean_up(findings, publication)]
-            if not findings.postponed.galleries:
-                return Summary.of(results)
-            instalment, outdated, scan = instalment + 1, 0, None
-        elif (outdated := outdated + 1) == 1 or findings.postponed.galleries:
-            scan = None  # What changed under the plan is now held back, and gets another chance.
+        except PlanOutdatedError:
+            # What changed is now held back. The first time, it is read again.
+            if (outdated := outdated + 1) == 1 or scan.is_partial:
+                scan = await scan_downloads(run, scan.instalment)
+            continue
+        await clean_up(run, turn, scan, plan, staged, copy_errors)
+        if not scan.is_partial:
+            return
+        scan, outdated = await scan_downloads(run, scan.instalment + 1), 0

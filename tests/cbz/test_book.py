@@ -132,7 +132,7 @@ async def test_a_gallery_error_is_returned_and_the_others_are_built(new_job):
     (jobs[0].source.path / "1.jpg").unlink()
     await run_pool(jobs, outcomes)
     assert "Cannot read 1.jpg" in outcomes.pop("Book [1]").cause
-    assert [book.pages for book in outcomes.values()] == [2, 2]
+    assert [book.record.page_count for book in outcomes.values()] == [2, 2]
 
 
 async def test_a_store_error_is_raised_once_running_books_are_recorded(new_job, tmp_path):
@@ -153,5 +153,5 @@ async def test_a_job_is_taken_only_when_a_worker_is_free(new_job):
             yield job
 
     await run_pool(watched(), outcomes)
-    assert [book.pages for book in outcomes.values()] == [2] * 12
+    assert [book.record.page_count for book in outcomes.values()] == [2] * 12
     assert max(unbuilt) <= 1

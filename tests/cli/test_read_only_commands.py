@@ -51,7 +51,8 @@ def test_status_counts_and_names_what_needs_attention(mixed):
     assert (status["last_pass"]["changed"], status["running"]) == (1, {})
     assert status["held_back"]["items"][0]["locator"] == f"Broken {MARKUP} [5]"
     words = mixed.call("status").stdout
-    assert "Incomplete: 1" in words and "Half done [8]" in words
+    assert "Not imported: 1" in words and words.count("Half done [8]") == 1
+    assert status["last_pass"]["incomplete_examples"] == ["Half done [8]"]
     assert "the file is empty" in words and "Book [3]: 3.jpg: is empty" in words
 
 

@@ -63,7 +63,7 @@ def test_the_index_forgets_what_is_gone(library, aged_files):
     library.remove("Book [1]", queues=1)
     library.remove("Book [2]", queues=2)
     library.sync()
-    for table, rows in {"folders": 1, "readings": 1, "books": 1, "files": 2, "hashes": 1}.items():
+    for table, rows in {"galleries": 1, "sources": 1, "books": 1, "files": 2, "hashes": 1}.items():
         assert library.query(library.config.index_path, f"SELECT count(*) FROM {table}") == [
             (rows,)
         ]

@@ -108,7 +108,7 @@ def test_a_file_that_cannot_be_removed_stops_nothing_and_is_named(library, monke
         patch.setattr(os, "unlink", refuse)
         for gid in (3, 4):
             library.add(f"New [{gid}]")
-            assert library.run().worth_retrying
+            assert library.run().should_retry
     assert library.komga_names() == {COPY, "Book [2].cbz", "New [3].cbz", "New [4].cbz"}
     [error] = library.answer("status")["komga"]["items"]
     assert (error["path"], "chown" in error["remedy"]) == (str(library.komga / COPY), True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from h2hdb_ingest.errors import IngestError
+from support import let_files_age
 from support.checker import signatures
 
 COPY = "Book [1].cbz"
@@ -27,7 +28,7 @@ def test_an_operators_files_are_neither_replaced_nor_removed(library):
 def test_a_file_that_appears_after_the_name_was_chosen_is_left_alone(library, strike):
     library.add_many(1)
     strike("h2hdb:H2HDB.seal_catalog_build", "after", lambda: library.put_operator_file(COPY))
-    assert library.run().worth_retrying
+    assert library.run().should_retry
     library.sync()
     assert library.komga_names() == {COPY, "Book [1] [1].cbz"}
 
@@ -77,6 +78,7 @@ def test_a_modified_copy_is_refreshed_without_a_build(library, modify):
 @pytest.mark.parametrize("damage", ["rotten", "unreadable"])
 def test_a_damaged_book_replaces_no_good_copy_and_stops_no_other(library, monkeypatch, damage):
     library.add_many(1)
+    let_files_age()
     library.sync()
     book, good, real_open = library.artifact(1), (library.komga / COPY).read_bytes(), Path.open
 

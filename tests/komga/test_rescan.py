@@ -50,17 +50,17 @@ def test_a_failure_is_a_warning_and_is_retried(library, komga, monkeypatch, stat
     with monkeypatch.context() as patch:
         if status is None:
             patch.setattr("h2hdb_ingest.komga.api.TIMEOUT_SECONDS", 2)
-        assert library.sync().worth_retrying
+        assert library.sync().should_retry
     assert cause in library.logged("Cannot ask Komga to scan")[0]["cause"]
     assert KEY not in str(library.events)
     komga.status = 202
-    assert not library.sync().worth_retrying
+    assert not library.sync().should_retry
     assert len(komga.requests) == 2
 
 
 @pytest.mark.slow
 def test_the_service_asks_once_more_later(library, komga, in_every_process):
-    in_every_process("import h2hdb_ingest.steps.rescan as p; p.REPEAT_SECONDS = 1")
+    in_every_process("import h2hdb_ingest.steps.project as p; p.RESCAN_SECONDS = 1")
     library.add_many(1)
     library.configure("resident", settle_seconds=0)
     service = library.start()

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.operations.dry_run import preview
+from h2hdb_ingest.operations.dry_run import dry_run
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options
 from support.checker import signatures
@@ -82,7 +82,7 @@ def test_it_says_what_the_next_pass_does_and_changes_nothing(library, seed):
         for _ in range(3):
             change_at_random(library, rng)
         untouched, before = signatures(library.home), shown(library)
-        result = anyio.run(preview, Catalog(library.config), Options(), Progress())
+        result = anyio.run(dry_run, Catalog(library.config), Options(), Progress())
         assert signatures(library.home) == untouched
         summary, after = library.run(), shown(library)
 

@@ -101,7 +101,7 @@ def test_a_current_book_that_never_reached_komga_stays(library, strike):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "rebuilt"),
-    [("h2hdb_ingest.sync.decide_winners", 1), ("h2hdb:H2HDB.seal_catalog_build", 0)],
+    [("h2hdb_ingest.sync.decide", 1), ("h2hdb:H2HDB.seal_catalog_build", 0)],
 )
 def test_a_book_that_a_running_pass_brings_back_is_never_missing(library, old, target, rebuilt):
     library.add("Book [1]", 1)

@@ -68,7 +68,7 @@ def test_removing_a_page_restarts_the_settling_time(library):
 @pytest.mark.slow
 def test_a_stop_while_books_wait_for_the_lock_keeps_them(library):
     library.add_many(1)
-    fault = ["h2hdb_ingest.steps.workshop:_Shift.record", "before", 1, "SIGSTOP"]
+    fault = ["h2hdb_ingest.steps.build_books:_Builder.record", "before", 1, "SIGSTOP"]
     process = library.start("--once", fault=fault)
     process.wait_until_paused()
     with (library.store / ".h2hdb-cbz-state.lock").open() as lock:
@@ -103,7 +103,7 @@ def test_the_periodic_scan_carries_on_where_watching_fails(library, in_every_pro
 
 
 def test_watches_do_not_grow_with_the_library(library, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.steps.survey.WATCHED_FOLDERS", 4)
+    monkeypatch.setattr("h2hdb_ingest.steps.scan.WATCHED_FOLDERS", 4)
     library.without_books().add_many(10)
     library.add("shelf/Newest [99]")
     watched = library.sync().folders_to_watch

@@ -14,7 +14,7 @@ BOOK = f"2020/1-{'0' * 64}.cbz"
 async def store(tmp_path):
     async with Store.open(tmp_path / "store", tmp_path / "komga") as store:
         (store.root / "temporary").touch()
-        await store.add({BOOK: store.root / "temporary"}, "first")
+        await store.add({BOOK: store.root / "temporary"}, "first", {})
         yield store
 
 

@@ -166,7 +166,8 @@ class Library:
     def held_back(self):
         return dict(
             self.query(
-                self.config.index_path, "SELECT locator, cause FROM folders WHERE cause NOT NULL"
+                self.config.index_path,
+                "SELECT locator, cause FROM galleries WHERE problem = 'held back'",
             )
         )
 

@@ -11,19 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from h2hdb_ingest.cbz.comicinfo import comicinfo
+from h2hdb_ingest.cbz.comicinfo import COMICINFO, comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pages import Page, page_from_ahead, render_page
-from h2hdb_ingest.cbz.reuse import EarlierPages, earlier_pages
+from h2hdb_ingest.cbz.stored import EarlierPages, comicinfo_digest, earlier_pages, files_digest
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
-from h2hdb_ingest.model import GALLERYINFO, SourceFile
+from h2hdb_ingest.model import GALLERYINFO, BookRecord, SourceFile
 from h2hdb_ingest.policy.formats import is_archive
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, claimed_suffix, true_suffix
 from h2hdb_ingest.runtime.durable import private_file, require_room
 from h2hdb_ingest.workers.memory import keep_freed_memory
 
-# Far beyond what the pixel limit allows a sound page. The signal ends the worker.
+# Far beyond what the pixel limit allows a valid page. The signal ends the worker.
 PAGE_CPU_SECONDS = 120
 MAX_WARNINGS = 20
 _SPOOL_BYTES = 1 << 20
@@ -35,7 +35,7 @@ _NOT_PLAIN = re.compile(r"[^A-Za-z0-9._-]+")
 
 
 def build_book(job: BookJob) -> BuiltBook:
-    """Raises GalleryError for trouble with the sources, and OSError for trouble writing."""
+    """Raises GalleryError if a source cannot be read, and OSError if the book cannot be written."""
     keep_freed_memory(job.budget.worker_share)
     job.temporary.unlink(missing_ok=True)  # The pool may retry a job whose worker died.
     with closing(job.source):
@@ -57,13 +57,18 @@ def _build(job: BookJob) -> BuiltBook:
             else lambda: None
         )
         archive = ZipWriter(temporary, directory, before_write=check)
-        archive.add("ComicInfo.xml", io.BytesIO(comicinfo(job.header, page_count, job.profile)))
-        warnings = _add_pages(archive, job, page_count, earlier)
+        archive.add(COMICINFO, io.BytesIO(comicinfo(job.header, page_count, job.profile)))
+        page_sources, warnings = _add_pages(archive, job, page_count, earlier)
         warnings += _add_other_files(archive, job)
         archive.finish(job.manifest.encode())
         temporary.seek(0)
         sha256 = hashlib.file_digest(temporary, "sha256").hexdigest()
-    return BuiltBook(sha256, page_count, warnings, time.monotonic() - started)
+    digests = (
+        files_digest(job.source.members),
+        comicinfo_digest(job.header, page_count, job.profile),
+    )
+    record = BookRecord(*digests, page_count, page_sources, warnings)
+    return BuiltBook(sha256, record, time.monotonic() - started)
 
 
 def kept_files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
@@ -83,18 +88,20 @@ def _is_page(job: BookJob, file: SourceFile) -> bool:
 
 def _add_pages(
     archive: ZipWriter, job: BookJob, count: int, earlier: EarlierPages
-) -> tuple[str, ...]:
-    width = max(4, len(str(count)))
+) -> tuple[bytes, tuple[str, ...]]:
+    """Return the hashes of the pages' sources, concatenated, and the warnings."""
+    width, sources = max(4, len(str(count))), bytearray()
     warnings = [] if count else [NO_PAGES]
     warned = len(warnings)
     for number, (file, page) in enumerate(_rendered(job, earlier), start=1):
         with page.encoded or job.source.open(file) as content:
             archive.add(f"{number:0{width}}{page.suffix}", content)
+        sources += bytes.fromhex(file.sha256)
         if page.warning and (warned := warned + 1) <= MAX_WARNINGS:
             warnings.append(f"{as_text(file.disk_name)}: {page.warning}")
     if warned > MAX_WARNINGS:
         warnings.append(f"{warned - MAX_WARNINGS} more pages have warnings")
-    return tuple(warnings)
+    return bytes(sources), tuple(warnings)
 
 
 def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
@@ -117,7 +124,7 @@ def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
 
 
 def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile, Page]]:
-    """Pages in order, with `job.threads` of them being rendered ahead."""
+    """Yield the pages in order, rendering `job.threads` of them at once."""
 
     def render(file: SourceFile) -> tuple[SourceFile, Page]:
         signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS * job.threads)

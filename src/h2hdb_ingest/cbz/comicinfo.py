@@ -6,12 +6,13 @@ from xml.etree import ElementTree
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Profile
 from h2hdb_ingest.policy.languages import language_code
 
+COMICINFO = "ComicInfo.xml"
 # Control characters, and whatever else XML 1.0 forbids.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def comicinfo(header: Header, page_count: int, profile: Profile) -> bytes:
-    """Nothing here comes from the folder's name, so a renamed gallery keeps its book."""
+    """Return the file's bytes. They omit the folder's name, so a rename keeps the book."""
     artists = header.tag_values("artist", "illustrator")
     tags = [t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in header.tags]
     date = {
@@ -52,7 +53,7 @@ def _listing(values: list[str]) -> str:
 
 
 def _is_right_to_left(header: Header, profile: Profile) -> bool:
-    """A language is given by its tag's value or by its code."""
+    """True if the setting covers all books, or names this book's language or its code."""
     if isinstance(languages := profile.right_to_left, bool):
         return languages
     names = [name.casefold() for name in header.tag_values("language")]
@@ -60,5 +61,5 @@ def _is_right_to_left(header: Header, profile: Profile) -> bool:
 
 
 def _language(header: Header) -> str:
-    """The first language tag that names a language, which `translated` does not."""
+    """Return the code of the first language tag that is a language, unlike `translated`."""
     return next(filter(None, map(language_code, header.tag_values("language"))), "")

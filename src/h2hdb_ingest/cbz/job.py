@@ -1,21 +1,19 @@
-"""What a worker is asked to build, and what it hands back."""
+"""What a worker is asked to build, and what it returns."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from h2hdb_ingest.model import Header, Member, Profile
+from h2hdb_ingest.model import BookRecord, Header, Profile
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.workers.memory import PageBudget
 
 
-@dataclass(frozen=True, slots=True)
-class EarlierBook:
-    """A gid's previous book, and the files that it was made for."""
+class EarlierBook(NamedTuple):
+    """A gid's previous book, whose encoded pages can be reused."""
 
     path: Path
-    members: Iterable[Member]
+    record: BookRecord
 
 
 class Spooled(NamedTuple):
@@ -26,7 +24,7 @@ class Spooled(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class EncodedAhead:
-    """Pages that were encoded elsewhere: their places in one file, by their sources' hashes."""
+    """Pages that the cluster encoded, and their places in one file by source hash."""
 
     path: Path
     pages: dict[str, Spooled]
@@ -34,7 +32,7 @@ class EncodedAhead:
 
 @dataclass(frozen=True, slots=True)
 class BookJob:
-    """Picklable, for a worker process on this machine."""
+    """All that a worker process needs to build one book."""
 
     source: Source
     header: Header
@@ -45,15 +43,14 @@ class BookJob:
     threads: int = 1
     earlier: EarlierBook | None = None
     ahead: EncodedAhead | None = None
-    # In place of the source's, to make again a book that was kept through a repeat download.
+    # Replaces the source's file, to repair a book that was kept through a repeat download.
     galleryinfo: bytes | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class BuiltBook:
-    """The book is at the job's `draft` path, flushed to disk."""
+    """The book is in the job's temporary file, which has been flushed."""
 
     sha256: str
-    pages: int
-    warnings: tuple[str, ...]
+    record: BookRecord
     seconds: float

@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from h2hdb_ingest.cli.output import print_lines, quiet_catalog
 from h2hdb_ingest.errors import IngestError, expected
-from h2hdb_ingest.operations.health import examine
+from h2hdb_ingest.operations.health import check_health
 
 
 async def run_health(arguments: Namespace) -> int:
     try:
-        print_lines(f"healthy: {await examine(quiet_catalog(arguments))}")
+        print_lines(f"healthy: {await check_health(quiet_catalog(arguments))}")
     except (IngestError, OSError) as error:  # Always exit 1: Docker reserves exit code 2.
         print_lines(f"unhealthy: {expected(error)}")
         return 1

@@ -24,14 +24,13 @@ from h2hdb_ingest.errors import (
     RefusedError,
     describe_error,
 )
-from h2hdb_ingest.operations.dry_run import preview
+from h2hdb_ingest.operations.dry_run import dry_run
 from h2hdb_ingest.resident.history import record_failure
 from h2hdb_ingest.resident.process import check_startup, heartbeat_file, stopping_on_signal
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.runtime.words import byte_size, counted
-from h2hdb_ingest.steps.context import Options
-from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.steps.context import Options, Summary
 
 
 async def run_ingest(arguments: Namespace) -> int:
@@ -106,7 +105,7 @@ def _report_summary(summary: Summary | None) -> int:
 
 async def run_dry_run(arguments: Namespace) -> int:
     async with progress_bar(progress := Progress()):
-        result = await preview(quiet_catalog(arguments), _options(arguments), progress)
+        result = await dry_run(quiet_catalog(arguments), _options(arguments), progress)
     if arguments.json:
         print_json(result)
     else:

@@ -20,7 +20,7 @@ from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size, counted
-from h2hdb_ingest.steps.cleanup import retire_builds
+from h2hdb_ingest.steps.clean_up import retire_builds
 from h2hdb_ingest.steps.context import Options
 
 

@@ -27,7 +27,7 @@ async def run_override(arguments: Namespace) -> int:
         print_lines(f"Undid {counted(len(undone), 'override')}. {_TAKES_EFFECT}")
         return 0
     if verb == "distinct":
-        override = await overrides.call_distinct(config, *arguments.gallery)
+        override = await overrides.mark_distinct(config, *arguments.gallery)
     elif verb in ("prefer", "hide"):
         override = await overrides.override_gallery(config, verb, arguments.gallery)
     else:
@@ -39,7 +39,7 @@ async def run_override(arguments: Namespace) -> int:
     return 0
 
 
-def _print_overrides(listed: list[overrides.Listed], as_json: bool) -> None:
+def _print_overrides(listed: list[overrides.ListedOverride], as_json: bool) -> None:
     if as_json:
         print(json.dumps([entry.model_dump(mode="json") for entry in listed], indent=2))
         return

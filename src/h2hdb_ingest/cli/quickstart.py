@@ -85,8 +85,8 @@ async def _write_if_absent(path: Path, settings: object) -> None:
 
 
 async def _left_out(config: Config) -> list[str]:
-    async with Index.open_read_only(config.index_path) as index:
-        duplicates = (await index.directory.counts())["duplicate"]
+    async with Index.open_read_only(config) as index:
+        duplicates = (await index.galleries.counts())["duplicate"]
         spam = (await index.pages.dropped(Window(0))).total
     left_out = f"Left out {counted(duplicates, 'duplicate')} and {counted(spam, 'spam page')}"
     return [f"{left_out}, which stay in the download folder."] if duplicates or spam else []

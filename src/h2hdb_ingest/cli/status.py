@@ -4,10 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from h2hdb_ingest.cli.output import print_json, print_lines, quiet_catalog
-from h2hdb_ingest.index.accounts import HeldBack
+from h2hdb_ingest.index.galleries import Problem
 from h2hdb_ingest.index.listing import Listing
-from h2hdb_ingest.operations.explain import Account, explain
-from h2hdb_ingest.operations.sentences import describe_cluster_usage, standing
+from h2hdb_ingest.operations.explain import Explanation, explain
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.store.artifacts import BookTotals
@@ -59,7 +58,7 @@ def _status_lines(status: Status) -> Iterator[str]:
             yield f"Blocked:    {progress.blocked_by}"
     if cluster := status.cluster:
         yield f"Cluster:    in the pass of {local_time(cluster.begun)}"
-        yield from (f"  {line}" for line in describe_cluster_usage(cluster))
+        yield from (f"  {line}" for line in cluster.sentences())
     if since := status.downloading_since:
         yield f"Lease:      a downloader has held it since {local_time(since)}"
     if status.komga.total:
@@ -70,9 +69,6 @@ def _status_lines(status: Status) -> Iterator[str]:
     yield from _cause_lines("Held back: ", status.held_back)
     if status.not_imported.total:
         yield from _cause_lines("Not imported:", status.not_imported)
-    if last and last.incomplete:
-        yield f"Incomplete: {last.incomplete:,} with a gid but no galleryinfo.txt"
-        yield from (f"  {locator}" for locator in last.incomplete_examples)
     yield f"Warnings:   {status.warnings.total:,}"
     yield from (f"  {notice.locator}: {notice.warning}" for notice in status.warnings.items)
     yield from _more(status.warnings.omitted)
@@ -127,7 +123,7 @@ def _gids(gids: list[int]) -> str:
     return f"gid {', '.join(map(str, gids[:_MAX_LISTED]))}{more}"
 
 
-def _cause_lines(label: str, listing: Listing[HeldBack]) -> Iterator[str]:
+def _cause_lines(label: str, listing: Listing[Problem]) -> Iterator[str]:
     yield f"{label} {listing.total:,}"
     for item in listing.items:
         yield from (f"  {item.locator or '.'}", f"    {item.cause}. {item.remedy}")
@@ -139,33 +135,37 @@ def _more(count: int) -> list[str]:
 
 
 async def run_explain(arguments: Namespace) -> int:
-    explanation = await explain(quiet_catalog(arguments), arguments.gallery)
+    found = await explain(quiet_catalog(arguments), arguments.gallery)
     if arguments.json:
-        print_json(explanation)
+        print_json(found)
         return 0
-    for position, account in enumerate(explanation.galleries):
+    for position, explanation in enumerate(found.galleries):
         if position:
             print_lines("")
         print_lines(
-            account.name or account.locator, *(f"  {line}" for line in _explanation_lines(account))
+            explanation.name or explanation.locator,
+            *(f"  {line}" for line in _explanation_lines(explanation)),
         )
-    if explanation.more_match:
+    if found.more_match:
         print_lines("", "More galleries match; give a gid or more of the name.")
     return 0
 
 
-def _explanation_lines(account: Account) -> Iterator[str]:
-    yield from standing(account)
-    for page in account.spam.items:
+def _explanation_lines(explanation: Explanation) -> Iterator[str]:
+    yield from explanation.sentences()
+    for page in explanation.spam.items:
         yield (
             f"Dropped by an override: {page.name}"
             if not page.artists
             else f"Dropped as spam: {page.name}, which {counted(page.galleries, 'gallery')} "
             f"by {counted(page.artists, 'artist')} share"
         )
-    if account.spam.omitted:
-        yield f"And {account.spam.omitted:,} more pages."
-    yield from (f"Warning: {warning}" for warning in account.warnings)
-    yield f"Folder: {account.folder}"
-    if account.book:
-        yield from (f"Book:   {account.book}", f"Komga:  {account.komga or 'not there yet'}")
+    if explanation.spam.omitted:
+        yield f"And {explanation.spam.omitted:,} more pages."
+    yield from (f"Warning: {warning}" for warning in explanation.warnings)
+    yield f"Folder: {explanation.folder}"
+    if explanation.book:
+        yield from (
+            f"Book:   {explanation.book}",
+            f"Komga:  {explanation.komga or 'not there yet'}",
+        )

@@ -70,7 +70,7 @@ class Offloader:
                 if isinstance(book, BuiltBook):
                     remote = spool.encoded_by if spool else Counter[str]()
                     self._usage.workers.update(remote)
-                    self._usage.here += book.pages - remote.total()
+                    self._usage.here += book.record.page_count - remote.total()
 
         try:
             async with anyio.create_task_group() as tasks:

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import h2hdb_ingest
 from h2hdb_ingest.cbz.book import PAGE_CPU_SECONDS, kept_files
 from h2hdb_ingest.cbz.job import BookJob
-from h2hdb_ingest.cbz.reuse import earlier_pages
+from h2hdb_ingest.cbz.stored import earlier_pages
 from h2hdb_ingest.model import Profile, SourceFile
 from h2hdb_ingest.workers.memory import TooLargeError, keep_freed_memory
 

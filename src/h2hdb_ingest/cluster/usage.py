@@ -1,6 +1,7 @@
 """The status file that says which workers encoded the pages of the latest offloaded pass."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.words import counted
 
 
 class ClusterUsage(StatusFile):
@@ -28,6 +30,14 @@ class ClusterUsage(StatusFile):
     @property
     def pages(self) -> int:
         return self.here + self.workers.total()
+
+    def sentences(self) -> Iterator[str]:
+        """Say who encoded how many pages, for the terminal and the web page."""
+        if self.trouble:
+            yield f"Not usable when it was last tried: {self.trouble}"
+        for name, pages in [*sorted(self.workers.items()), ("This machine", self.here)]:
+            yield f"{name}: {counted(pages, 'page')}, {pages / (self.pages or 1):.0%}"
+        yield from (f"{name} is not used: {why}" for name, why in sorted(self.unused.items()))
 
     @classmethod
     async def last(cls, config: Config) -> ClusterUsage | None:

@@ -1,1 +1,1 @@
-"""The local picture of the library: a cache that the catalog can always re-seed."""
+"""The index: a SQLite cache of what the scans found and what the catalog has published."""

@@ -1,23 +1,22 @@
-"""The published galleries that a scan did not see, and what may explain that."""
+"""Queries about the published galleries that the current scan did not find."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 
+from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
-from h2hdb_ingest.index.not_imported import NOT_IMPORTED
 from h2hdb_ingest.model import SourceFile
-from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
-# Not seen, and its gid has not turned up in a new place.
-_VANISHED = """published.locator NOT IN present AND published.gid NOT IN (
-    SELECT gid FROM folders WHERE gid NOT NULL AND locator IN present
+# The gallery is absent, and its gid has not turned up in a new place.
+_HAS_VANISHED = """published.locator NOT IN present AND published.gid NOT IN (
+    SELECT gid FROM galleries WHERE gid NOT NULL AND locator IN present
     AND locator NOT IN (SELECT locator FROM published)
 )"""
-# `other` is an archive of the same name. The range lets SQLite use the key.
-_NAMESAKES = """other.locator > stem(published.locator) || '.'
+# `other` is an archive of the same name. The range lets SQLite use the primary key.
+_HAS_SAME_STEM = """other.locator > stem(published.locator) || '.'
 AND other.locator < stem(published.locator) || '/' AND stem(other.locator) = stem(published.locator)
 """
 
@@ -26,17 +25,17 @@ AND other.locator < stem(published.locator) || '/' AND stem(other.locator) = ste
 class Absences:
     _database: Database
 
-    async def are_any(self) -> bool:
+    async def exist(self) -> bool:
         query = "SELECT 1 FROM published WHERE locator NOT IN present LIMIT 1"
         return bool(await self._database.value(query))
 
-    async def are_any_displaced(self) -> bool:
-        """Was another gid read at a published gallery's place?"""
-        query = """SELECT 1 FROM published JOIN folders USING (locator)
-        WHERE folders.gid != published.gid AND folders.reading NOT NULL LIMIT 1"""
+    async def any_gid_replaced(self) -> bool:
+        """True if another gid was read at a published gallery's locator."""
+        query = """SELECT 1 FROM published JOIN galleries USING (locator)
+        WHERE galleries.gid != published.gid AND galleries.source NOT NULL LIMIT 1"""
         return bool(await self._database.value(query))
 
-    async def unseen(self) -> AsyncIterator[list[str]]:
+    async def locators(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
             """SELECT locator FROM published WHERE locator NOT IN present
             AND locator > ? ORDER BY locator"""
@@ -44,53 +43,58 @@ class Absences:
             yield [row["locator"] for row in rows]
 
     async def vanished(self, deletion_requests: Iterable[int]) -> AsyncIterator[list[str]]:
-        """Those that have neither moved nor been asked to go."""
+        """Yield the absent galleries that have not moved and have no deletion request."""
         async for rows in self._database.pages(
-            f"""SELECT locator FROM published WHERE {_VANISHED} AND gid NOT IN {LISTED}
+            f"""SELECT locator FROM published WHERE {_HAS_VANISHED} AND gid NOT IN {LISTED}
             AND locator > ? ORDER BY locator""",
             listed(deletion_requests),
             size=4096,
         ):
             yield [row["locator"] for row in rows]
 
+    async def skip_reasons(self, locators: Iterable[str]) -> dict[str, GalleryError]:
+        query = f"SELECT locator, cause, remedy FROM skipped WHERE locator IN {LISTED}"
+        rows = await self._database.run(query, listed(locators))
+        return {locator: GalleryError(cause, remedy) for locator, cause, remedy in rows}
+
     async def repacked(self, deletion_requests: Sequence[int]) -> dict[str, tuple[str, str]]:
-        """For a vanished gallery whose gid or name is on something unread: where, and why."""
-        await self._database.define("stem", 1, without_archive_suffix)
-        select, found = "SELECT published.locator, other.locator, cause", {}
-        for query in (
-            f"{select} FROM {NOT_IMPORTED} AS other CROSS JOIN published USING (gid)",
-            f"{select} FROM published CROSS JOIN {NOT_IMPORTED} AS other ON {_NAMESAKES}",
-            f"{select} FROM published CROSS JOIN folders AS other ON {_NAMESAKES}",
+        """Map vanished galleries to something unread with their gid or name, and its cause."""
+        found = {}
+        for join, condition in (
+            ("skipped AS other CROSS JOIN published USING (gid)", "true"),
+            (f"published CROSS JOIN skipped AS other ON {_HAS_SAME_STEM}", "true"),
+            (
+                f"published CROSS JOIN galleries AS other ON {_HAS_SAME_STEM}",
+                "problem = 'held back' AND +other.locator IN present",
+            ),
         ):
             for locator, other, cause in await self._database.run(
-                f"""{query} WHERE {_VANISHED} AND published.gid NOT IN {LISTED} AND cause NOT NULL
-                AND (+other.locator IN passed_over OR +other.locator IN present)""",
+                f"""SELECT published.locator, other.locator, cause FROM {join}
+                WHERE {condition} AND {_HAS_VANISHED} AND published.gid NOT IN {LISTED}""",
                 listed(deletion_requests),
             ):
                 found[locator] = other, cause
         return found
 
-    async def packed_away(self) -> list[str]:
-        """The folders that were published with pages, and now have none but have an archive."""
-        await self._database.define("is_archive", 1, is_archive)
-        has = "EXISTS (SELECT 1 FROM files WHERE reading = {}.reading AND {}(name))".format
+    async def with_pages_archived(self) -> list[str]:
+        """Return the folders that were published with pages, and now have only an archive."""
+        has = "EXISTS (SELECT 1 FROM files WHERE source = {}.source AND {}(name))".format
         return await self._database.column(
-            f"""SELECT locator FROM published JOIN folders USING (locator, gid)
-            WHERE folders.reading != published.reading AND NOT {has("folders", "may_be_page")}
-            AND {has("folders", "is_archive")} AND {has("published", "may_be_page")}"""
+            f"""SELECT locator FROM published JOIN galleries USING (locator, gid)
+            WHERE galleries.source != published.source AND NOT {has("galleries", "may_be_page")}
+            AND {has("galleries", "is_archive")} AND {has("published", "may_be_page")}"""
         )
 
     async def has_any_below(self, folder: str, *, published: bool = False) -> bool:
-        """Of the folders that were seen, or of the published ones."""
+        """True if the scan found a gallery in this folder, or else if one is published there."""
         table = "published" if published else "present"
         query = f"""SELECT 1 FROM {table}
         WHERE locator = ?1 OR locator > ?1 || '/' AND locator < ?1 || '0' LIMIT 1"""
         return bool(await self._database.value(query, folder))
 
-    async def without_gid(self) -> AsyncIterator[list[str]]:
-        """The folders that were seen and held back, and whose names have no gid."""
+    async def held_back_without_gid(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
-            """SELECT locator FROM folders WHERE cause NOT NULL
+            """SELECT locator FROM galleries WHERE problem = 'held back'
             AND +locator IN present AND locator > ? ORDER BY locator"""
         ):
             yield [row["locator"] for row in rows if gid_of(row["locator"]) is None]
@@ -98,12 +102,12 @@ class Absences:
     async def with_metadata(
         self, hashes: Iterable[str]
     ) -> list[tuple[str, str, SourceFile | None]]:
-        """Each vanished gallery whose galleryinfo.txt has such a hash: hash, locator and a page."""
+        """Return the hash, locator and one page of each vanished gallery with such metadata."""
         rows = await self._database.run(
             f"""SELECT metadata, published.locator, {FILE_COLUMNS}
-            FROM published CROSS JOIN readings ON id = published.reading
-            LEFT JOIN files ON files.reading = id AND {IS_PAGE}
-            WHERE {_VANISHED} AND metadata IN {LISTED} GROUP BY id""",
+            FROM published CROSS JOIN sources ON id = published.source
+            LEFT JOIN files ON files.source = id AND {IS_PAGE}
+            WHERE {_HAS_VANISHED} AND metadata IN {LISTED} GROUP BY id""",
             listed(hashes),
         )
         return [(r[0], r[1], source_file(*r[2:]) if r[2] else None) for r in rows]

@@ -1,33 +1,92 @@
-"""The finished books that the index knows, and the recipe that each of them serves."""
+"""The books that the index knows, and giving each of a plan's winners a book and a file name."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+import json
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from h2hdb_ingest.model import Artifact
-from h2hdb_ingest.policy.names import artifact_gid
-from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.index.database import IS_PAGE
+from h2hdb_ingest.index.members import IndexedMembers, SpamTable
+from h2hdb_ingest.index.snapshot import LAYOUT_COLUMNS, layout_input
+from h2hdb_ingest.index.sources import load_header
+from h2hdb_ingest.model import (
+    GALLERYINFO,
+    Artifact,
+    BookRecord,
+    Header,
+    LayoutInput,
+    Profile,
+    Workload,
+)
+from h2hdb_ingest.policy.costs import book_bytes
+from h2hdb_ingest.policy.manifests import has_pages_of, is_accepted
+from h2hdb_ingest.policy.names import artifact_gid, collision_key
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
+
+_IS_HELD_BACK = """NOT EXISTS (
+    SELECT 1 FROM galleries WHERE locator = plan.locator AND source = plan.source
+)"""
+_SPEC_COLUMNS = (
+    "{0}.locator, {0}.source, {0}.keeps_spam, {0}.content, header, digest, sources.bytes"
+)
+_WITH_PUBLISHED_BOOK = """missing CROSS JOIN plan USING (key)
+LEFT JOIN published AS old ON old.gid = plan.gid AND old.artifact NOT NULL
+LEFT JOIN books ON books.artifact = old.artifact"""
 
 
 class Book(NamedTuple):
+    """A book in the store, and the ID of the source that it matches."""
+
     artifact: Artifact
-    recipe: str | None
-    warnings: Sequence[str] = ()
+    manifest: str | None = None
+    source: int | None = None
+
+
+class PublishedBook(NamedTuple):
+    """The book that is published for a gid, and what it was published for."""
+
+    artifact: str
+    members: IndexedMembers
+    header: Header
+    warnings: tuple[str, ...]
+
+
+class BookSpec(NamedTuple):
+    """All that a book is made from."""
+
+    locator: str
+    members: IndexedMembers
+    header: Header
+    source_digest: str
+    content_digest: str | None
+    bytes: int
+    held_back: bool = False
+    published: PublishedBook | None = None
+
+
+class UnnamedBook(NamedTuple):
+    """A winner with no file name yet. `layout.name` is its published one, or empty."""
+
+    gid: int
+    layout: LayoutInput
 
 
 @dataclass(frozen=True)
 class Books:
     _database: Database
 
-    async def record(self, books: Iterable[Book]) -> None:
+    async def add(self, books: Iterable[Book]) -> None:
+        # The catalog's time is kept, since a different one alone would make a new revision.
         await self._database.run_many(
-            """INSERT INTO books VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-            size = excluded.size, recipe = coalesce(excluded.recipe, recipe),
-            modified = iif(excluded.recipe IS NULL, excluded.modified, modified),
-            warnings = iif(excluded.warnings = '[]', warnings, excluded.warnings)""",
+            """INSERT INTO books (artifact, gid, size, modified, manifest, source)
+            VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET size = ?3,
+                modified = iif(?5 IS NULL, ?4, modified),
+                manifest = coalesce(?5, manifest), source = coalesce(?6, source)""",
             [
-                (name, artifact_gid(name), size, modified.isoformat(), recipe, listed(warnings))
-                for (name, size, modified), recipe, warnings in books
+                (name, artifact_gid(name), size, modified.isoformat(), manifest, source)
+                for (name, size, modified), manifest, source in books
             ],
         )
 
@@ -36,6 +95,187 @@ class Books:
         async for rows in self._database.pages(query, size=1024):
             yield {row["artifact"]: row["size"] for row in rows}
 
-    async def distrust(self, artifacts: Iterable[str]) -> None:
-        query = f"UPDATE books SET recipe = NULL WHERE artifact IN {LISTED}"
+    async def mark_damaged(self, artifact: str) -> None:
+        await self._database.run("UPDATE books SET manifest = NULL WHERE artifact = ?", artifact)
+
+    async def spec_of(self, artifact: str) -> BookSpec | None:
+        """Return what this book is published for, if it is current."""
+        rows = await self._database.run(
+            f"""SELECT {_SPEC_COLUMNS.format("published")}
+            FROM published JOIN sources ON id = source WHERE gid = ? AND artifact = ?""",
+            artifact_gid(artifact),
+            artifact,
+        )
+        return _spec(self._database, rows[0], "spam") if rows else None
+
+
+@dataclass(frozen=True)
+class MissingBooks:
+    """The winners that had no book when they were listed, largest first."""
+
+    _database: Database
+    load: Workload
+    # The size of the sources whose gids are not published yet.
+    new_bytes: int
+
+    async def pages(self) -> AsyncIterator[list[BookSpec]]:
+        async for rows in self._database.pages(
+            f"""SELECT missing.rowid, {_SPEC_COLUMNS.format("plan")}, {_IS_HELD_BACK} AS held_back,
+                old.artifact, old.source AS old_source, old.keeps_spam AS old_keeps_spam,
+                (SELECT header FROM sources WHERE id = old.source) AS old_header, books.warnings
+            FROM {_WITH_PUBLISHED_BOOK} JOIN sources ON id = plan.source
+            WHERE missing.rowid > ? ORDER BY missing.rowid""",
+            after=0,
+        ):
+            yield [
+                _spec(self._database, row, "planned_spam")._replace(
+                    held_back=bool(row["held_back"]), published=self._published_book(row)
+                )
+                for row in rows
+            ]
+
+    async def estimate(self, profile: Profile) -> tuple[int, int]:
+        """Return how many of them replace a published book, and their estimated total size."""
+        await self._database.define("book_bytes", 3, partial(book_bytes, profile))
+        [(replacements, size)] = await self._database.run(
+            f"""SELECT count(old.artifact), total(book_bytes(missing.bytes, books.size, manifest))
+            FROM {_WITH_PUBLISHED_BOOK}"""
+        )
+        return replacements, int(size)
+
+    async def have_more_new_pages_than(self, count: int, profile: Profile) -> bool:
+        """True if more than `count` of their pages cannot be reused from a published book."""
+        await self._database.define("reusable", 1, lambda made: has_pages_of(made or "", profile))
+        query = f"""SELECT 1 FROM {_WITH_PUBLISHED_BOOK}
+        CROSS JOIN files AS new ON new.source = plan.source AND new.name != ?
+        WHERE NOT (reusable(manifest) AND EXISTS (
+            SELECT 1 FROM files WHERE sha256 = new.sha256 AND source = old.source AND {IS_PAGE}
+        )) LIMIT 1 OFFSET {count}"""
+        return bool(await self._database.value(query, GALLERYINFO))
+
+    def _published_book(self, row: Row) -> PublishedBook | None:
+        if row["artifact"] is None:
+            return None
+        return PublishedBook(
+            row["artifact"],
+            IndexedMembers(self._database.path, row["old_source"], "spam", row["old_keeps_spam"]),
+            load_header(row["old_header"]),
+            tuple(json.loads(row["warnings"] or "[]")),
+        )
+
+
+@dataclass(frozen=True)
+class PlannedBooks:
+    _database: Database
+
+    async def match_known(self, config: Config) -> None:
+        """Give each winner the book that is known to match its source, content and settings."""
+        accepts = partial(is_accepted, config.profile, legacy=not config.paths.rebuild_legacy_cbz)
+        await self._database.define("is_accepted", 2, accepts)
+        await self._database.run(
+            """UPDATE plan SET artifact = (
+                SELECT books.artifact FROM books LEFT JOIN published USING (gid, artifact)
+                WHERE books.gid = plan.gid AND books.source = plan.source
+                AND manifest NOT NULL AND is_accepted(manifest, plan.content)
+                ORDER BY published.key IS NULL, books.artifact
+            ) WHERE selected AND artifact IS NULL"""
+        )
+
+    async def keep_for_held_back(self) -> None:
+        """Let a held-back gallery keep its published book, even if that no longer matches."""
+        await self._database.run(
+            f"""UPDATE plan SET artifact = (SELECT artifact FROM published WHERE key = plan.key)
+            WHERE selected AND artifact IS NULL AND {_IS_HELD_BACK}"""
+        )
+
+    async def assign(self, books: Mapping[str, Book], records: Mapping[str, BookRecord]) -> None:
+        """Give each book to the winner with that locator, and cache the records' warnings."""
+        async with self._database.transaction():
+            await Books(self._database).add(books.values())
+            await self._database.run_many(
+                "UPDATE books SET warnings = ? WHERE artifact = ?",
+                [(listed(own.warnings), name) for name, own in records.items() if own.warnings],
+            )
+            await self._database.run_many(
+                "UPDATE plan SET artifact = ? WHERE locator = ?",
+                [(book.artifact.name, locator) for locator, book in books.items()],
+            )
+
+    async def unassign(self, artifacts: Iterable[str]) -> None:
+        query = f"UPDATE plan SET artifact = NULL WHERE artifact IN {LISTED}"
         await self._database.run(query, listed(artifacts))
+
+    async def unpublished(self) -> AsyncIterator[list[str]]:
+        """Yield the planned books that the current revision does not have."""
+        async for rows in self._database.pages(
+            """SELECT gid, artifact FROM plan WHERE artifact NOT NULL AND NOT EXISTS (
+                SELECT 1 FROM published WHERE gid = plan.gid AND artifact = plan.artifact
+            ) AND gid > ? ORDER BY gid""",
+            after=0,
+            size=2048,
+        ):
+            yield [row["artifact"] for row in rows]
+
+    async def missing(self, *, skip_held_back: bool = False) -> MissingBooks:
+        """List the winners that have no book. This replaces any earlier list."""
+        await self._database.run_script(
+            f"""DROP TABLE IF EXISTS temp.missing;
+            CREATE TEMP TABLE missing AS SELECT key, file_count, bytes,
+                gid NOT IN (SELECT gid FROM published) AS is_new
+            FROM plan JOIN sources ON id = source
+            WHERE selected AND artifact IS NULL AND NOT ({skip_held_back} AND {_IS_HELD_BACK})
+            ORDER BY bytes DESC, key"""
+        )
+        [totals] = await self._database.run(
+            "SELECT count(*), total(file_count), total(bytes), total(bytes * is_new) FROM missing"
+        )
+        *load, new_bytes = map(int, totals)
+        return MissingBooks(self._database, Workload(*load), new_bytes)
+
+    async def forget_unused(self) -> None:
+        await self._database.run(
+            """DELETE FROM books WHERE artifact NOT IN (
+                SELECT artifact FROM published WHERE artifact NOT NULL
+                UNION ALL SELECT artifact FROM plan WHERE artifact NOT NULL
+            )"""
+        )
+
+    async def begin_naming(self) -> None:
+        await self._database.run_script(
+            "DROP TABLE IF EXISTS temp.taken; CREATE TEMP TABLE taken (name TEXT PRIMARY KEY)"
+        )
+
+    async def unnamed(self) -> AsyncIterator[list[UnnamedBook]]:
+        async for rows in self._database.pages(
+            f"""SELECT key, plan.gid, plan.locator, coalesce(published.friendly_name, ''),
+                {LAYOUT_COLUMNS}
+            FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN published USING (key)
+            WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
+        ):
+            yield [UnnamedBook(gid, layout_input(*rest)) for _, gid, *rest in rows]
+
+    async def try_names(self, names: Mapping[str, str]) -> set[str]:
+        """Give each locator's book its name unless that is taken. Return the locators named."""
+        keys = {locator: collision_key(name) for locator, name in names.items()}
+        query = f"SELECT * FROM taken WHERE name IN {LISTED}"
+        taken, named = set(await self._database.column(query, listed(keys.values()))), {}
+        for locator, key in keys.items():
+            if key not in taken:
+                taken.add(key)
+                named[locator] = names[locator]
+        query = f"INSERT OR IGNORE INTO taken SELECT * FROM {LISTED}"
+        await self._database.run(query, listed(taken))
+        query = "UPDATE plan SET friendly_name = ?2 WHERE locator = ?1"
+        await self._database.run_many(query, named.items())
+        return set(named)
+
+
+def _spec(database: Database, row: Row, spam_table: SpamTable) -> BookSpec:
+    return BookSpec(
+        locator=row["locator"],
+        members=IndexedMembers(database.path, row["source"], spam_table, row["keeps_spam"]),
+        header=load_header(row["header"]),
+        source_digest=row["digest"],
+        content_digest=row["content"],
+        bytes=row["bytes"],
+    )

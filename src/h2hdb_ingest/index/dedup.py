@@ -1,63 +1,197 @@
-"""Deduplication over the plan: spam, then content owners, then one winner for each gid."""
+"""Deduplicating a plan: spam, overrides, one owner for each content, one winner for each gid."""
 
-from collections.abc import Callable
+import json
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+from typing import Any, Literal
 
 from h2hdb_ingest.config import Deduplication
-from h2hdb_ingest.index.overriding import apply_overrides
-from h2hdb_ingest.index.readings import load_header
+from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
+from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.index.spam import digest_contents, find_spam
-from h2hdb_ingest.policy.dedup import Candidate, is_resample
+from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
+from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.runtime.sqlite import Database
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+_ADD_OVERRIDE = """UPDATE decisions
+SET overrides = json_insert(coalesce(overrides, '[]'), '$[#]', json_array(?, ?))"""
+
+# `Candidate.preferred`, by locator.
+type _Preferences = Mapping[str, tuple[int, int]]
 
 
-async def deduplicate(index: Database, settings: Deduplication, overrides: Overrides) -> None:
+async def deduplicate(database: Database, settings: Deduplication, overrides: Overrides) -> None:
+    """Choose the plan's winners, and record in `decisions` what became of each gallery."""
     # Hidden galleries still count as evidence, so that hiding one changes no other book.
-    await find_spam(index, settings, overrides)
-    await digest_contents(index)
-    preferred = await apply_overrides(index, overrides)
+    await find_spam(database, settings, overrides)
+    await digest_contents(database)
+    await database.run("INSERT INTO decisions (locator, gid) SELECT locator, gid FROM plan")
+    await _hide(database, overrides)
+    await _note_page_overrides(database, overrides)
+    preferences = await _prefer(database, overrides)
+    async for owners in _winners(database, settings, preferences, "content", "content NOT NULL"):
+        query = "UPDATE plan SET duplicate_of = ?2 WHERE content = ?1 AND name != ?2"
+        await database.run_many(query, owners.items())
+    await database.run("UPDATE plan SET selected = duplicate_of IS NULL")
+    async for winners in _winners(database, settings, preferences, "gid", "selected"):
+        query = "UPDATE plan SET selected = 0 WHERE gid = ? AND name != ?"
+        await database.run_many(query, winners.items())
+    await _record_states(database, settings)
 
-    def candidate(name: str, locator: str, header: bytes, incumbent: int) -> Candidate:
-        wish = preferred.get(locator, (0, 0))
-        return Candidate(
-            name, load_header(header), bool(incumbent), is_resample(locator, settings), wish
-        )
 
-    await _pick_best(index, candidate, "content", among="content IS NOT NULL")
-    await index.run(
-        """UPDATE plan SET duplicate_of = best.name FROM best
-        WHERE best.value = plan.content AND best.name != plan.name"""
+async def adopt_winners(database: Database, settings: Deduplication, overrides: Overrides) -> None:
+    """Record the decisions of a plan that was read from the catalog, which keeps no reasons."""
+    await find_spam(database, settings, overrides)
+    await database.run_script(
+        """UPDATE plan SET keeps_spam = content IS raw_content FROM sources WHERE id = source;
+        INSERT INTO decisions (locator, gid) SELECT locator, gid FROM plan"""
     )
-    await _pick_best(index, candidate, "gid", among="duplicate_of IS NULL")
-    await index.run(
-        """UPDATE plan SET selected = duplicate_of IS NULL AND NOT EXISTS (
-            SELECT 1 FROM best WHERE best.value = +plan.gid AND best.name != plan.name
-        )"""
-    )
+    await _prefer(database, overrides)
+    await _record_states(database, settings)
 
 
-async def _pick_best(
-    index: Database, describe: Callable[..., Candidate], column: str, *, among: str
+async def record_defeats(
+    database: Database,
+    settings: Deduplication,
+    snapshot: Literal["plan", "published"],
+    decisions: Literal["decisions", "galleries"],
 ) -> None:
-    """Fill `best` with the winner's name for each value of `column` that is contested."""
-    await index.run_script(
-        "DROP TABLE IF EXISTS temp.best; CREATE TEMP TABLE best (value PRIMARY KEY, name TEXT)"
-    )
-    contested, best = None, None
-    async for rows in index.stream(
-        f"""SELECT {column}, name, plan.locator, header, EXISTS (
-            SELECT 1 FROM published
-            WHERE key = plan.key AND selected AND published.{column} = plan.{column}
-        )
-        FROM plan JOIN readings ON id = reading WHERE {among} AND {column} IN (
-            SELECT {column} FROM plan WHERE {among} GROUP BY {column} HAVING count(*) > 1
-        ) ORDER BY {column}""",
-        size=256,
+    """Record for each duplicate the gallery that beat it, what they share, and the rule."""
+
+    def candidate(name: str, locator: str, header: bytes) -> Candidate:
+        return Candidate(name, load_header(header), False, is_resample(locator, settings))
+
+    await database.define("gallery_key", 1, gallery_key)
+    async for rows in database.pages(
+        f"""SELECT loser.key, loser.duplicate_of, overrides,
+            winner.name, winner.locator, (SELECT header FROM sources WHERE id = winner.source),
+            loser.name, loser.locator, (SELECT header FROM sources WHERE id = loser.source)
+        FROM {snapshot} AS loser CROSS JOIN {snapshot} AS winner ON winner.key = iif(
+            loser.duplicate_of NOT NULL,
+            gallery_key(loser.duplicate_of),
+            (SELECT key FROM {snapshot} WHERE gid = loser.gid AND selected)
+        ) CROSS JOIN {decisions} ON {decisions}.locator = winner.locator
+        WHERE NOT loser.selected AND loser.key > ? ORDER BY loser.key"""
     ):
-        leaders = {}
-        for value, *row in rows:
-            candidate = describe(*row)
-            if best is None or value != contested or candidate.precedence > best.precedence:
-                contested, best = value, candidate
-                leaders[value] = candidate.name
-        await index.run_many("INSERT OR REPLACE INTO best VALUES (?, ?)", list(leaders.items()))
+        defeats = []
+        for _, owner, applied, *pair in rows:
+            rule = _rule(candidate(*pair[:3]), candidate(*pair[3:]), json.loads(applied or "[]"))
+            defeats.append((pair[1], "pages" if owner else "gid", rule, pair[4]))
+        query = f"UPDATE {decisions} SET (winner, shared, rule) = (?, ?, ?) WHERE locator = ?"
+        await database.run_many(query, defeats)
+
+
+def _rule(winner: Candidate, loser: Candidate, overrides: list[tuple[int, str]]) -> str:
+    if preferring := [number for number, verb in overrides if verb == "prefer"]:
+        return f"override {preferring[0]} prefers it"
+    # Every winner is the incumbent from its second pass on, so that is given as the reason only
+    # where it would lose otherwise.
+    return deciding_rule(replace(winner, incumbent=winner.precedence < loser.precedence), loser)
+
+
+async def _record_states(database: Database, settings: Deduplication) -> None:
+    await database.run(
+        """UPDATE decisions SET state = iif(selected, 'published', 'duplicate')
+        FROM plan WHERE plan.locator = decisions.locator"""
+    )
+    await record_defeats(database, settings, "plan", "decisions")
+
+
+async def _winners(
+    database: Database, settings: Deduplication, preferences: _Preferences, column: str, among: str
+) -> AsyncIterator[dict[Any, str]]:
+    """Yield the winner's name for each value of `column` that several galleries share."""
+    async for contested in database.pages(
+        f"""SELECT {column} FROM plan WHERE {among} AND {column} > ?
+        GROUP BY {column} HAVING count(*) > 1 ORDER BY {column}""",
+        after=0,
+    ):
+        best: dict[Any, Candidate] = {}
+        async for rows in database.stream(
+            f"""SELECT {column}, name, plan.locator, header, EXISTS (
+                SELECT 1 FROM published
+                WHERE key = plan.key AND selected AND published.{column} = plan.{column}
+            ) FROM plan JOIN sources ON id = source WHERE {among} AND {column} IN {LISTED}""",
+            listed(row[0] for row in contested),
+            size=256,
+        ):
+            for value, name, locator, header, is_incumbent in rows:
+                candidate = Candidate(
+                    name,
+                    load_header(header),
+                    bool(is_incumbent),
+                    is_resample(locator, settings),
+                    preferences.get(locator, (0, 0)),
+                )
+                if value not in best or candidate.precedence > best[value].precedence:
+                    best[value] = candidate
+        yield {value: candidate.name for value, candidate in best.items()}
+
+
+async def _hide(database: Database, overrides: Overrides) -> None:
+    """Take the hidden galleries and their exact duplicates out of the plan."""
+    if not (entries := overrides.galleries("hide")):
+        return
+    hiding: dict[str, set[int]] = defaultdict(set)
+    contents: dict[str, int] = {}
+    for entry in entries:
+        # A gallery that is held back and unpublished is hidden too, though no plan has it.
+        await database.run(
+            """INSERT OR IGNORE INTO decisions (locator, gid) SELECT locator, gid FROM galleries
+            WHERE gid = ? AND problem IS NOT 'not imported'""",
+            entry.gid,
+        )
+        rows = await database.run(
+            """SELECT locator, content FROM plan WHERE gid = ?1 UNION ALL
+            SELECT locator, NULL FROM galleries WHERE gid = ?1 AND problem IS NOT 'not imported'""",
+            entry.gid,
+        )
+        for locator, _ in rows:
+            hiding[locator].add(entry.id)
+        for content in filter(None, [*entry.contents, *(content for _, content in rows)]):
+            contents.setdefault(content, entry.id)
+    for locator, *digests in await database.run(
+        f"""SELECT plan.locator, content, raw_content FROM plan CROSS JOIN sources ON id = source
+        WHERE content IN {LISTED} OR raw_content IN {LISTED}""",
+        *[listed(contents)] * 2,
+    ):
+        hiding[locator].update(contents[digest] for digest in digests if digest in contents)
+    await database.run_many(
+        f"{_ADD_OVERRIDE}, state = 'hidden' WHERE locator = ?",
+        [(number, "hide", locator) for locator in hiding for number in sorted(hiding[locator])],
+    )
+    await database.run(f"DELETE FROM plan WHERE locator IN {LISTED}", listed(hiding))
+
+
+async def _note_page_overrides(database: Database, overrides: Overrides) -> None:
+    await database.run_many(
+        f"""{_ADD_OVERRIDE} WHERE locator IN (
+            SELECT locator FROM {PAGES_BY_HASH} JOIN plan USING (source)
+            WHERE sha256 = ? AND {IS_PAGE}
+        )""",
+        [
+            (number, verb, bytes.fromhex(sha256))
+            for verb in ("keep-page", "drop-page")
+            for sha256, number in overrides.pages(verb).items()
+        ],
+    )
+
+
+async def _prefer(database: Database, overrides: Overrides) -> _Preferences:
+    preferences = {}
+    for entry in overrides.galleries("prefer"):
+        rows = await database.run(
+            "SELECT plan.locator, gid, raw_content FROM plan JOIN sources ON id = source "
+            "WHERE gid = ?",
+            entry.gid,
+        )
+        scores = {row[0]: entry.match_score(*row) for row in rows}
+        for locator, score in scores.items():
+            if score == max(scores.values()) > 0:
+                preferences[locator] = entry.id, score
+                await database.run(
+                    f"{_ADD_OVERRIDE} WHERE locator = ?", entry.id, "prefer", locator
+                )
+    return preferences

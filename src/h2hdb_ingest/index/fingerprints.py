@@ -1,4 +1,4 @@
-"""Books' fingerprints. They have a file of their own, so that taking them never slows a pass."""
+"""The books' fingerprints, cached in a file of their own so that taking them never slows a pass."""
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
@@ -37,7 +37,7 @@ class Fingerprints:
             yield cls(database)
 
     async def keep_only(self, artifacts: AsyncIterable[Iterable[str]]) -> int:
-        """Returns how many of them have none yet."""
+        """Forget all other books. Return how many of these have no fingerprint yet."""
         async for names in artifacts:
             await self._database.run(f"INSERT INTO current SELECT * FROM {LISTED}", listed(names))
         await self._database.run("DELETE FROM fingerprints_v1 WHERE artifact NOT IN current")
@@ -55,7 +55,7 @@ class Fingerprints:
         )
 
     async def all_hashes(self) -> tuple[list[str], list[int], bytearray]:
-        """The books, the number of hashes of each, and all of those one after another."""
+        """Return the books, the number of hashes of each, and all hashes concatenated."""
         artifacts, counts, hashes = [], [], bytearray()
         async for rows in self._database.stream("SELECT artifact, hashes FROM fingerprints_v1"):
             for artifact, own in rows:

@@ -1,101 +1,107 @@
-"""An open index, and the way to each of its parts."""
+"""An open index, with access to each of its parts."""
 
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 
-from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.config import Deduplication
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IndexDamagedError, IngestError
-from h2hdb_ingest.index.accounts import Accounts
+from h2hdb_ingest.index.absences import Absences
 from h2hdb_ingest.index.books import Books
-from h2hdb_ingest.index.choices import Choices
-from h2hdb_ingest.index.database import open_database
-from h2hdb_ingest.index.delays import Delays
-from h2hdb_ingest.index.directory import Directory
-from h2hdb_ingest.index.downloads import CausedDownloads
-from h2hdb_ingest.index.findings import Findings
-from h2hdb_ingest.index.hashes import IndexedHashes
-from h2hdb_ingest.index.notes import Notes
-from h2hdb_ingest.index.orders import Order, order_behind
+from h2hdb_ingest.index.database import (
+    MetaKey,
+    get_meta,
+    open_database,
+    require_current_schema,
+    set_meta,
+    version_of,
+)
+from h2hdb_ingest.index.galleries import Galleries
+from h2hdb_ingest.index.migration import migrate
 from h2hdb_ingest.index.pages import Pages
-from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.index.reseed import follow_catalog
+from h2hdb_ingest.index.scan import Retries, ScanResults
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.index.sources import IndexedHashes
 from h2hdb_ingest.runtime.sqlite import Database
+from h2hdb_ingest.store.state_file import StateFile
 
 
 class Index:
     def __init__(self, database: Database) -> None:
-        self.published = IndexedSnapshot(database, "published")
-        self.accounts = Accounts(database)
-        self.choices = Choices(database)
-        self.directory = Directory(database)
-        self.pages = Pages(database)
-        self.books = Books(database)
-        self.caused_downloads = CausedDownloads(database)
-        self.delays = Delays(database)
+        self.database = database
+        # A pass writes through these.
+        self.scan = ScanResults(database)
+        self.retries = Retries(database)
+        self.absences = Absences(database)
         self.hashes = IndexedHashes(database)
-        self.notes = Notes(database)
-        self._database = database
+        self.books = Books(database)
+        # These only read.
+        self.published = IndexedSnapshot(database, "published")
+        self.galleries = Galleries(database)
+        self.pages = Pages(database)
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path) -> AsyncIterator[Index]:
-        async with open_database(path) as database:
+    async def open(cls, config: Config, path: Path | None = None) -> AsyncIterator[Index]:
+        """Open the index for writing. It is created or migrated if need be."""
+        async with open_database(path or config.index_path) as database:
+            if await version_of(database) == 1:
+                await migrate(database, config.deduplication)
+            await require_current_schema(database)
             yield cls(database)
 
     @classmethod
     @asynccontextmanager
-    async def open_read_only(cls, path: Path) -> AsyncIterator[Index]:
-        """For reading alone."""
-        if not await anyio.Path(path).exists():
+    async def open_copy(cls, config: Config) -> AsyncIterator[Index]:
+        """Open a temporary copy, which takes all writes."""
+        with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as folder:
+            copy = Path(folder, "index.sqlite3")
+            if await anyio.Path(config.index_path).exists():
+                with suppress(IndexDamagedError):  # A real pass would start afresh too.
+                    async with open_database(config.index_path, read_only=True) as original:
+                        if await version_of(original) != 1:
+                            await require_current_schema(original)
+                        await original.copy_to(copy)
+            async with cls.open(config, copy) as index:
+                yield index
+
+    @classmethod
+    @asynccontextmanager
+    async def open_read_only(cls, config: Config) -> AsyncIterator[Index]:
+        if not await anyio.Path(config.index_path).exists():
             raise IngestError(
-                f"There is no index at {path} yet",
+                f"There is no index at {config.index_path} yet",
                 "The first pass makes it: run `h2hdb-ingest --config FILE --once`.",
             )
-        async with open_database(path, read_only=True) as database:
-            yield cls(database)
-
-    @classmethod
-    @asynccontextmanager
-    async def read_transaction(cls, path: Path) -> AsyncIterator[Index]:
-        """As `peek`, but all answers are of one moment. A pass waits, so keep it short."""
-        async with cls.open_read_only(path) as index:
-            await index._database.run("BEGIN")
+        async with open_database(config.index_path, read_only=True) as database:
+            if await version_of(database) != 1:
+                await require_current_schema(database)
+                yield cls(database)
+                return
+        # Only a pass migrates the file itself, since an older release may still be using it.
+        async with cls.open_copy(config) as index:
             yield index
 
     @classmethod
     @asynccontextmanager
-    async def rehearse(cls, path: Path, scratch: Path) -> AsyncIterator[Index]:
-        """A copy in `scratch` that takes all writes."""
-        copy = scratch / "index.sqlite3"
-        if await anyio.Path(path).exists():
-            with suppress(IndexDamagedError):  # A real pass would start afresh too.
-                async with open_database(path, read_only=True) as original:
-                    await original.copy_to(copy)
-        async with cls.open(copy) as index:
+    async def read_transaction(cls, config: Config) -> AsyncIterator[Index]:
+        """Read one consistent state. A pass's next write waits for this, so keep it short."""
+        async with cls.open_read_only(config) as index:
+            await index.database.run("BEGIN")
             yield index
 
-    async def follow(self, catalog: Catalog, progress: Progress) -> None:
-        """Make `published` mirror the active build, reading no source file and no book."""
-        await follow_catalog(self._database, catalog, progress)
+    async def get(self, key: MetaKey) -> str | None:
+        return await get_meta(self.database, key)
 
-    async def order_behind(self, artifact: str) -> Order | None:
-        """What the published book `artifact` was built from."""
-        return await order_behind(self._database, artifact)
+    async def set(self, key: MetaKey, value: str | None) -> None:
+        await set_meta(self.database, key, value)
 
-    async def published_plan(self, settings: Deduplication, overrides: Overrides) -> Plan:
-        """What is published, with its spam, ready to be staged into another catalog."""
-        await self.notes.remember("plan stands", None)
-        plan = await Plan.as_published(self._database)
-        await plan.find_spam(settings, overrides)
-        return plan
-
-    async def begin_scan(self, scope: str) -> Findings:
-        """Its findings take the place of an earlier scan's."""
-        return await Findings.begin(self._database, scope)
+    async def read_state_file(self, config: Config) -> StateFile:
+        """Read the state file, together with what an older release kept in the index instead."""
+        state = await StateFile.read(config.state_path)
+        if migrated := await self.get("migrated state"):
+            state.merge(StateFile.model_validate_json(migrated))
+        return state

@@ -1,4 +1,4 @@
-"""One stretch of a list that may be long."""
+"""Pagination of lists that may be long."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Listing[T]:
-    """Some of `total` things."""
+    """One window of a list that has `total` items."""
 
     total: int
     items: list[T]
@@ -36,7 +36,7 @@ async def select[T](
     window: Window,
     order: str = "locator",
 ) -> Listing[T]:
-    """Each row's columns are the arguments of one `record`."""
+    """Run a query, and call `record` with the columns of each row in the window."""
     rows: list[Row] = await database.run(
         f"""WITH found AS MATERIALIZED ({query}) SELECT *, (SELECT count(*) FROM found)
         FROM found ORDER BY {order} LIMIT {window.limit} OFFSET {window.offset}""",

@@ -1,4 +1,4 @@
-"""A reading's file rows, as a CBZ worker pages through them. Workers import this module."""
+"""Reading a source's files page by page. Workers import this module, so it stays light."""
 
 import os
 import sqlite3
@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.model import Member, Signature, SourceFile
@@ -14,12 +15,7 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate
 
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
-_PAGE = f"""
-SELECT position, EXISTS (
-    SELECT 1 FROM spam WHERE spam.sha256 = files.sha256 AND (? OR artists = 0)
-), {FILE_COLUMNS} FROM files
-WHERE reading = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS}
-"""
+type SpamTable = Literal["spam", "planned_spam"]
 
 
 def source_file(name: str, disk_name: bytes, sha256: bytes, signature: str) -> SourceFile:
@@ -28,9 +24,12 @@ def source_file(name: str, disk_name: bytes, sha256: bytes, signature: str) -> S
 
 @dataclass(frozen=True)
 class IndexedMembers:
+    """A source's files in reading order, each marked if the book leaves it out."""
+
     index_path: Path
-    reading: int
-    drops_spam: bool = True
+    source: int
+    spam_table: SpamTable
+    keeps_spam: bool
 
     def __iter__(self) -> Iterator[Member]:
         page = self._first_page
@@ -40,16 +39,21 @@ class IndexedMembers:
 
     @cached_property
     def _first_page(self) -> list[tuple[bytes, Member]]:
-        # Kept, because a book goes through its members four times and most need one page.
+        # Cached, because a book goes through its members several times and most need one page.
         return self._page(after=b"")
 
     def _page(self, after: bytes) -> list[tuple[bytes, Member]]:
-        # A connection for each page, so that no lock is held while images are encoded.
+        query = f"""SELECT position, EXISTS (
+            SELECT 1 FROM {self.spam_table} WHERE sha256 = files.sha256 AND (NOT ? OR artists = 0)
+        ), {FILE_COLUMNS} FROM files
+        WHERE source = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS}"""
+        # One connection for each page, so that no lock is held while images are encoded.
         with (
             translate_errors(self.index_path, IndexDamagedError),
             closing(sqlite3.connect(uri(self.index_path), uri=True, timeout=BUSY_SECONDS)) as index,
         ):
-            rows = index.execute(_PAGE, (self.drops_spam, self.reading, after)).fetchall()
+            rows = index.execute(query, (self.keeps_spam, self.source, after)).fetchall()
         return [
-            (position, Member(source_file(*file), bool(spam))) for position, spam, *file in rows
+            (position, Member(source_file(*file), bool(excluded)))
+            for position, excluded, *file in rows
         ]

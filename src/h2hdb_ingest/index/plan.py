@@ -1,168 +1,233 @@
-"""The plan: the snapshot that this pass means to publish, drawn up afresh each time."""
+"""The plan: the snapshot that a pass means to publish, and the decisions behind it."""
 
 import hashlib
-from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from h2hdb_ingest.config import Deduplication
-from h2hdb_ingest.index.database import HIDDEN, HIDDEN_GIDS, SNAPSHOT_COLUMNS
+from h2hdb_ingest.index.books import PlannedBooks
+from h2hdb_ingest.index.database import DECISION_COLUMNS, SNAPSHOT_COLUMNS, get_meta, set_meta
 from h2hdb_ingest.index.dedup import deduplicate
-from h2hdb_ingest.index.effects import Effects
-from h2hdb_ingest.index.names import PlannedNames
-from h2hdb_ingest.index.notes import Notes
-from h2hdb_ingest.index.orders import PlannedBooks
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.index.spam import find_spam
+from h2hdb_ingest.index.sources import last_source_id
 from h2hdb_ingest.policy.digests import compact_json, gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+from h2hdb_ingest.runtime.sqlite import Database
 
-_CLEAR = f"""DROP TABLE IF EXISTS temp.plan;
-CREATE TEMP TABLE plan {SNAPSHOT_COLUMNS};
-CREATE INDEX temp.plan_by_gid ON plan (gid)"""
-_ADD = "INSERT OR IGNORE INTO plan (key, name, locator, reading, gid)"
+type Effect = Literal[
+    "add", "rebuild", "update", "remove", "skip", "hold back", "move", "not import"
+]
+
+# Publishing copies `plan` to `published`, and `decisions` to `galleries`. Hidden galleries are
+# in `decisions` alone.
+_TABLES = f"""
+DROP TABLE IF EXISTS temp.plan;
+CREATE TEMP TABLE plan ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
+CREATE INDEX temp.plan_by_gid ON plan (gid);
+DROP TABLE IF EXISTS temp.decisions;
+CREATE TEMP TABLE decisions (locator TEXT PRIMARY KEY, gid, {DECISION_COLUMNS}) WITHOUT ROWID
+"""
+_ADD = "INSERT OR IGNORE INTO plan (key, name, locator, source, gid)"
+_HIDDEN = "SELECT {} FROM decisions WHERE state = 'hidden'".format
+_IS_REMOVED = f"gid NOT IN (SELECT gid FROM plan) AND gid NOT IN ({_HIDDEN('gid')})"
+_DECISION = "state, winner, shared, rule, overrides"
+_PUBLISH = (
+    """DELETE FROM published
+    WHERE key IN (SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan))""",
+    "INSERT INTO published SELECT * FROM plan WHERE key NOT IN (SELECT key FROM published)",
+    "DELETE FROM spam WHERE (sha256, galleries, artists) NOT IN planned_spam",
+    "INSERT OR IGNORE INTO spam SELECT * FROM planned_spam",
+    f"""UPDATE galleries SET ({_DECISION}) = (NULL, NULL, NULL, NULL, NULL)
+    WHERE state NOT NULL AND locator NOT IN (SELECT locator FROM decisions)""",
+    f"""INSERT INTO galleries (locator, {_DECISION}) SELECT * FROM (
+        SELECT locator, {_DECISION} FROM decisions EXCEPT SELECT locator, {_DECISION} FROM galleries
+    ) WHERE true ON CONFLICT DO UPDATE SET ({_DECISION})
+    = (excluded.state, excluded.winner, excluded.shared, excluded.rule, excluded.overrides)""",
+)
+
+_OVERRIDES = """(
+    SELECT group_concat('override ' || (value ->> 0) || ', ' || (value ->> 1), '; ')
+    FROM json_each(own.overrides)
+)"""
+_PREFERENCE = """coalesce((
+    SELECT ' by override ' || (value ->> 0) || ', prefer' FROM decisions, json_each(overrides)
+    WHERE decisions.locator = own.winner AND value ->> 1 = 'prefer'
+), '')"""
+_CHANGES = f"""
+SELECT CASE WHEN old.key IS NULL THEN 'add'
+    WHEN ? AND plan.artifact IS NULL THEN 'rebuild' ELSE 'update' END, plan.locator, {_OVERRIDES}
+FROM plan LEFT JOIN decisions AS own USING (locator)
+LEFT JOIN published AS old ON (old.key, old.gid, old.selected) = (plan.key, plan.gid, 1)
+WHERE plan.selected AND (plan.source, plan.artifact) IS NOT (old.source, old.artifact)
+UNION ALL
+SELECT 'remove', old.locator, CASE
+    WHEN plan.key NOT NULL THEN 'now a duplicate' || {_PREFERENCE}
+    WHEN own.state = 'hidden' THEN {_OVERRIDES}
+    WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
+    ELSE 'gone or ignored; queued for download unless its deletion was requested' END
+FROM published AS old LEFT JOIN plan USING (key, gid)
+LEFT JOIN decisions AS own ON own.locator = coalesce(plan.locator, old.locator)
+WHERE old.selected AND plan.selected IS NOT 1
+UNION ALL
+SELECT 'skip', locator, 'a duplicate' || {_PREFERENCE}
+FROM plan JOIN decisions AS own USING (locator)
+WHERE NOT selected AND NOT EXISTS (SELECT 1 FROM published WHERE key = plan.key AND gid = plan.gid)
+UNION ALL
+SELECT 'hold back', locator, cause FROM galleries WHERE problem = 'held back' AND locator IN present
+UNION ALL
+SELECT 'not import', locator, cause FROM galleries
+WHERE problem = 'not imported' AND locator NOT IN (SELECT locator FROM published)
+"""
 
 
-class Counts(NamedTuple):
-    """A plan's size, and how it differs from what is published."""
+@dataclass(frozen=True, slots=True)
+class Change:
+    effect: Effect
+    locator: str
+    reason: str | None = None
 
-    galleries: int
-    publications: int
+
+class Differences(NamedTuple):
+    """The numbers of galleries in which a plan differs from what is published."""
+
     added: int
     changed: int
     removed: int
 
 
 class Plan:
-    """Its rows are in SQLite, so that memory does not grow with the library."""
+    """The current plan, kept in SQLite so that memory does not grow with the library."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, *, is_reused: bool = False) -> None:
         self.snapshot = IndexedSnapshot(database, "plan")
         self.books = PlannedBooks(database)
-        self.names = PlannedNames(database)
-        self.effects = Effects(database)
         self._database = database
+        self._is_reused = is_reused
 
     @classmethod
-    async def temporary(cls, database: Database) -> Plan:
-        """Every gallery that stays or joins, each under its lasting name."""
-        await database.run_script(
-            f"""{_CLEAR};
-            {_ADD} SELECT key, name, locator, coalesce(folders.reading, published.reading),
-                iif(folders.reading IS NULL, published.gid, folders.gid)
-            FROM published LEFT JOIN folders USING (locator) WHERE locator IN present"""
-        )
-        # A gallery that moved and cannot be read at its new place must not look deleted.
+    async def empty(cls, database: Database) -> Plan:
+        await set_meta(database, "plan inputs", None)
+        await database.run_script(f"{_TABLES}; CREATE INDEX temp.plan_by_content ON plan (content)")
+        return cls(database)
+
+    @classmethod
+    async def from_scan(cls, database: Database) -> Plan:
+        """Plan every gallery that stays or joins. A published one keeps its catalog name."""
+        plan = await cls.empty(database)
         await database.run(
-            f"""{_ADD} SELECT key, name, locator, reading, gid FROM published
-            WHERE gid IN (SELECT gid FROM folders WHERE reading IS NULL AND locator IN present)
-            AND gid NOT IN (SELECT gid FROM plan)
-            AND gid NOT IN (SELECT gid FROM folders WHERE reading NOT NULL AND locator IN present)
-            """
+            f"""{_ADD} SELECT key, name, locator, coalesce(galleries.source, published.source),
+                iif(galleries.source IS NULL, published.gid, galleries.gid)
+            FROM published LEFT JOIN galleries USING (locator) WHERE locator IN present"""
         )
-        await _add_newcomers(database)
-        return cls(database)
+        # A gallery that has moved and cannot be read at its new place must not look deleted.
+        found = "SELECT gid FROM galleries WHERE locator IN present AND source"
+        await database.run(
+            f"""{_ADD} SELECT key, name, locator, source, gid FROM published
+            WHERE gid IN ({found} IS NULL) AND gid NOT IN ({found} NOT NULL)
+            AND gid NOT IN (SELECT gid FROM plan)"""
+        )
+        await _add_new_galleries(database)
+        return plan
 
     @classmethod
-    async def as_published(cls, database: Database) -> Plan:
-        await database.run_script(f"{_CLEAR}; INSERT INTO plan SELECT * FROM published")
-        return cls(database)
+    async def reuse(cls, database: Database, rules: str) -> Plan | None:
+        """Return the published plan if nothing has changed that could alter it."""
+        if await get_meta(database, "plan inputs") != await _inputs(database, rules):
+            return None
+        if await database.value(
+            """SELECT EXISTS (SELECT 1 FROM books WHERE manifest IS NULL) OR EXISTS (
+                SELECT 1 FROM galleries
+                WHERE locator NOT IN present AND (state NOT NULL OR problem IS NOT 'not imported')
+            )"""
+        ):
+            return None
+        await database.run_script(f"{_TABLES}; INSERT INTO plan SELECT * FROM published")
+        return cls(database, is_reused=True)
 
-    async def find_spam(self, settings: Deduplication, overrides: Overrides) -> None:
-        await find_spam(self._database, settings, overrides)
+    async def allow_reuse(self, rules: str | None) -> None:
+        """Note that the published plan follows from the last scan. None says that it may not."""
+        inputs = rules and await _inputs(self._database, rules)
+        await set_meta(self._database, "plan inputs", inputs)
 
     async def deduplicate(self, settings: Deduplication, overrides: Overrides) -> None:
         await deduplicate(self._database, settings, overrides)
 
-    async def hidden_gids(self) -> set[int]:
-        """Those of which it leaves out every gallery."""
-        return set(
-            await self._database.column(f"SELECT * FROM {HIDDEN_GIDS} EXCEPT SELECT gid FROM plan")
-        )
-
-    async def count_vanished(self, deletion_requests: Sequence[int] = ()) -> tuple[int, int]:
-        """How many published galleries are gone unasked, and how many there were."""
-        [(vanished, published)] = await self._database.run(
-            f"""SELECT count(*) FILTER (
-                WHERE gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {LISTED}
-            ), count(*) FROM published""",
-            listed(deletion_requests),
-        )
-        return vanished, published
+    async def mark_published(self, build_id: str | None) -> None:
+        """Make the plan and its decisions the published ones, in one transaction."""
+        async with self._database.transaction():
+            for statement in () if self._is_reused else _PUBLISH:
+                await self._database.run(statement)
+            await set_meta(self._database, "build", build_id)
 
     async def digest(self) -> str:
-        """Covers all that a build would be told, except file signatures."""
+        """Return a digest of all that a build would be told, except file signatures."""
         digest = hashlib.sha256()
         async for rows in self._database.stream(
             """SELECT name, plan.locator, fingerprint, content, duplicate_of, selected, artifact,
                 friendly_name, size, modified
-            FROM plan JOIN readings ON id = reading LEFT JOIN books USING (artifact) ORDER BY key"""
+            FROM plan JOIN sources ON id = plan.source LEFT JOIN books USING (artifact)
+            ORDER BY key"""
         ):
             for row in rows:
                 digest.update(compact_json(tuple(row)).encode())
         return digest.hexdigest()
 
-    async def counts(self) -> Counts:
+    async def differences(self) -> Differences:
         [counts] = await self._database.run(
-            """SELECT count(*), coalesce(sum(plan.selected), 0), count(*) - count(published.key),
-                count(*) FILTER (WHERE plan.reading != published.reading),
+            """SELECT count(*) - count(published.key),
+                count(*) FILTER (WHERE plan.source != published.source),
                 (SELECT count(*) FROM published) - count(published.key)
             FROM plan LEFT JOIN published USING (key, gid)"""
         )
-        return Counts(*counts)
+        return Differences(*counts)
 
-    async def fresh_folders(self) -> AsyncIterator[dict[str, str]]:
-        """The folders that it adds or changes, with their stamps."""
-        async for rows in self._database.pages(
-            """SELECT locator, stamp FROM folders JOIN plan USING (locator, reading)
-            WHERE reading NOT IN (SELECT reading FROM published) AND locator > ? ORDER BY locator"""
-        ):
-            yield {row["locator"]: row["stamp"] for row in rows}
+    async def changes(self, *, with_books: bool) -> AsyncIterator[list[Change]]:
+        """Yield what publishing would do. A winner without a book counts as one to be built."""
+        async for rows in self._database.stream(_CHANGES, with_books):
+            yield [Change(*row) for row in rows]
 
-    async def removed_folders(self) -> AsyncIterator[list[str]]:
+    async def hidden_gids(self) -> set[int]:
+        """Return the gids whose galleries are all hidden."""
+        return set(await self._database.column(f"{_HIDDEN('gid')} EXCEPT SELECT gid FROM plan"))
+
+    async def dropped_gids(self) -> list[int]:
+        """Return the gid of each published gallery whose gid the plan lacks, hidden or gone."""
+        query = "SELECT gid FROM published WHERE gid NOT IN (SELECT gid FROM plan)"
+        return await self._database.column(query)
+
+    async def removed_gids(self) -> dict[str, int]:
+        """Return the published galleries whose gids leave without being hidden, by locator."""
+        query = f"SELECT locator, gid FROM published WHERE {_IS_REMOVED}"
+        return await self._database.mapping(query)
+
+    async def removed_locators(self) -> AsyncIterator[list[str]]:
+        """Yield the published locators that the plan lacks, apart from hidden ones."""
         async for rows in self._database.pages(
             f"""SELECT locator FROM published WHERE locator NOT IN (SELECT locator FROM plan)
-            AND locator NOT IN {HIDDEN} AND locator > ? ORDER BY locator"""
+            AND locator NOT IN ({_HIDDEN("locator")}) AND locator > ? ORDER BY locator"""
         ):
             yield [row["locator"] for row in rows]
 
-    async def departures(self, gids: Sequence[int] | None) -> list[str]:
-        """The published folders with one of `gids`, or any, whose gid the plan no longer has."""
-        among, values = ("NOT NULL", []) if gids is None else (f"IN {LISTED}", [listed(gids)])
-        return await self._database.column(
-            f"""SELECT locator FROM published
-            WHERE gid {among} AND gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}""",
-            *values,
-        )
-
-    async def promote(self, build_id: str) -> None:
-        """It is published now, as this build."""
-        async with self._database.transaction():
-            await self._database.run(
-                f"""INSERT OR REPLACE INTO removed_v1 SELECT gid, locator, ? FROM published
-                WHERE gid NOT IN (SELECT gid FROM plan) AND gid NOT IN {HIDDEN_GIDS}""",
-                datetime.now(UTC).isoformat(timespec="seconds"),
-            )
-            await self._database.run("DELETE FROM removed_v1 WHERE gid IN (SELECT gid FROM plan)")
-            await self._database.run(
-                """DELETE FROM published WHERE key IN (
-                    SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan)
-                )"""
-            )
-            await self._database.run(
-                """INSERT INTO published
-                SELECT * FROM plan WHERE key NOT IN (SELECT key FROM published)"""
-            )
-            await Notes(self._database).remember("build", build_id)
+    async def changed_stamps(self) -> AsyncIterator[dict[str, str]]:
+        """Yield the stamps of the galleries that the plan adds or changes, by locator."""
+        async for rows in self._database.pages(
+            """SELECT locator, stamp FROM galleries JOIN plan USING (locator, source)
+            WHERE source NOT IN (SELECT source FROM published) AND locator > ? ORDER BY locator"""
+        ):
+            yield {row["locator"]: row["stamp"] for row in rows}
 
 
-async def _add_newcomers(database: Database) -> None:
+async def _inputs(database: Database, rules: str) -> str:
+    return f"{rules} {await get_meta(database, 'build')} {await last_source_id(database)}"
+
+
+async def _add_new_galleries(database: Database) -> None:
     # In locator order, so that the walk's order does not decide who keeps a shared name.
     for name_for in (lambda locator: storable_name(leaf(locator)), alias):
         async for rows in database.pages(
-            """SELECT locator, reading, gid FROM folders WHERE reading IS NOT NULL
+            """SELECT locator, source, gid FROM galleries WHERE source NOT NULL
             AND +locator IN present AND locator NOT IN (SELECT locator FROM plan)
             AND locator > ? ORDER BY locator"""
         ):

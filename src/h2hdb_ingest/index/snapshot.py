@@ -1,4 +1,4 @@
-"""The plan, or the published snapshot, read out as the records that other packages take."""
+"""The plan, or the published snapshot, read out as records for the catalog and for Komga."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any, Literal
 
 from h2hdb_ingest.index.members import FILE_COLUMNS
-from h2hdb_ingest.index.readings import load_header
+from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.model import Artifact, Entry, Gallery, LayoutInput, Seal
 from h2hdb_ingest.policy.costs import Totals
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
-# The upload time without the cost of loading a whole header.
-SHELVING = "CAST(header AS TEXT) ->> 'uploaded', header"
+# The upload time is extracted here, since most layouts need nothing else of the header.
+LAYOUT_COLUMNS = "CAST(header AS TEXT) ->> 'uploaded', header"
 _ENTRY = """key, name, snapshot.locator, snapshot.gid, repeats_pages, content, duplicate_of,
 selected, friendly_name, artifact, books.size, books.modified"""
-_RECORD = "header, file_count, metadata, observation, manifest, raw_content"
+_RECORD = "header, file_count, metadata, observation, digest, raw_content"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class IndexedSnapshot:
 
     def _select(self, *more: str) -> str:
         return f"""SELECT {", ".join([_ENTRY, *more])}
-        FROM {self._table} AS snapshot CROSS JOIN readings ON id = reading
+        FROM {self._table} AS snapshot CROSS JOIN sources ON id = snapshot.source
         LEFT JOIN books USING (artifact)"""
 
     async def entries(
@@ -43,27 +43,24 @@ class IndexedSnapshot:
         async for rows in self._database.pages(query, size=page_size):
             yield [_gallery(row) for row in rows]
 
-    async def find(self, condition: str, *values: object) -> list[Gallery]:
-        query = f"{self._select(_RECORD)} WHERE {condition} ORDER BY selected DESC, name"
-        return [_gallery(row) for row in await self._database.run(query, *values)]
-
     def files(self, entries: Sequence[Entry], page_size: int) -> AsyncIterator[list[Row]]:
         return self._database.stream(
             f"""SELECT wanted.key, {FILE_COLUMNS} FROM json_each(?) AS wanted
-            CROSS JOIN {self._table} ON locator = wanted.value CROSS JOIN files USING (reading)""",
+            CROSS JOIN {self._table} ON locator = wanted.value CROSS JOIN files USING (source)""",
             listed(entry.locator for entry in entries),
             size=page_size,
         )
 
     async def spam_among(self, hashes: Sequence[str]) -> list[str]:
         marks = ",".join("?" * len(hashes))
-        query = f"SELECT sha256 FROM spam WHERE sha256 IN ({marks})"
+        table = "planned_spam" if self._table == "plan" else "spam"
+        query = f"SELECT sha256 FROM {table} WHERE sha256 IN ({marks})"
         return [
             spam.hex() for spam in await self._database.column(query, *map(bytes.fromhex, hashes))
         ]
 
     async def size(self) -> tuple[int, int]:
-        """How many galleries it has, and how many of them are winners."""
+        """Return the numbers of galleries and of winners."""
         [(galleries, winners)] = await self._database.run(
             f"SELECT count(*), count(*) FILTER (WHERE selected) FROM {self._table}"
         )
@@ -81,16 +78,16 @@ class IndexedSnapshot:
                 SELECT selected, file_count,
                     json_array_length(CAST(header AS TEXT), '$.tags') AS tags,
                     length(CAST(CAST(header AS TEXT) ->> 'comment' AS BLOB)) AS text
-                FROM {self._table} CROSS JOIN readings ON id = reading
+                FROM {self._table} AS snapshot CROSS JOIN sources ON id = snapshot.source
             )"""
         )
         return Totals(*map(int, totals))
 
     async def book_share(self) -> float | None:
-        """The size of its books, as a share of their sources'."""
+        """Return the size of the books as a share of their sources' size."""
         share: float | None = await self._database.value(
-            f"""SELECT total(books.size) / sum(bytes) FROM {self._table}
-            CROSS JOIN readings ON id = reading JOIN books USING (artifact)"""
+            f"""SELECT total(books.size) / sum(bytes) FROM {self._table} AS snapshot
+            CROSS JOIN sources ON id = snapshot.source JOIN books USING (artifact)"""
         )
         return share
 
@@ -99,20 +96,20 @@ class IndexedSnapshot:
         async for rows in self._database.stream(query):
             yield [row["artifact"] for row in rows]
 
-    async def shelved(
+    async def layout_inputs(
         self, *, only_if_published: bool = False
     ) -> AsyncIterator[dict[str, LayoutInput]]:
-        """Its books, by their artifacts."""
+        """Yield what decides each book's path in Komga's folder, by artifact name."""
         kept = "JOIN published USING (key, artifact)" if only_if_published else ""
         async for rows in self._database.pages(
-            f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {SHELVING}
-            FROM {self._table} AS snapshot {kept} CROSS JOIN readings ON id = snapshot.reading
+            f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {LAYOUT_COLUMNS}
+            FROM {self._table} AS snapshot {kept} CROSS JOIN sources ON id = snapshot.source
             WHERE artifact IS NOT NULL AND key > ? ORDER BY key""",
         ):
-            yield {row[1]: shelved(*row[2:]) for row in rows}
+            yield {row[1]: layout_input(*row[2:]) for row in rows}
 
 
-def shelved(locator: str, name: str, uploaded: str, header: bytes) -> LayoutInput:
+def layout_input(locator: str, name: str, uploaded: str, header: bytes) -> LayoutInput:
     return LayoutInput(
         locator, name, datetime.fromisoformat(uploaded), partial(load_header, header)
     )

@@ -1,5 +1,6 @@
-"""Finding the adverts in a plan, and what remains of each gallery without them."""
+"""Finding the spam in a plan, and each gallery's content digest without it."""
 
+import itertools
 import json
 from dataclasses import dataclass, field
 
@@ -10,142 +11,145 @@ from h2hdb_ingest.policy.digests import ContentDigest
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+from h2hdb_ingest.runtime.sqlite_files import PAGE_ROWS
 
+_IS_PLANNED_PAGE = f"{IS_PAGE} AND +source IN (SELECT source FROM plan)"
 _FREQUENT_FILES = f"""
 WITH holders AS (
-    SELECT sha256, reading, count(*) AS copies FROM {PAGES_BY_HASH}
-    WHERE {IS_PAGE} AND +reading IN (SELECT reading FROM plan) AND sha256 IN (
+    SELECT sha256, source, count(*) AS copies FROM {PAGES_BY_HASH}
+    WHERE {_IS_PLANNED_PAGE} AND sha256 IN (
         SELECT sha256 FROM {PAGES_BY_HASH} WHERE {IS_PAGE}
         GROUP BY sha256 HAVING count(*) >= {SPAM_OCCURRENCES}
-    ) GROUP BY sha256, reading
+    ) GROUP BY sha256, source
 )
-SELECT sha256, count(DISTINCT reading) AS galleries, count(DISTINCT artist.value) AS artists,
+SELECT sha256, count(DISTINCT source) AS galleries, count(DISTINCT artist.value) AS artists,
     max(json_array_length(artists)) AS most_artists
-FROM holders JOIN readings ON readings.id = reading LEFT JOIN json_each(artists) AS artist
+FROM holders JOIN sources ON sources.id = source LEFT JOIN json_each(artists) AS artist
 WHERE sha256 IN (
     SELECT sha256 FROM holders GROUP BY sha256 HAVING sum(copies) >= {SPAM_OCCURRENCES}
 )
 GROUP BY sha256
 """
-# Of the uploads of one work, the first in this order counts, whenever each was read.
-_WITNESSES = f"""
-SELECT reading, artists FROM {PAGES_BY_HASH} CROSS JOIN readings ON id = reading
-WHERE sha256 = ? AND {IS_PAGE} AND +reading IN (SELECT reading FROM plan)
-ORDER BY json_array_length(artists) DESC, artists
+# Of several uploads of one work, the first in this order counts, whenever each was read.
+_SOURCES_WITH_FILE = f"""
+SELECT source, artists FROM {PAGES_BY_HASH} CROSS JOIN sources ON id = source
+WHERE sha256 = ? AND {_IS_PLANNED_PAGE} ORDER BY json_array_length(artists) DESC, artists
 """
-_HASHES = f"SELECT DISTINCT sha256 FROM files WHERE {IS_PAGE} AND reading ="
+_HASHES = f"SELECT DISTINCT sha256 FROM files WHERE {IS_PAGE} AND source ="
 _OVERLAP = f"""SELECT (SELECT count(*) FROM ({_HASHES} ?1 INTERSECT {_HASHES} ?2)),
 max((SELECT count(*) FROM ({_HASHES} ?1)), (SELECT count(*) FROM ({_HASHES} ?2)))"""
-_REMEMBERED_PAIRS = 10_000
+_CACHED_PAIRS = 10_000
 
 
-async def find_spam(index: Database, settings: Deduplication, overrides: Overrides) -> None:
-    await index.run(INDEX_HASHES)
-    await index.define("is_spam", 2, is_spam)
-    await index.run_script(
-        f"""DROP TABLE IF EXISTS temp.suspects;
-        CREATE TEMP TABLE suspects AS SELECT * FROM ({_FREQUENT_FILES})
+async def find_spam(database: Database, settings: Deduplication, overrides: Overrides) -> None:
+    """Fill `planned_spam` with the files that the rule or an override leaves out."""
+    await database.run(INDEX_HASHES)
+    await database.define("is_spam", 2, is_spam)
+    await database.run_script(
+        f"""DROP TABLE IF EXISTS temp.found_spam;
+        CREATE TEMP TABLE found_spam AS SELECT sha256, galleries, artists FROM ({_FREQUENT_FILES})
         WHERE {settings.spam} AND is_spam(artists, most_artists)"""
     )
-    jury, query = _Jury(index), "SELECT rowid, sha256 FROM suspects WHERE rowid > ? ORDER BY rowid"
-    async for rows in index.pages(query, after=0):
-        cleared = [rowid for rowid, sha256 in rows if not await jury.convicts(sha256)]
-        await index.run(f"DELETE FROM suspects WHERE rowid IN {LISTED}", listed(cleared))
-    async with index.transaction():
-        await index.run("DELETE FROM spam")
-        await index.run("INSERT INTO spam SELECT sha256, galleries, artists FROM suspects")
-        kept, dropped = (
-            [(bytes.fromhex(page),) for page in overrides.pages(verb)]
-            for verb in ("keep-page", "drop-page")
-        )
-        await index.run_many("DELETE FROM spam WHERE sha256 = ?", kept)
-        await index.run_many(
-            f"""INSERT OR REPLACE INTO spam SELECT ?1, count(DISTINCT reading), 0
-            FROM {PAGES_BY_HASH}
-            WHERE sha256 = ?1 AND {IS_PAGE} AND +reading IN (SELECT reading FROM plan)""",
+    check = _SameWorkCheck(database)
+    query = "SELECT rowid, sha256 FROM found_spam WHERE rowid > ? ORDER BY rowid"
+    async for rows in database.pages(query, after=0):
+        cleared = [rowid for rowid, sha256 in rows if not await check.is_still_spam(sha256)]
+        await database.run(f"DELETE FROM found_spam WHERE rowid IN {LISTED}", listed(cleared))
+    kept, dropped = (
+        [(bytes.fromhex(page),) for page in overrides.pages(verb)]
+        for verb in ("keep-page", "drop-page")
+    )
+    async with database.transaction():
+        await database.run("DELETE FROM planned_spam")
+        await database.run("INSERT INTO planned_spam SELECT * FROM found_spam")
+        await database.run_many("DELETE FROM planned_spam WHERE sha256 = ?", kept)
+        await database.run_many(
+            f"""INSERT OR REPLACE INTO planned_spam SELECT ?1, count(DISTINCT source), 0
+            FROM {PAGES_BY_HASH} WHERE sha256 = ?1 AND {_IS_PLANNED_PAGE}""",
             dropped,
         )
 
 
 @dataclass(frozen=True)
-class _Jury:
-    index: Database
-    _same_work: dict[tuple[int, int], bool] = field(default_factory=dict)
+class _SameWorkCheck:
+    """Keeps uploads of one work, whose artists are spelled differently, from counting twice."""
 
-    async def convicts(self, sha256: bytes) -> bool:
-        """Does the rule still hold, if all uploads of one work count as a single gallery?"""
+    _database: Database
+    _is_same_work: dict[tuple[int, int], bool] = field(default_factory=dict)
+
+    async def is_still_spam(self, sha256: bytes) -> bool:
+        """True if the spam rule holds when all uploads of one work count as one gallery."""
         earlier: list[int] = []
         artists: set[str] = set()
         most = 0
-        for reading, listing in await self.index.run(_WITNESSES, sha256):
+        for source, listing in await self._database.run(_SOURCES_WITH_FILE, sha256):
             own = json.loads(listing)
-            if not artists.issuperset(own) and not await self._echoes(reading, earlier):
+            if not artists.issuperset(own) and not await self._repeats_any(source, earlier):
                 artists.update(own)
                 if is_spam(len(artists), most := max(most, len(own))):
                     return True
-            earlier.append(reading)
+            earlier.append(source)
         return False
 
-    async def _echoes(self, reading: int, others: list[int]) -> bool:
-        if len(self._same_work) > _REMEMBERED_PAIRS:
-            self._same_work.clear()
-        for pair in ((reading, other) for other in others):
-            if pair not in self._same_work:
-                [(shared, larger)] = await self.index.run(_OVERLAP, *pair)
-                self._same_work[pair] = is_most(shared, larger)
-            if self._same_work[pair]:
+    async def _repeats_any(self, source: int, others: list[int]) -> bool:
+        if len(self._is_same_work) > _CACHED_PAIRS:
+            self._is_same_work.clear()
+        for pair in ((source, other) for other in others):
+            if pair not in self._is_same_work:
+                [(shared, larger)] = await self._database.run(_OVERLAP, *pair)
+                self._is_same_work[pair] = is_most(shared, larger)
+            if self._is_same_work[pair]:
                 return True
         return False
 
 
-async def digest_contents(index: Database) -> None:
-    await index.run_script(
-        f"""UPDATE plan SET content = (SELECT raw_content FROM readings WHERE id = reading);
-        DELETE FROM spared_v1;
-        DROP TABLE IF EXISTS temp.spammed;
-        CREATE TEMP TABLE spammed (reading INTEGER PRIMARY KEY);
-        INSERT OR IGNORE INTO spammed
-        SELECT reading FROM spam CROSS JOIN {PAGES_BY_HASH} USING (sha256) WHERE {IS_PAGE}"""
+async def digest_contents(database: Database) -> None:
+    """Give each planned gallery its content digest. One that is mostly spam keeps all of it."""
+    await database.run("UPDATE plan SET content = raw_content FROM sources WHERE id = source")
+    affected = await database.column(
+        f"""SELECT DISTINCT source FROM planned_spam CROSS JOIN {PAGES_BY_HASH} USING (sha256)
+        WHERE {IS_PAGE}"""
     )
-    query = "SELECT reading FROM spammed WHERE reading > ? ORDER BY reading"
-    async for rows in index.pages(query, after=0):
-        remains = await _without_spam(index, [row[0] for row in rows])
-        spared = {
-            id_ for id_, gallery in remains.items() if is_most(gallery.adverts, gallery.pages)
-        }
-        await index.run(f"INSERT INTO spared_v1 SELECT * FROM {LISTED}", listed(spared))
-        await index.run_many(
-            "UPDATE plan SET content = ? WHERE reading = ?",
-            [
-                ((r.spared if id_ in spared else r.cleaned).finish(), id_)
-                for id_, r in remains.items()
-            ],
+    for sources in itertools.batched(affected, PAGE_ROWS, strict=False):
+        contents = await _contents(database, sources)
+        await database.run_many(
+            "UPDATE plan SET (keeps_spam, content) = (?, ?) WHERE source = ?",
+            [(content.keeps_spam, content.digest, source) for source, content in contents.items()],
         )
 
 
 @dataclass(slots=True)
-class _Remains:
-    """Without the pages that the user has dropped."""
+class _Content:
+    """A gallery's files, apart from the pages that an override drops."""
 
-    spared: ContentDigest = field(default_factory=ContentDigest)
-    cleaned: ContentDigest = field(default_factory=ContentDigest)
+    with_spam: ContentDigest = field(default_factory=ContentDigest)
+    without_spam: ContentDigest = field(default_factory=ContentDigest)
     pages: int = 0
-    adverts: int = 0
+    spam_pages: int = 0
+
+    @property
+    def keeps_spam(self) -> bool:
+        return is_most(self.spam_pages, self.pages)
+
+    @property
+    def digest(self) -> str | None:
+        return (self.with_spam if self.keeps_spam else self.without_spam).finish()
 
 
-async def _without_spam(index: Database, readings: list[int]) -> dict[int, _Remains]:
-    remains = {reading: _Remains() for reading in readings}
-    async for rows in index.stream(
-        f"""SELECT reading, name, sha256, artists NOT NULL FROM files LEFT JOIN spam USING (sha256)
-        WHERE reading IN {LISTED} AND {IS_PAGE} AND artists IS NOT 0 ORDER BY reading, sha256""",
-        listed(readings),
+async def _contents(database: Database, sources: tuple[int, ...]) -> dict[int, _Content]:
+    contents = {source: _Content() for source in sources}
+    async for rows in database.stream(
+        f"""SELECT source, name, sha256, artists NOT NULL
+        FROM files LEFT JOIN planned_spam USING (sha256)
+        WHERE source IN {LISTED} AND {IS_PAGE} AND artists IS NOT 0 ORDER BY source, sha256""",
+        listed(sources),
     ):
-        for reading, name, sha256, is_advert in rows:
-            gallery = remains[reading]
-            gallery.spared.add(sha256)
-            if not is_advert:
-                gallery.cleaned.add(sha256)
+        for source, name, sha256, is_spam_file in rows:
+            content = contents[source]
+            content.with_spam.add(sha256)
+            if not is_spam_file:
+                content.without_spam.add(sha256)
             if may_be_page(name):
-                gallery.pages += 1
-                gallery.adverts += is_advert
-    return remains
+                content.pages += 1
+                content.spam_pages += is_spam_file
+    return contents

@@ -62,15 +62,15 @@ class CopyErrors:
 
     count: int = 0
     disk_is_full: bool = False
-    obstacles: list[CopyError] = field(default_factory=list)
+    errors: list[CopyError] = field(default_factory=list)
 
     def add(self, event: str, path: Path, error: OSError, count: int = 1) -> None:
         self.count += count
         self.disk_is_full |= error.errno in FULL_ERRORS
-        if len(self.obstacles) < _MAX_LISTED_ERRORS:
+        if len(self.errors) < _MAX_LISTED_ERRORS:
             cause = as_text(error.strerror or str(error))
             remedy = _REMEDIES.get(error.errno or 0, "It is tried again on the next pass.")
-            self.obstacles.append(CopyError(as_text(str(path)), f"{event}: {cause}", remedy))
+            self.errors.append(CopyError(as_text(str(path)), f"{event}: {cause}", remedy))
             log.warning(event, path=path, cause=cause, remedy=remedy)
 
 

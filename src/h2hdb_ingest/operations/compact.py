@@ -1,4 +1,4 @@
-"""Starting a catalog afresh, with the present and none of its history."""
+"""Compacting: replacing a catalog with one that has the current revision and no history."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,24 +16,22 @@ from h2hdb_ingest.catalog.published import current_revision
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.index.rebuild import catch_up
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.steps.context import Options
-from h2hdb_ingest.steps.downloads import withdraw_needless_downloads
-from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.overrides import read_overrides
+from h2hdb_ingest.steps.context import Options, Pass
+from h2hdb_ingest.steps.downloads import forget_returned_galleries
 
 # How long to wait for a pass of the service, so that a nightly run seldom has to give up.
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 # A downloader polls until it sees its turn completed, which a new catalog would never show.
 _DOWNLOADER_POLL_SECONDS = 10
 
 
 class Compaction(BaseModel):
-    """The sizes and the backup are those of a SQLite catalog that was replaced."""
+    """The result. The sizes and the backup are set only if a SQLite catalog was replaced."""
 
     catalog: str
     galleries: int
@@ -54,15 +52,16 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
     await check_schema(catalog)
     await prepare_folders(catalog, Options())
     await _require_no_downloader(catalog)
-    async with leased_turn(catalog, progress, patience=_PATIENCE_SECONDS) as turn:
+    async with leased_turn(catalog, progress, patience=_WAIT_SECONDS) as turn:
         try:
             await _require_no_downloader(catalog)
             async with (
                 open_store(catalog, Options()) as store,
-                Index.open(config.index_path) as index,
+                Index.open(config) as index,
             ):
-                present = await _Present.of(turn, index, store)
-                return await (present.fill(into) if into else present.replace())
+                run = await Pass.begin(catalog, index, store, progress, Options())
+                compactor = await _Compactor.of(run, turn)
+                return await (compactor.fill(into) if into else compactor.replace())
         finally:
             with anyio.move_on_after(3, shield=True), suppress(IngestError):
                 await turn.give_back()
@@ -77,34 +76,25 @@ async def _require_no_downloader(catalog: Catalog) -> None:
 
 
 @dataclass(frozen=True)
-class _Present:
-    """The old catalog's active build, with the turn that keeps it so."""
+class _Compactor:
+    """Copies the active build, as the index records it, while `turn` keeps it active."""
 
+    run: Pass
     turn: Turn
-    index: Index
-    store: Store | None
     build: Build
-    plan: Plan
 
     @classmethod
-    async def of(cls, turn: Turn, index: Index, store: Store | None) -> _Present:
-        catalog, build = turn.catalog, await Build.active(turn)
-        if build is None or build.scope != build_scope(catalog.config):
+    async def of(cls, run: Pass, turn: Turn) -> _Compactor:
+        build = await Build.active(turn)
+        if build is None or build.scope != build_scope(run.config):
             raise RefusedError(
-                f"No pass has published {catalog.config.catalog_address} with these settings",
+                f"No pass has published {run.config.catalog_address} with these settings",
                 "Run `h2hdb-ingest --config FILE --once` first.",
             )
-        if store:
-            await require_not_older(store, await current_revision(catalog))
-        await index.follow(catalog, turn.progress)
-        overrides = await read_overrides(catalog.config.overrides_path)
-        return cls(
-            turn,
-            index,
-            store,
-            build,
-            await index.published_plan(catalog.config.deduplication, overrides),
-        )
+        if run.store:
+            await require_not_older(run.store, await current_revision(run.catalog))
+        await catch_up(run.index.database, run.catalog, run.overrides, run.progress)
+        return cls(run, turn, build)
 
     async def fill(self, into: Config) -> Compaction:
         old, new = self.turn.catalog, self.turn.catalog.sibling(into)
@@ -112,7 +102,7 @@ class _Present:
             raise RefusedError("--into names the catalog itself", "Name an empty one.")
         await check_schema(new)
         _, result = await self._copy_to(new)
-        await self._let_go()
+        await self._detach()
         await compaction.carry_requests(old, new)  # Last, to leave behind as few as can be.
         return result
 
@@ -128,7 +118,7 @@ class _Present:
             await self._switch(new, path)
         finally:
             compaction.remove_temporary_catalog(path)
-        await self.plan.promote(build_id)
+        await self.run.index.set("build", build_id)
         result.catalog, result.bytes_after = str(path), _size(path)
         return result
 
@@ -141,16 +131,16 @@ class _Present:
             await compaction.carry_requests(old, new)
             put_off = await compaction.carry_repeat_downloads(old, new)
             await turn.complete()
-        counts = await self.plan.counts()
+        galleries, publications = await self.run.index.published.size()
         return build.id, Compaction(
             catalog=new.config.catalog_address,
-            galleries=counts.galleries,
-            publications=counts.publications,
+            galleries=galleries,
+            publications=publications,
             repeat_downloads_put_off=put_off,
         )
 
     async def _publish(self, turn: Turn) -> Build:
-        """Goes on from wherever an earlier `--into` of the same revision was stopped."""
+        """Publish into the new catalog, or resume an interrupted `--into` of the same revision."""
         new, digest = turn.catalog, self.build.snapshot_digest or ""
         build = await Build.active(turn)
         was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
@@ -165,7 +155,7 @@ class _Present:
             if unfinished := await Build.unfinished(turn):
                 await unfinished.abandon()
             build = await Build.begin(turn, self.build.scope)
-            await build.stage(self.plan.snapshot, digest)
+            await build.stage(self.run.index.published, digest)
             await build.prepare_operations()
             await build.publish()
         # Komga's folder is the same for both catalogs, so there is nothing to project.
@@ -178,7 +168,7 @@ class _Present:
         turn.progress.begin("switching to the new catalog")
         if turn.follows_a_downloader:
             await anyio.sleep_until(turn.claimed_at + _DOWNLOADER_POLL_SECONDS)
-        await self._let_go()
+        await self._detach()
         await turn.renew()
         turn.stop_renewing()
         async with compaction.writers_shut_out(path):
@@ -188,18 +178,21 @@ class _Present:
             await compaction.swap(path)
             turn.ended = True
 
-    async def _let_go(self) -> None:
-        """Make the store and the index fit either catalog, so that a kill is harmless."""
-        ours = await withdraw_needless_downloads(self.turn.catalog, self.index)
-        await self.index.caused_downloads.replace(dict.fromkeys(ours))  # They get new tokens.
-        if store := self.store:
+    async def _detach(self) -> None:
+        """Make the stored state valid for either catalog, so that a kill is harmless."""
+        await forget_returned_galleries(run := self.run)
+        run.state.queued_downloads = dict.fromkeys(run.state.queued_downloads)  # Tokens change.
+        await run.save_state()
+        if store := run.store:
             builds = [
                 self.build,
                 await Build.unfinished(self.turn),
                 *await Build.obsolete(self.turn),
             ]
             async with store.lock():
-                for build in filter(None, builds):  # Their rows are the only trace of these holds.
+                for build in filter(
+                    None, builds
+                ):  # Their rows are the only trace of their protections.
                     await store.release(build.id, published=build.was_published)
                 await store.copies.forget_revision()
 

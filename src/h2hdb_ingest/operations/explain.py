@@ -1,7 +1,7 @@
 """Why a gallery is or is not in the library, and where its files are."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -10,32 +10,30 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.index.accounts import Defeat, HeldBack, SpamPage
-from h2hdb_ingest.index.choices import Overridden, Removed
+from h2hdb_ingest.index.galleries import AppliedOverride, Defeat, GalleryRecord, Problem
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
-from h2hdb_ingest.model import Gallery
-from h2hdb_ingest.operations.looking import read_store
+from h2hdb_ingest.index.pages import SpamPage
 from h2hdb_ingest.policy.names import as_text, leaf
-from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.runtime.words import local_time
+from h2hdb_ingest.store.artifacts import read_store
 
-_GALLERIES = 20
-_LINES = Window(50)
+_MAX_GALLERIES = 20
+_MAX_LINES = Window(50)
 
 
-class Account(BaseModel):
-    """With no `name`, the catalog does not record the gallery."""
-
+class Explanation(BaseModel):
     locator: str
     gid: int | None
     folder: str
-    held_back: HeldBack | None = None
-    not_imported: HeldBack | None = None
+    held_back: Problem | None = None
+    not_imported: Problem | None = None
     removed_at: str | None = None
+    # None if the catalog does not record the gallery.
     name: str | None = None
     in_library: bool = False
     lost_to: Defeat | None = None
-    overrides: list[Overridden] = []
+    overrides: list[AppliedOverride] = []
     spam: Listing[SpamPage] = Listing(0, [])
     warnings: list[str] = []
     deletion_requested: bool = False
@@ -45,9 +43,38 @@ class Account(BaseModel):
     book: str | None = None
     komga: str | None = None
 
+    def sentences(self) -> Iterator[str]:
+        """Say whether the gallery is in the library and why, for the terminal and the web page."""
+        if held := self.held_back:
+            yield from (f"Held back: {held.cause}.", held.remedy)
+            if held.retry_at:
+                yield f"The next try is at {local_time(held.retry_at)}."
+        if self.in_library:
+            yield f"In the library as gid {self.gid}{', as it was before' if held else ''}."
+        elif defeat := self.lost_to:
+            yield f"Not in the library: it has the same {defeat.shared} as {defeat.winner}."
+            yield f"That one wins because {defeat.rule}."
+        elif problem := self.not_imported:
+            yield from (f"Not imported: {problem.cause}.", problem.remedy)
+        elif self.removed_at:
+            yield f"Removed from the library on {self.removed_at[:10]}, when its folder was gone."
+        elif any(entry.verb == "hide" for entry in self.overrides):
+            yield "Not in the library: it is hidden."
+        else:
+            yield "Not in the library." if held else "Seen, and waiting to be published."
+        yield from (f"Override {entry.override} applies: {entry.verb}." for entry in self.overrides)
+        if held and self.in_library and any(o.verb.endswith("-page") for o in self.overrides):
+            yield "While it is held back, its book keeps the pages that it had."
+        if self.deletion_requested:
+            yield "Its deletion is requested, so deleting the folder queues no download."
+        elif reason := self.on_deletion_view:
+            yield f"Warning: the core's deletion view lists this folder, as {reason}."
+        if self.download_queued:
+            yield "A download of it is queued."
 
-class Explanation(BaseModel):
-    galleries: list[Account]
+
+class Explanations(BaseModel):
+    galleries: list[Explanation]
     more_match: bool
 
 
@@ -59,92 +86,78 @@ class Queues(NamedTuple):
 
 
 async def read_queues(catalog: Catalog) -> Queues:
-    with suppress(IngestError):  # The rest is worth saying while the catalog is out of reach.
+    with suppress(IngestError):  # The rest is worth saying even if the catalog is unreachable.
         await catalog.check_ready()
         deletions, downloads = await deletion_requests(catalog), await download_tokens(catalog)
         return Queues(frozenset(deletions), frozenset(downloads))
     return Queues()
 
 
-async def explain(catalog: Catalog, gid_or_name: str) -> Explanation:
-    config, queues = catalog.config, await read_queues(catalog)
-    async with Index.read_transaction(config.index_path) as index, read_store(config) as store:
-        removed = await index.choices.removed(_wanted(gid_or_name))
-        if by_gid := [gone for gone in removed if str(gone.gid) == _wanted(gid_or_name)]:
-            matches, removed = [], by_gid
+async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
+    config, queues, text = catalog.config, await read_queues(catalog), _search_text(gid_or_name)
+    async with Index.read_transaction(config) as index:
+        all_removed = (await index.read_state_file(config)).latest_removed()
+        if removed := [gone for gone in all_removed if str(gone.gid) == text]:
+            locators = []
         else:
-            matches = await find_galleries(index, config, gid_or_name, required=not removed)
-            # A gid that is there is not also part of a removed gallery's name.
-            removed = [] if matches and _wanted(gid_or_name).isdigit() else removed
-        clerk = Clerk(config, index, store, queues)
-        accounts = [await clerk.account(match) for match in matches[:_GALLERIES]]
-    accounts += [clerk.obituary(gone) for gone in removed[: _GALLERIES - len(accounts)]]
-    return Explanation(galleries=accounts, more_match=len(matches) + len(removed) > _GALLERIES)
+            removed = [gone for gone in all_removed if text.casefold() in gone.locator.casefold()]
+            locators = await find_galleries(index, config, gid_or_name, required=not removed)
+            if locators and text.isdigit():  # A gid is not also part of a removed gallery's name.
+                removed = []
+        galleries = [
+            await explain_gallery(config, index, queues, record)
+            for record in await index.galleries.records(*locators[:_MAX_GALLERIES])
+        ]
+    for gone in removed[: _MAX_GALLERIES - len(galleries)]:
+        galleries.append(_begin(config, queues, gone.locator, gone.gid))
+        galleries[-1].removed_at = gone.removed_at
+    return Explanations(
+        galleries=galleries, more_match=len(locators) + len(removed) > _MAX_GALLERIES
+    )
 
 
 async def find_galleries(
     index: Index, config: Config, gid_or_name: str, *, required: bool = True
 ) -> list[str]:
-    matches = await index.accounts.search(wanted := _wanted(gid_or_name), _GALLERIES + 1)
-    if required and not matches:
+    locators = await index.galleries.find(text := _search_text(gid_or_name), _MAX_GALLERIES + 1)
+    if required and not locators:
         raise IngestError(
-            f"No gallery in {config.paths.download_path} has the gid or name {wanted!r}",
+            f"No gallery in {config.paths.download_path} has the gid or name {text!r}",
             "It may be newer than the last pass, or matched by paths.ignore.",
         )
-    return matches
+    return locators
 
 
-def _wanted(gid_or_name: str) -> str:
+async def explain_gallery(
+    config: Config, index: Index, queues: Queues, record: GalleryRecord
+) -> Explanation:
+    locator = record.locator
+    result = _begin(config, queues, locator, record.gid)
+    result.name, result.in_library = record.name, record.state == "published"
+    result.held_back, result.not_imported = record.held_back, record.not_imported
+    result.lost_to, result.overrides = record.lost_to, record.overrides
+    result.spam = await index.pages.dropped_from(locator, _MAX_LINES)
+    warnings = await index.galleries.warnings(_MAX_LINES, locator)
+    result.warnings = [notice.warning for notice in warnings.items]
+    reasons = await index.galleries.on_deletion_view(queues.deletions, locator)
+    result.on_deletion_view = reasons.get(locator)
+    async with read_store(config) as store:
+        if store and record.artifact:
+            result.book = as_text(str(store.file_of(record.artifact)))
+            for path in await store.copies.paths_of(record.artifact):
+                result.komga = as_text(str(store.library / path))
+    return result
+
+
+def _begin(config: Config, queues: Queues, locator: str, gid: int | None) -> Explanation:
+    return Explanation(
+        locator=locator,
+        gid=gid,
+        folder=as_text(str(config.paths.download_path / locator)),
+        deletion_requested=gid in queues.deletions,
+        download_queued=gid in queues.downloads,
+    )
+
+
+def _search_text(gid_or_name: str) -> str:
     return leaf(as_text(gid_or_name).strip().rstrip("/"))
-
-
-@dataclass(frozen=True)
-class Clerk:
-    config: Config
-    index: Index
-    store: Store | None
-    queues: Queues
-
-    async def account(self, locator: str) -> Account:
-        match = await self.index.accounts.match(locator)
-        identity = await self.index.choices.identity_of(locator)
-        known = match.gallery.header if match.gallery else identity
-        account = self._blank(locator, known.gid if known else None)
-        account.held_back, account.not_imported = match.trouble, match.not_imported
-        account.overrides = await self.index.choices.overridden(locator)
-        if match.gallery:
-            await self._add_record(account, match.gallery)
-        return account
-
-    def obituary(self, gone: Removed) -> Account:
-        return self._blank(gone.locator, gone.gid).model_copy(
-            update={"removed_at": gone.removed_at}
-        )
-
-    def _blank(self, locator: str, gid: int | None) -> Account:
-        folder = as_text(str(self.config.paths.download_path / locator))
-        return Account(
-            locator=locator,
-            gid=gid,
-            folder=folder,
-            deletion_requested=gid in self.queues.deletions,
-            download_queued=gid in self.queues.downloads,
-        )
-
-    async def _add_record(self, account: Account, gallery: Gallery) -> None:
-        accounts, entry, store = self.index.accounts, gallery.entry, self.store
-        account.name, account.in_library = entry.name, entry.selected
-        if not entry.selected:
-            account.lost_to = await accounts.defeat_of(gallery, self.config.deduplication)
-        account.spam = await accounts.spam_in(entry.locator, _LINES)
-        account.warnings = [
-            n.warning for n in (await accounts.warnings(_LINES, entry.locator)).items
-        ]
-        listed = await self.index.choices.published_on_deletion_view(
-            self.queues.deletions, entry.locator
-        )
-        account.on_deletion_view = listed.get(entry.locator)
-        if entry.artifact and store:
-            account.book = as_text(str(store.file_of(entry.artifact.name)))
-            for path in await store.copies.paths_of(entry.artifact.name):
-                account.komga = as_text(str(store.library / path))

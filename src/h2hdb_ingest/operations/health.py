@@ -1,4 +1,4 @@
-"""Is the service alive and advancing?"""
+"""Checking that the service is alive and advancing."""
 
 import time
 from contextlib import suppress
@@ -17,20 +17,20 @@ _STALLED_MAINTENANCE_SECONDS = 6 * 3600
 _REPEATED_FAILURES = 3
 
 
-async def examine(catalog: Catalog) -> str:
-    """What the service is doing. Raises IngestError with the reason if it is unhealthy."""
-    doing = await examine_service(catalog.config)
-    await examine_catalog(catalog)
+async def check_health(catalog: Catalog) -> str:
+    """Return what the service is doing. Raises IngestError with the reason if it is unhealthy."""
+    doing = await check_service(catalog.config)
+    await check_catalog(catalog)
     return doing
 
 
-async def examine_catalog(catalog: Catalog) -> None:
+async def check_catalog(catalog: Catalog) -> None:
     # A database that is locked, most likely by the service itself, is there and working.
     with suppress(CatalogBusyError):
         await catalog.check_ready()
 
 
-async def examine_service(config: Config) -> str:
+async def check_service(config: Config) -> str:
     heartbeat = await read_heartbeat(config, "service")
     if heartbeat is None:
         raise IngestError("the service is not running")

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.index.choices import Identity
+from h2hdb_ingest.index.galleries import Identity
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import find_galleries
@@ -28,20 +28,20 @@ from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.store.overrides import change_overrides, read_overrides
 
 
-class Shown(NamedTuple):
-    """A gallery as a screen showed it, as opposed to a gid or a name that a person has typed."""
+class GalleryRef(NamedTuple):
+    """An exact gallery, as a screen showed it, rather than a gid or name that a person typed."""
 
     locator: str
     gid: int
 
 
-async def the_gallery(
-    config: Config, text: str | Shown, *, any_folder: bool
+async def resolve_gallery(
+    config: Config, text: str | GalleryRef, *, any_folder: bool
 ) -> tuple[str, Identity]:
-    """With `any_folder`, several will do if they share a gid."""
-    async with Index.read_transaction(config.index_path) as index:
-        if isinstance(text, Shown):
-            if (identity := await index.choices.identity_of(text.locator)) and (
+    """Find the gallery that is meant. With `any_folder`, several of one gid may match."""
+    async with Index.read_transaction(config) as index:
+        if isinstance(text, GalleryRef):
+            if (identity := await index.galleries.identity_of(text.locator)) and (
                 identity.gid == text.gid
             ):
                 return text.locator, identity
@@ -57,9 +57,9 @@ async def the_gallery(
             place: known
             for place in places
             # Acting on 21001 because 1001 is gone would be worse than asking again.
-            if (known := await index.choices.identity_of(place))
+            if (known := await index.galleries.identity_of(place))
             and (not path.isdigit() or path == str(known.gid))
-            and place in await index.choices.folders_of(known.gid)
+            and place in await index.galleries.locators_of(known.gid)
         }
     if not found:
         raise RefusedError(
@@ -87,7 +87,7 @@ async def hash_of(config: Config, index: Index, page: str) -> str:
         # A member of an archive is known by the path that the catalog has for it.
         for gallery in path.parents if path.is_relative_to(root) else ():
             if gallery.is_relative_to(root) and (
-                sha256 := await index.choices.page_at(
+                sha256 := await index.pages.hash_at(
                     as_text(str(gallery.relative_to(root))), os.fsencode(path.relative_to(gallery))
                 )
             ):
@@ -95,8 +95,8 @@ async def hash_of(config: Config, index: Index, page: str) -> str:
     raise RefusedError(f"There is no file {as_text(page)}", "Give a page's path, or its SHA-256.")
 
 
-class Listed(BaseModel):
-    """`matches` is false for one that nothing in the download folder answers to any more."""
+class ListedOverride(BaseModel):
+    """An override as listed. `matches` is false if nothing on disk matches it now."""
 
     id: int
     verb: str
@@ -108,9 +108,9 @@ class Listed(BaseModel):
 async def override_page(
     config: Config, verb: Literal["keep-page", "drop-page"], page: str, about: str = ""
 ) -> Override:
-    async with Index.open_read_only(config.index_path) as index:
+    async with Index.open_read_only(config) as index:
         sha256 = await hash_of(config, index, page)
-        if not await index.choices.has_page(sha256):
+        if not await index.pages.exists(sha256):
             raise RefusedError(
                 f"No gallery has the page {as_text(page)}", "Is it newer than the last pass?"
             )
@@ -118,9 +118,9 @@ async def override_page(
 
 
 async def override_gallery(
-    config: Config, verb: Literal["prefer", "hide"], gallery: str | Shown
+    config: Config, verb: Literal["prefer", "hide"], gallery: str | GalleryRef
 ) -> Override:
-    locator, (gid, contents) = await the_gallery(config, gallery, any_folder=verb == "hide")
+    locator, (gid, contents) = await resolve_gallery(config, gallery, any_folder=verb == "hide")
     if verb == "prefer":
         for hiding in (await read_overrides(config.overrides_path)).galleries("hide"):
             if hiding.gid == gid or {*hiding.contents} & {*contents}:
@@ -128,9 +128,9 @@ async def override_gallery(
     return await _add(config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator))
 
 
-async def call_distinct(config: Config, one: str | Shown, other: str | Shown) -> Override:
+async def mark_distinct(config: Config, one: str | GalleryRef, other: str | GalleryRef) -> Override:
     (first, a), (second, b) = [
-        await the_gallery(config, name, any_folder=True) for name in (one, other)
+        await resolve_gallery(config, name, any_folder=True) for name in (one, other)
     ]
     return await _add(
         config, Distinct(verb="distinct", gids=(a.gid, b.gid), about=f"{first} and {second}")
@@ -138,7 +138,7 @@ async def call_distinct(config: Config, one: str | Shown, other: str | Shown) ->
 
 
 async def undo(config: Config, number: int | None) -> list[int]:
-    """All of them, for None. Returns their numbers."""
+    """Undo one override, or all for None. Return their numbers."""
     undone: list[int] = []
 
     def remove(overrides: Overrides) -> Overrides:
@@ -151,16 +151,18 @@ async def undo(config: Config, number: int | None) -> list[int]:
     return undone
 
 
-async def list_overrides(config: Config, entries: Sequence[Override] | None = None) -> list[Listed]:
-    """All of them, unless some are given."""
+async def list_overrides(
+    config: Config, entries: Sequence[Override] | None = None
+) -> list[ListedOverride]:
+    """List the given overrides, or all of them."""
     if entries is None:
         entries = (await read_overrides(config.overrides_path)).overrides
     matching = {entry.id for entry in entries}
     if config.index_path.exists():
-        async with Index.open_read_only(config.index_path) as index:
-            applied = {found.override for found in await index.choices.overridden()}
+        async with Index.open_read_only(config) as index:
+            applied = {found.override for found in await index.galleries.applied_overrides()}
             matching = {e.id for e in entries if e.id in applied or await _matches(index, e)}
-    return [Listed(**dict(entry), matches=entry.id in matching) for entry in entries]
+    return [ListedOverride(**dict(entry), matches=entry.id in matching) for entry in entries]
 
 
 async def _add(config: Config, entry: Override) -> Override:
@@ -171,11 +173,13 @@ async def _add(config: Config, entry: Override) -> Override:
 
 async def _matches(index: Index, entry: Override) -> bool:
     if isinstance(entry, PageOverride):
-        return await index.choices.has_page(entry.sha256)
+        return await index.pages.exists(entry.sha256)
     if isinstance(entry, Distinct):
-        return all([await index.choices.folders_of(gid) for gid in entry.gids])
-    folders = await index.choices.folders_of(entry.gid)
-    return any(entry.verb == "hide" or entry.likeness(place, entry.gid, None) for place in folders)
+        return all([await index.galleries.locators_of(gid) for gid in entry.gids])
+    folders = await index.galleries.locators_of(entry.gid)
+    return any(
+        entry.verb == "hide" or entry.match_score(place, entry.gid, None) for place in folders
+    )
 
 
 class Removal(BaseModel):
@@ -184,9 +188,9 @@ class Removal(BaseModel):
 
 
 async def plan_removal(config: Config, gallery: str) -> Removal:
-    _, (gid, _) = await the_gallery(config, gallery, any_folder=True)
-    async with Index.open_read_only(config.index_path) as index:
-        locators = await index.choices.folders_of(gid)
+    _, (gid, _) = await resolve_gallery(config, gallery, any_folder=True)
+    async with Index.open_read_only(config) as index:
+        locators = await index.galleries.locators_of(gid)
     return Removal(
         gid=gid, folders=[as_text(str(config.paths.download_path / p)) for p in locators]
     )

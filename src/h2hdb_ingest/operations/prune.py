@@ -14,7 +14,7 @@ from h2hdb_ingest.store.state import require_state
 
 
 async def prune(catalog: Catalog, days: float, *, dry_run: bool = False) -> BookTotals:
-    """What was freed. It takes no lease: the store's lock keeps commits out."""
+    """Return what was freed. No lease is needed, since the store's lock keeps commits out."""
     root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
     if root is None or library is None:
         return BookTotals()
@@ -35,7 +35,7 @@ async def prune(catalog: Catalog, days: float, *, dry_run: bool = False) -> Book
 
 
 async def _current_books(catalog: Catalog, store: Store) -> AsyncIterator[list[str]]:
-    """By the catalog's word, since a current book may not have reached Komga's folder."""
+    """Yield the catalog's current books, some of which may not have reached Komga's folder."""
     if (build_id := await active_build_id(catalog)) is None:
         raise RefusedError("No pass has published this catalog yet", "Run one first.")
     async for books in published_books(catalog, build_id):

@@ -1,88 +1,120 @@
-"""The decisions that a person may want to check: dropped pages, duplicates and look-alikes."""
+"""What a person browses and reviews: galleries, dropped pages, duplicates and look-alikes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.accounts import Defeat
-from h2hdb_ingest.index.directory import Card
+from h2hdb_ingest.index.galleries import Defeat, GalleryRecord, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
-from h2hdb_ingest.index.pages import Sheet, Spread
+from h2hdb_ingest.index.pages import Page, SpamPage
+from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery
 from h2hdb_ingest.operations.lookalikes import Pair
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
 
-_SAMPLES = 3
+_SAMPLE_PAGES = Window(3)
+
+
+@dataclass(frozen=True, slots=True)
+class SearchResult:
+    gallery: GalleryRecord
+    cover: Page | None
+
+
+@dataclass(frozen=True, slots=True)
+class GalleryDetails:
+    gallery: GalleryRecord
+    explanation: Explanation
+    files: Listing[Page]
 
 
 @dataclass(frozen=True, slots=True)
 class DroppedPage:
-    spread: Spread
-    sheet: Sheet
-    holders: Listing[tuple[str, Sheet]]
+    spam: SpamPage
+    example: Page
+    # Each gallery's locator, with its own copy of the page.
+    galleries: Listing[tuple[str, Page]]
 
 
 @dataclass(slots=True)
 class Side:
-    """One of two galleries that are compared. `measure` fills in its pages' dimensions."""
+    """One of two galleries that are compared."""
 
-    card: Card
-    pages: Listing[Sheet]
-    # From its middle, since a cover often has a size of its own.
-    typical: Original | None
+    gallery: GalleryRecord
+    pages: Listing[Page]
+    # The middle page stands for the gallery, since a cover often has a size of its own.
+    middle_page: Original | None
     dimensions: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison[Why]:
-    """The first side is the one that has won, or that is the better to keep."""
+    """Two galleries side by side. The first has won, or is the better one to keep."""
 
     sides: list[Side]
     why: Why
 
 
+async def search(
+    index: Index, text: str, state: State | None, window: Window
+) -> Listing[SearchResult]:
+    locators = await index.galleries.search(text, state, window)
+    galleries = await index.galleries.records(*locators.items)
+    covers = await index.pages.covers(gallery.source for gallery in galleries)
+    return Listing(locators.total, [SearchResult(g, covers.get(g.source)) for g in galleries])
+
+
+async def gallery_details(
+    config: Config, index: Index, queues: Queues, locator: str, window: Window
+) -> GalleryDetails | None:
+    for gallery in await index.galleries.records(locator):
+        explanation = await explain_gallery(config, index, queues, gallery)
+        return GalleryDetails(gallery, explanation, await index.pages.of(gallery.source, window))
+    return None
+
+
 async def dropped_pages(
-    index: Index, window: Window, holders: Window, sha256: str | None = None
+    index: Index, window: Window, galleries_window: Window, sha256: str | None = None
 ) -> Listing[DroppedPage]:
     found, pages = await index.pages.dropped(window, sha256), []
-    for spread in found.items:
-        if (galleries := await index.pages.holders(spread.sha256, holders)).items:
-            pages.append(DroppedPage(spread, galleries.items[0][1], galleries))
+    for spam in found.items:
+        if (galleries := await index.pages.galleries_dropping(spam.sha256, galleries_window)).items:
+            pages.append(DroppedPage(spam, galleries.items[0][1], galleries))
     return Listing(found.total, pages)
 
 
 async def duplicates(config: Config, index: Index, window: Window) -> Listing[Comparison[Defeat]]:
-    losers, pairs = await index.accounts.duplicates(window), []
+    losers, pairs = await index.galleries.duplicates(window), []
     for loser in losers.items:
-        defeat = await index.accounts.defeat_of(loser, config.deduplication)
-        pairs += await _compare(config, index, defeat, defeat.winner_locator, loser.entry.locator)
+        if defeat := loser.lost_to:
+            pairs += await _compare(config, index, defeat, defeat.winner_locator, loser.locator)
     return Listing(losers.total, pairs)
 
 
 async def lookalikes(
     config: Config, index: Index, found: list[Pair], window: Window
 ) -> Listing[Comparison[Pair]]:
-    """As of the last search. Decided ones stay, so that the list keeps its order."""
+    """List the last search's pairs. Decided ones stay, so that the list keeps its order."""
     listing, pairs = Listing.of(found, window), []
     for pair in listing.items:
         pairs += await _compare(config, index, pair, *(book.locator for book in pair.books))
     return Listing(listing.total, pairs)
 
 
-async def measure[Why](pairs: Iterable[Comparison[Why]], pictures: Thumbnails) -> None:
-    """Apart from the rest, since it reads the sources and has no need of the index."""
+async def measure[Why](pairs: Iterable[Comparison[Why]], thumbnails: Thumbnails) -> None:
+    """Fill in each side's dimensions. This reads source files, so close the index first."""
     for side in (side for pair in pairs for side in pair.sides):
-        side.dimensions = side.typical and await pictures.dimensions(side.typical)
+        side.dimensions = side.middle_page and await thumbnails.dimensions(side.middle_page)
 
 
 async def _compare[Why](
     config: Config, index: Index, why: Why, *locators: str
 ) -> list[Comparison[Why]]:
-    """Empty if one of them has gone."""
+    """Return one comparison, or none if one of the galleries has gone."""
     sides = []
-    for card in await index.directory.cards(*locators):
-        pages, typical = await index.pages.in_book(card.reading, Window(_SAMPLES)), None
-        for middle in (await index.pages.in_book(card.reading, Window(1, pages.total // 2))).items:
-            typical = await find_original(config, index, middle.gid, middle.sha256)
-        sides.append(Side(card, pages, typical))
+    for gallery in await index.galleries.records(*locators):
+        pages, middle = await index.pages.in_book(gallery.source, _SAMPLE_PAGES), None
+        for page in (await index.pages.in_book(gallery.source, Window(1, pages.total // 2))).items:
+            middle = await find_original(config, index, page.gid, page.sha256)
+        sides.append(Side(gallery, pages, middle))
     return [Comparison(sides, why)] if len(sides) == len(locators) else []

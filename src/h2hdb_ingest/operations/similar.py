@@ -16,9 +16,9 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import active_build_id
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, RefusedError
+from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.index.orders import Order
 from h2hdb_ingest.lookalikes.books import Book, Match, compare_books, fingerprint_of
 from h2hdb_ingest.lookalikes.search import candidate_pairs
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
@@ -67,12 +67,12 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
         raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
     dismissed = (await read_overrides(config.overrides_path)).distinct_pairs()
     async with (
-        Index.open_read_only(config.index_path) as index,
+        Index.open_read_only(config) as index,
         heartbeat_file(catalog, progress, "similar"),
         Fingerprints.open(config.beside_index("fingerprints")) as cache,
     ):
         # An empty index would make us drop all fingerprints, which take hours to compute.
-        if not await index.notes.recall("build") and await active_build_id(catalog):
+        if not await index.get("build") and await active_build_id(catalog):
             raise IngestError("The index is being rebuilt", "Search again after the next pass.")
         with (
             PageBudget.open(config.paths.page_memory_mb, config.paths.cbz_workers) as budget,
@@ -117,31 +117,31 @@ async def _confirm(
     workers: _Workers,
     candidates: Sequence[tuple[str, str]],
 ) -> list[Pair]:
-    known: dict[str, tuple[Order, Book]] = {}
+    known: dict[str, tuple[BookSpec, Book]] = {}
     for name in set(itertools.chain(*candidates)):
         # A pass may have replaced it meanwhile.
-        if order := await index.order_behind(name):
-            source = Source(config.paths.download_path / order.locator, order.members)
-            known[name] = order, Book(store / name, await cache.of(name), source)
+        if spec := await index.books.spec_of(name):
+            source = Source(config.paths.download_path / spec.locator, spec.members)
+            known[name] = spec, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
     matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])
     return [_pair(match, both) for match, both in zip(matches, sides, strict=True) if match]
 
 
-def _pair(match: Match, both: Sequence[tuple[Order, Book]]) -> Pair:
+def _pair(match: Match, both: Sequence[tuple[BookSpec, Book]]) -> Pair:
     ranked = []
-    for (order, book), extra, side in zip(both, match.extra, match.sides, strict=True):
+    for (spec, book), extra, side in zip(both, match.extra, match.sides, strict=True):
         *_, pages, coloured = book.fingerprint
         evidence = Evidence(
-            gid=order.header.gid,
-            locator=order.locator,
+            gid=spec.header.gid,
+            locator=spec.locator,
             pages=pages,
             coloured_pages=coloured,
-            source_bytes=order.bytes,
+            source_bytes=spec.bytes,
             source_short_side=side,
         )
         size = side if all(match.sides) else 0  # An unknown size must not count as smaller.
-        quality = 2 * coloured > pages, size, not resample_of(order.locator), order.bytes
+        quality = 2 * coloured > pages, size, not resample_of(spec.locator), spec.bytes
         ranked.append(((extra if match.relation == "contained" else 0, *quality), evidence))
     (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
     return Pair(

@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import get_args
 
 from anyio import to_thread
 from pydantic import BaseModel
@@ -20,30 +19,26 @@ from h2hdb_ingest.catalog.published import (
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, expected
-from h2hdb_ingest.index.accounts import HeldBack, Notice
-from h2hdb_ingest.index.choices import Removed
-from h2hdb_ingest.index.directory import State
+from h2hdb_ingest.index.galleries import Notice, Problem, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.komga.projection import CopyError
-from h2hdb_ingest.operations.health import examine_catalog, examine_service
-from h2hdb_ingest.operations.looking import read_store
+from h2hdb_ingest.operations.health import check_catalog, check_service
 from h2hdb_ingest.policy.costs import Totals, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.history import Usage
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.runtime.progress import Progress, Role
-from h2hdb_ingest.steps.downloads import still_ours
+from h2hdb_ingest.steps.context import Summary, Waiting
+from h2hdb_ingest.steps.downloads import our_downloads
 from h2hdb_ingest.steps.project import last_copy_errors
-from h2hdb_ingest.steps.results import Summary, Waiting
-from h2hdb_ingest.store.artifacts import StoreSize
+from h2hdb_ingest.store.artifacts import StoreSize, read_store
 from h2hdb_ingest.store.files import regular_file
-
-STATES: tuple[State, ...] = get_args(State.__value__)
+from h2hdb_ingest.store.state_file import Removed
 
 
 class CatalogSize(BaseModel):
-    """All but `bytes` are estimates. The size of a MariaDB catalog is not known."""
+    """The catalog's sizes. All but `bytes`, which is unknown for MariaDB, are estimates."""
 
     bytes: int | None
     history_bytes: int
@@ -60,11 +55,11 @@ class Status(BaseModel):
     duplicates: int = 0
     last_pass: Summary | None = None
     running: dict[Role, Progress] = {}
-    held_back: Listing[HeldBack] = Listing(0, [])
-    not_imported: Listing[HeldBack] = Listing(0, [])
+    held_back: Listing[Problem] = Listing(0, [])
+    not_imported: Listing[Problem] = Listing(0, [])
     warnings: Listing[Notice] = Listing(0, [])
     store: StoreSize | None = None
-    # Do Komga's copies share their blocks with the store?
+    # True if Komga's copies share their blocks with the store.
     reflinks: bool | None = None
     catalog: CatalogSize | None = None
     waiting: Waiting | None = None
@@ -82,7 +77,7 @@ class Status(BaseModel):
 
 
 async def status(catalog: Catalog, limit: int = 10_000) -> Status:
-    """Each list has `limit` items at most."""
+    """Return the status, with at most `limit` items in each list."""
     config = catalog.config
     await catalog.check_ready()
     status = Status(
@@ -97,9 +92,8 @@ async def status(catalog: Catalog, limit: int = 10_000) -> Status:
     status.running = await running_passes(config)
     status.cluster = await ClusterUsage.last(config) if config.cluster.address else None
     if status.has_index:
-        async with Index.open_read_only(config.index_path) as index:
-            await _read_index(status, index, limit)
-            await _read_choices(status, catalog, index, limit)
+        async with Index.open_read_only(config) as index:
+            await _read_index(status, catalog, index, Window(limit))
             status.catalog = _measure_catalog(
                 config, status.revision, await index.published.totals()
             )
@@ -110,29 +104,24 @@ async def status(catalog: Catalog, limit: int = 10_000) -> Status:
     return status
 
 
-async def _read_index(status: Status, index: Index, limit: int) -> None:
-    status.galleries, status.publications = await index.published.size()
-    status.duplicates = status.galleries - status.publications
-    if last_pass := await index.notes.recall("last pass"):
+async def _read_index(status: Status, catalog: Catalog, index: Index, window: Window) -> None:
+    galleries, state = index.galleries, await index.read_state_file(catalog.config)
+    counts = await galleries.counts()
+    status.publications, status.duplicates = counts["published"], counts["duplicate"]
+    status.galleries, status.hidden = status.publications + status.duplicates, counts["hidden"]
+    if last_pass := await index.get("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
         status.waiting = status.last_pass.waiting
     copy_errors = await last_copy_errors(index)
-    status.komga = Listing(copy_errors.count, copy_errors.obstacles)
-    status.held_back = await index.accounts.held_back(Window(limit))
-    status.not_imported = await index.accounts.not_imported(Window(limit))
-    status.warnings = await index.accounts.warnings(Window(limit))
-
-
-async def _read_choices(status: Status, catalog: Catalog, index: Index, limit: int) -> None:
-    overridden, removed = await index.choices.overridden(), await index.choices.removed()
-    status.overrides = len({entry.override for entry in overridden})
-    status.hidden = len({entry.locator for entry in overridden if entry.verb == "hide"})
-    status.removed = Listing.of(removed, Window(limit))
-    status.queued_downloads = sorted(
-        await still_ours(catalog, await index.caused_downloads.tokens())
-    )
-    listed = await index.choices.published_on_deletion_view(status.deletion_requests)
-    status.on_deletion_view = Listing.of([Notice(*item) for item in listed.items()], Window(limit))
+    status.komga = Listing(copy_errors.count, copy_errors.errors)
+    status.held_back = await galleries.problems("held back", window)
+    status.not_imported = await galleries.problems("not imported", window)
+    status.warnings = await galleries.warnings(window)
+    status.overrides = len({entry.override for entry in await galleries.applied_overrides()})
+    status.removed = Listing.of(state.latest_removed(), window)
+    status.queued_downloads = sorted(await our_downloads(catalog, state))
+    reasons = await galleries.on_deletion_view(status.deletion_requests)
+    status.on_deletion_view = Listing.of([Notice(*item) for item in reasons.items()], window)
 
 
 def _measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSize:
@@ -151,12 +140,12 @@ def _measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSi
 
 @dataclass
 class Statistics:
-    """With `trouble`, it is incomplete."""
+    """What the overview and the metrics show. If `error` is set, some of it is missing."""
 
     status: Status | None = None
     usage: Usage | None = None
-    trouble: IngestError | None = None
-    catalog_trouble: IngestError | None = None
+    error: IngestError | None = None
+    catalog_error: IngestError | None = None
     galleries: dict[State, int] = field(default_factory=dict)
     # By the name of the place: store, komga or catalog.
     free_bytes: dict[str, int] = field(default_factory=dict)
@@ -167,26 +156,26 @@ async def collect_statistics(catalog: Catalog) -> Statistics:
     try:
         statistics.free_bytes = await to_thread.run_sync(_free_bytes, config)
         if config.index_path.exists():
-            async with Index.open_read_only(config.index_path) as index:
-                statistics.galleries = await index.directory.counts()
+            async with Index.open_read_only(config) as index:
+                statistics.galleries = await index.galleries.counts()
         found = await status(catalog)
         statistics.status, statistics.usage = found, Usage.now(config, found.store)
     except (IngestError, OSError) as error:
-        statistics.trouble = expected(error)
+        statistics.error = expected(error)
         try:
-            await examine_catalog(catalog)
+            await check_catalog(catalog)
         except IngestError as failure:
-            statistics.catalog_trouble = failure
+            statistics.catalog_error = failure
     return statistics
 
 
 async def health_problem(config: Config, statistics: Statistics) -> IngestError | None:
-    """Why `health` would fail, without asking the catalog again."""
+    """Return why `health` would fail, without asking the catalog again."""
     try:
-        await examine_service(config)
+        await check_service(config)
     except (IngestError, OSError) as error:
         return expected(error)
-    return statistics.catalog_trouble
+    return statistics.catalog_error
 
 
 def _free_bytes(config: Config) -> dict[str, int]:

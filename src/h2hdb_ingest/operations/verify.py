@@ -21,7 +21,7 @@ from h2hdb_ingest.policy.manifests import book_manifest, digests_in
 from h2hdb_ingest.policy.names import artifact_sha256, as_text
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
-from h2hdb_ingest.steps.workshop import job_for
+from h2hdb_ingest.steps.build_books import job_for
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact
 from h2hdb_ingest.store.state import require_state
@@ -29,7 +29,7 @@ from h2hdb_ingest.workers.memory import PageBudget
 
 
 class Damage(BaseModel):
-    """`repaired` is None if no repair was asked for."""
+    """One damaged file. `repaired` is None if no repair was asked for."""
 
     path: str
     fault: Literal["damaged", "missing"]
@@ -46,20 +46,20 @@ class Verification(BaseModel):
 async def verify(
     config: Config, progress: Progress, *, repair: bool, on_damage: Callable[[Damage], None]
 ) -> Verification:
-    """This can take hours, so each finding also goes to `on_damage` at once."""
+    """Check every file. This can take hours, so each finding also goes to `on_damage` at once."""
     root, library = config.paths.artifact_store_path, config.paths.cbz_path
     result = Verification()
     if root and library:
         require_state(root)
         async with (Store.open if repair else Store.open_read_only)(root, library) as store:
-            audit = _Audit(config, store, progress, repair, on_damage, result)
-            await audit.check_books()
-            await audit.check_copies()
+            verifier = _Verifier(config, store, progress, repair, on_damage, result)
+            await verifier.check_books()
+            await verifier.check_copies()
     return result
 
 
 @dataclass(frozen=True)
-class _Audit:
+class _Verifier:
     config: Config
     store: Store
     progress: Progress
@@ -77,7 +77,7 @@ class _Audit:
                 damage = _damage(store.root / name)
                 if self.repair:
                     damage.repaired = await restore_book(self.config, store, name, self.progress)
-                self._note(damage)
+                self._report(damage)
 
     async def check_copies(self) -> None:
         store = self.store
@@ -89,18 +89,18 @@ class _Audit:
                         damage = _damage(store.library / copy.path)
                         if self.repair:
                             damage.repaired = await copy_again(store, copy)
-                        self._note(damage)
+                        self._report(damage)
 
     async def _failing(self, root: Path, files: list[Placement]) -> list[Placement]:
-        def is_sound(file: Placement) -> bool:
+        def is_intact(file: Placement) -> bool:
             self.progress.advance()
             return holds_artifact(root / file.path, file.artifact)
 
-        sound = await map_in_threads(is_sound, files, workers=self.config.paths.hash_workers)
+        intact = await map_in_threads(is_intact, files, workers=self.config.paths.hash_workers)
         self.result.checked += len(files)
-        return [file for file, ok in zip(files, sound, strict=True) if not ok]
+        return [file for file, ok in zip(files, intact, strict=True) if not ok]
 
-    def _note(self, damage: Damage) -> None:
+    def _report(self, damage: Damage) -> None:
         self.result.damaged += 1
         self.result.repaired += bool(damage.repaired)
         self.result.findings.append(damage)
@@ -112,20 +112,20 @@ def _damage(path: Path) -> Damage:
 
 
 async def restore_book(config: Config, store: Store, name: str, progress: Progress) -> bool:
-    """From its Komga copy, or else from its gallery."""
+    """Restore a book's exact bytes from its Komga copy, or else from its gallery."""
     async with store.lock():
         if await store.restore_from_library(name):
             return True
     if not config.index_path.exists():
         return False
-    async with Index.open_read_only(config.index_path) as index:
-        order = await index.order_behind(name)
-    if order is None:
+    async with Index.open_read_only(config) as index:
+        spec = await index.books.spec_of(name)
+    if spec is None:
         return False
-    remains = [store.library / path for path in await store.copies.paths_of(name)]
+    damaged_files = [store.library / path for path in await store.copies.paths_of(name)]
     with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
-        job = job_for(order, config, store, budget)
-        job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *remains])
+        job = job_for(spec, config, store, budget)
+        job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *damaged_files])
         book = await build_one(job, progress)
     if not isinstance(book, BuiltBook) or book.sha256 != artifact_sha256(name):
         job.temporary.unlink(missing_ok=True)
@@ -135,9 +135,9 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
     return True
 
 
-def _as_first_built(job: BookJob, remains: list[Path]) -> BookJob:
-    """A book that was kept has an older galleryinfo.txt, which only its remains still hold."""
-    for path in remains:
+def _as_first_built(job: BookJob, damaged_files: list[Path]) -> BookJob:
+    """Take the manifest and galleryinfo.txt from a damaged file, since the source may be newer."""
+    for path in damaged_files:
         # What zipfile raises on a damaged archive.
         with (
             suppress(OSError, EOFError, LookupError, ValueError, RuntimeError, zipfile.BadZipFile),

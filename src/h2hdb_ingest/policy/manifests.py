@@ -35,15 +35,15 @@ def book_manifest(profile: Profile, source: str | None, content: str | None) -> 
     return compact_json({**_CURRENT, **_page_fields(profile), **digests, **extra})
 
 
-def accepted_manifests(
-    profile: Profile, source: str | None, content: str | None, *, legacy: bool
-) -> list[str]:
-    """Return the manifests of books that can be reused. Legacy books have only a size setting."""
-    manifests = [book_manifest(profile, source, content)]
-    if legacy and profile == Profile(side := profile.max_short_side):
+def is_accepted(profile: Profile, stored: str, content: str | None, *, legacy: bool) -> bool:
+    """True if a book with this manifest has this content, and was built with these settings."""
+    if (source := digests_in(stored)[0]) is None:
+        return False
+    if legacy and profile == Profile(side := profile.max_short_side):  # Their only setting.
         inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": side}
-        manifests.append(compact_json({**_LEGACY, **inputs}))
-    return manifests
+        if stored == compact_json({**_LEGACY, **inputs}):
+            return True
+    return stored == book_manifest(profile, source, content)
 
 
 def digests_in(stored: str) -> tuple[str | None, str | None]:

@@ -41,7 +41,7 @@ class GalleryOverride(_Entry):
     def subject(self) -> object:
         return self.verb, self.gid
 
-    def likeness(self, locator: str, gid: int, raw_content: str | None) -> int:
+    def match_score(self, locator: str, gid: int, raw_content: str | None) -> int:
         """Score how well a gallery matches, even if renamed or downloaded again. 0 is no match."""
         if gid != self.gid:
             return 0
@@ -99,7 +99,7 @@ class Overrides(BaseModel):
     def numbered(self, number: int | None) -> Override | None:
         return next((entry for entry in self.overrides if entry.id == number), None)
 
-    def deciding(self, verb: str, gid: int, locator: str, applied: list[int]) -> Override | None:
+    def applying_to(self, verb: str, gid: int, locator: str, applied: list[int]) -> Override | None:
         """Return the override that a pass has applied to this gallery, or that the next will."""
         for entry in self.galleries(verb):
             is_target = entry.gid == gid if verb == "hide" else entry.about == locator

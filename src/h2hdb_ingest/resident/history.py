@@ -11,7 +11,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.status_files import StatusFile
-from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.steps.context import Summary
 from h2hdb_ingest.store.artifacts import Store, StoreSize
 
 _MAX_PASSES, _MAX_DAYS = 20, 400

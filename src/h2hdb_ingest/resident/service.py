@@ -20,8 +20,7 @@ from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.steps.context import Options
-from h2hdb_ingest.steps.results import Summary
+from h2hdb_ingest.steps.context import Options, Summary
 from h2hdb_ingest.store.files import signature_at
 
 _MAX_BACKOFF_SECONDS = 300
@@ -123,7 +122,7 @@ class _Service:
         wait = min(
             self._settings.periodic_scan_seconds, max(pause, summary.next_work_at - time.time())
         )
-        if summary.worth_retrying:
+        if summary.should_retry:
             wait = min(wait, max(pause, self._retry_seconds))
             self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
         else:

@@ -1,4 +1,4 @@
-"""One leased turn, with all that a pass needs opened around it."""
+"""Running one pass in a leased turn, with the store and the index open."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -11,27 +11,23 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.errors import IndexDamagedError, IngestError, RefusedError, causes
-from h2hdb_ingest.index.database import discard_index
+from h2hdb_ingest.index.database import delete_index
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.resident.history import record_pass
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.steps.context import Options, Pass
-from h2hdb_ingest.steps.publisher import CatalogPublisher
+from h2hdb_ingest.steps.context import Options, Pass, Summary
 from h2hdb_ingest.steps.recover import require_store
-from h2hdb_ingest.steps.results import Summary
-from h2hdb_ingest.steps.workshop import Workshop
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.sync import synchronize
 
 type _Opener = Callable[[Path, Path], AbstractAsyncContextManager[Store]]
 
 
 async def run_pass(turn: Turn, options: Options) -> Summary:
-    """Synchronize, then complete the turn. If anything fails, it stays unacknowledged."""
+    """Make a pass, then complete the turn. If anything fails, the turn stays unacknowledged."""
     try:
-        summary = await _with_a_sound_index(turn, options)
+        summary = await _synchronize_or_rebuild(turn, options)
     except (RefusedError, ExceptionGroup) as error:
         # A refusal promises that nothing was changed.
         if turn.has_published and isinstance(refusal := causes(error)[0], RefusedError):
@@ -39,43 +35,37 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
         raise
     await turn.complete()
     await turn.prune_spent_builds()
-    log.info(
-        "Pass done", **summary.model_dump(exclude={"finished", "incomplete_examples", "waiting"})
-    )
+    figures = summary.model_dump(exclude={"finished", "incomplete_examples", "waiting"})
+    log.info("Pass done", **figures)
     return summary
 
 
-async def _with_a_sound_index(turn: Turn, options: Options) -> Summary:
+async def _synchronize_or_rebuild(turn: Turn, options: Options) -> Summary:
     try:
         return await _synchronize(turn, options)
     except (IndexDamagedError, ExceptionGroup) as error:
         if not isinstance(damage := causes(error)[0], IndexDamagedError):
             raise
-    log.warning("Making the index anew", cause=damage.cause)
-    await to_thread.run_sync(discard_index, turn.catalog.config.index_path)
+    log.warning("Rebuilding the index", cause=damage.cause)
+    await to_thread.run_sync(delete_index, turn.catalog.config.index_path)
     return await _synchronize(turn, options)
 
 
 async def _synchronize(turn: Turn, options: Options) -> Summary:
-    started = time.monotonic()
-    catalog = turn.catalog
-    overrides = await read_overrides(catalog.config.overrides_path)
+    started, catalog = time.monotonic(), turn.catalog
     turn.progress.begin("opening the store")
-    async with (
-        open_store(catalog, options) as store,
-        Index.open(catalog.config.index_path) as index,
-    ):
-        run = Pass(catalog, index, store, turn.progress, options, overrides)
-        summary = await synchronize(run, Workshop(run), CatalogPublisher(run, turn))
-        summary.seconds = round(time.monotonic() - started, 2)
-        summary.finished = datetime.now(UTC)
-        await index.notes.remember("last pass", summary.model_dump_json())
+    async with open_store(catalog, options) as store, Index.open(catalog.config) as index:
+        run = await Pass.begin(catalog, index, store, turn.progress, options)
+        await synchronize(run, turn)
+        summary = run.summary
+        summary.seconds, summary.finished = round(time.monotonic() - started, 2), datetime.now(UTC)
+        await index.set("last pass", summary.model_dump_json())
         await record_pass(catalog.config, summary, store)
         return summary
 
 
 async def prepare_folders(catalog: Catalog, options: Options) -> None:
-    """Make the index's folder, which is mostly the store, unless that would be refused."""
+    """Create the index's folder, which is usually the store, unless the store is lost."""
     await require_store(catalog, options)
     await to_thread.run_sync(durable.make_folder, catalog.config.index_path.parent)
 
@@ -90,7 +80,7 @@ async def open_store(
         return
     if lost := await require_store(catalog, options):
         log.warning(
-            "Making the lost store anew",
+            "Rebuilding the lost store",
             path=root,
             books_to_restore_or_rebuild=lost,
             effect="historical books are gone; if the store is only unmounted, stop this now",

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class Database:
 
     async def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         # Outside a transaction, each row would be a commit of its own.
-        async with nullcontext() if self.connection.in_transaction else self.transaction():
+        async with self.transaction():
             with translate_errors(self.path, self._damaged):
                 await self.connection.executemany(sql, rows)
 
@@ -108,6 +108,10 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
+        """Begin a write transaction, or join the one that is open."""
+        if self.connection.in_transaction:
+            yield
+            return
         try:
             await self.run("BEGIN IMMEDIATE")
             yield

@@ -168,8 +168,10 @@ class Tree:
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
             folder.not_imported = SETTING_IS_OFF
             listing.archives = [] if is_wrapper else listing.archives
+        elif folder.file_count and gid_of(folder.locator):
+            folder.not_imported = NO_METADATA_YET
         elif folder.images:
-            folder.not_imported = NO_METADATA_YET if gid_of(folder.locator) else NO_GID
+            folder.not_imported = NO_GID
 
     def _metadata_gives_gid(self, listing: _Listing, *, always_read: bool = False) -> bool:
         """True if another downloader's metadata file in the folder gives a gid.

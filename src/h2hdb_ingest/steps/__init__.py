@@ -1,1 +1,1 @@
-"""The steps of a pass, in the order that `sync.py` takes them."""
+"""The steps of a pass, one module each, and what they share. `sync.py` lists them in order."""

@@ -1,123 +1,177 @@
-"""Step 2, last part: a gallery that was not seen counts as removed only if nothing explains it."""
+"""Classifying the published galleries that a scan did not find.
+
+Removing a gallery queues its download, so one counts as removed only if no rule here explains
+its absence. Otherwise it is held back, and stays in the catalog.
+"""
 
 import os
+from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import closing, nullcontext, suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.index.findings import Findings, Sighting
+from h2hdb_ingest.index.scan import ScanResult
+from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
-from h2hdb_ingest.scan.folder import SETTING_IS_OFF, SEVERAL_ARCHIVES
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.scan.folder import SETTING_IS_OFF, SEVERAL_ARCHIVES, Folder
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.mounts import hold_back_emptied_folders, known_mounts
 
+# Fewer removals than this can be a small library being tidied by hand.
+SUSPICIOUS_REMOVALS = 10
 _LET_GO = "or let it go with --once --allow-removals."
 
+# Why galleries are held back, by locator.
+type Reasons = dict[str, GalleryError]
 
-async def account_for_absences(run: Pass, findings: Findings) -> None:
-    mounts = await known_mounts(run, findings.absences)
-    some_are_gone, allow_removals = False, run.options.allow_removals
-    async for locators in findings.absences.unseen():
-        remains = await to_thread.run_sync(what_remains, run.tree, locators, allow_removals)
-        # What a reader found out is more telling than a look from outside.
-        found = await findings.not_imported.reasons(
-            p for p, why in remains.items() if why.transient
-        )
-        remains |= found
-        await findings.hold_back(remains)
-        some_are_gone |= len(remains) < len(locators)
-    if some_are_gone and not allow_removals:
+
+async def classify_absences(run: Pass, *, has_unknown_gids: bool) -> None:
+    """Hold back each absent gallery for the first reason that applies to it."""
+    await _note_mounts(run)
+    if not await run.index.absences.exist():
+        return
+    rules = [_still_in_place(run)]
+    if not run.options.allow_removals:
         requested = await deletion_requests(run.catalog)
-        await hold_back_emptied_folders(run, findings, mounts, requested)
-        await _hold_back_renamed(run.tree, findings)
-        await _hold_back_repacked(findings, requested)
-        async for locators in findings.absences.vanished(requested):
-            await findings.hold_back(await to_thread.run_sync(_leftovers, run.tree, locators))
-        if findings.has_unread_strangers:  # One of them may be it, under a new name.
-            async for locators in findings.absences.vanished(()):
-                await findings.record([Sighting(locator) for locator in locators])
+        rules += [
+            _in_emptied_folder(run, requested),
+            _renamed_without_gid(run),
+            _repacked(run, requested),
+            _files_left_behind(run, requested),
+        ]
+    for rule in rules:
+        async for reasons in rule:
+            await run.index.scan.hold_back(reasons)
+    if has_unknown_gids and not run.options.allow_removals:
+        # Something that is still settling may be one of them under a new name, so they wait too.
+        async for locators in run.index.absences.vanished(()):
+            await run.index.scan.record([ScanResult(locator) for locator in locators])
 
 
-async def hold_back_packed_away(findings: Findings) -> None:
-    """Its book would otherwise give way to one with no pages."""
+async def hold_back_archived(run: Pass) -> None:
+    """Hold back the galleries whose pages were packed up, which would get books with no pages."""
     cause = "Its pages seem to be in an archive now, which is not read"
     remedy = f"Unpack it, or have one ZIP there and paths.other_formats on, {_LET_GO}"
-    locators = await findings.absences.packed_away()
-    await findings.hold_back(dict.fromkeys(locators, GalleryError(cause, remedy)))
+    locators = await run.index.absences.with_pages_archived()
+    await run.index.scan.hold_back(dict.fromkeys(locators, GalleryError(cause, remedy)))
 
 
-def what_remains(tree: Tree, locators: list[str], allow_removals: bool) -> dict[str, GalleryError]:
-    """Why each of these unseen galleries cannot be taken as deleted. The rest are gone."""
-    remains, look_once = {}, cache(tree.look)
+def not_removed(tree: Tree, locators: list[str], allow_removals: bool) -> Reasons:
+    """Look at these places on disk, and return why any of them is not gone. This blocks."""
+    reasons, look_once = {}, cache(tree.look)
     for locator in locators:
         if not (folder := tree.look(locator)):
             continue
         if folder.is_archive and (home := look_once(os.path.dirname(locator))) and home.has_parts:
             continue  # It is one of that gallery's files now.
-        if problem := folder.problem or folder.bad_entry:
-            remains[locator] = problem
-        elif folder.is_candidate:
-            remains[locator] = GalleryError.changed("The folder")
-        elif folder.not_imported is SETTING_IS_OFF:
-            if not allow_removals:
-                remedy = f"Set it to true again, {_LET_GO}"
-                remains[locator] = GalleryError(SETTING_IS_OFF.cause, remedy)
-        elif folder.not_imported is SEVERAL_ARCHIVES:
-            remains[locator] = SEVERAL_ARCHIVES
-        elif folder.file_count:
-            remedy = "Restore it, or remove the whole folder."
-            remains[locator] = GalleryError(f"{GALLERYINFO} is missing", remedy)
-    return remains
+        if reason := _why_unread(folder, allow_removals):
+            reasons[locator] = reason
+    return reasons
 
 
-async def _hold_back_renamed(tree: Tree, findings: Findings) -> None:
-    async for locators in findings.absences.without_gid():
-        hashes = await to_thread.run_sync(_metadata_hashes, tree, locators)
-        for metadata, old, page in await findings.absences.with_metadata(hashes.values()):
+def _why_unread(folder: Folder, allow_removals: bool) -> GalleryError | None:
+    if error := folder.problem or folder.bad_entry:
+        return error
+    if folder.is_candidate:
+        return GalleryError.changed("The folder")
+    if folder.not_imported is SETTING_IS_OFF:
+        remedy = f"Set it to true again, {_LET_GO}"
+        return None if allow_removals else GalleryError(SETTING_IS_OFF.cause, remedy)
+    if folder.not_imported is SEVERAL_ARCHIVES:
+        return SEVERAL_ARCHIVES
+    if folder.file_count:
+        return GalleryError(f"{GALLERYINFO} is missing", "Restore it, or remove the whole folder.")
+    return None
+
+
+async def _still_in_place(run: Pass) -> AsyncIterator[Reasons]:
+    absences, allow_removals = run.index.absences, run.options.allow_removals
+    async for locators in absences.locators():
+        reasons = await to_thread.run_sync(not_removed, run.tree, locators, allow_removals)
+        # What reading it showed is more precise than a look from outside.
+        vague = (locator for locator, reason in reasons.items() if reason.transient)
+        yield reasons | await absences.skip_reasons(vague)
+
+
+async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
+    """A folder that is still there but has lost all its galleries is probably unmounted."""
+    absences = run.index.absences
+    losses: Counter[str] = Counter()
+    async for locators in absences.vanished(requested):
+        losses.update(folder for locator in locators for folder in _folders_down_to(locator))
+    emptied = {
+        folder
+        for folder, count in losses.items()
+        if (count >= SUSPICIOUS_REMOVALS or folder in run.state.download_mounts)
+        and not await absences.has_any_below(folder)
+        and await to_thread.run_sync(run.tree.look, folder) is not None
+    }
+    remedy = "Check its mount. If you did remove them, run with --once --allow-removals."
+    async for locators in absences.vanished(requested):
+        reasons = {}
+        for locator in locators:
+            if folder := next((f for f in _folders_down_to(locator) if f in emptied), None):
+                cause = f"{run.tree.path(folder)} is still there, but has lost all its galleries"
+                reasons[locator] = GalleryError(cause, remedy)
+        yield reasons
+
+
+async def _renamed_without_gid(run: Pass) -> AsyncIterator[Reasons]:
+    absences = run.index.absences
+    remedy = "Put the gid back into that name, or remove the folder."
+    async for locators in absences.held_back_without_gid():
+        hashes = await to_thread.run_sync(_metadata_hashes, run.tree, locators)
+        for metadata, old, page in await absences.with_metadata(hashes.values()):
             for new in (locator for locator in hashes if hashes[locator] == metadata):
-                if await to_thread.run_sync(_has_page, tree.root / new, page):
-                    cause = f"It was renamed to {new}, which has no gid"
-                    remedy = "Put the gid back into that name, or remove the folder."
-                    await findings.hold_back({old: GalleryError(cause, remedy, transient=True)})
+                if await to_thread.run_sync(_has_page, run.tree.root / new, page):
+                    yield {old: GalleryError(f"It was renamed to {new}, which has no gid", remedy)}
 
 
-async def _hold_back_repacked(findings: Findings, requested: list[int]) -> None:
+async def _repacked(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
     remedy = "See to that one, or let this one go with --once --allow-removals."
-    await findings.hold_back(
-        {
-            old: GalleryError(
-                f"It seems to have become {new}, which is not imported. {why}", remedy
-            )
-            for old, (new, why) in (await findings.absences.repacked(requested)).items()
-        }
-    )
+    yield {
+        old: GalleryError(f"It seems to have become {new}, which is not imported. {cause}", remedy)
+        for old, (new, cause) in (await run.index.absences.repacked(requested)).items()
+    }
 
 
-def _leftovers(tree: Tree, locators: list[str]) -> dict[str, GalleryError]:
-    """Of these galleries, whose gids are nowhere now, those whose pages are still in place."""
-    left = {}
-    for locator in locators:
-        if not (folder := tree.look(locator)):
-            continue
+async def _files_left_behind(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
+    def reason_for(locator: str) -> GalleryError | None:
+        if not (folder := run.tree.look(locator)):
+            return None
         if folder.is_archive:
             cause = "Its folder has become a gallery, and has it among its own files"
-            left[locator] = GalleryError(cause, f"Move it out of there, {_LET_GO}")
-        elif _has_files(tree, locator):
-            left[locator] = GalleryError("Its metadata is missing", f"Restore it, {_LET_GO}")
-    return left
+            return GalleryError(cause, f"Move it out of there, {_LET_GO}")
+        with suppress(GalleryError):
+            if not any(run.tree.files(locator, parts=True)):
+                return None
+        return GalleryError("Its metadata is missing", f"Restore it, {_LET_GO}")
+
+    async for locators in run.index.absences.vanished(requested):
+        reasons = await to_thread.run_sync(list, map(reason_for, locators))
+        yield {locator: why for locator, why in zip(locators, reasons, strict=True) if why}
 
 
-def _has_files(tree: Tree, locator: str) -> bool:
-    with suppress(GalleryError):
-        return any(tree.files(locator, parts=True))
-    return True
+async def _note_mounts(run: Pass) -> None:
+    """Remember the mount points in the download folder for as long as they have galleries."""
+    inside = f"{run.tree.root}/"
+    mounts = {as_text(m.removeprefix(inside)) for m in mount_points() if m.startswith(inside)}
+    for former in set(run.state.download_mounts) - mounts:
+        if await run.index.absences.has_any_below(former, published=True):
+            mounts.add(former)
+    run.state.download_mounts = sorted(mounts)
+
+
+def _folders_down_to(locator: str) -> list[str]:
+    return [*map(str, PurePosixPath(locator).parents[-2::-1]), locator]
 
 
 def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:

@@ -1,9 +1,15 @@
-"""The parts that one pass works with. None of them carries a result from step to step."""
+"""What all steps of a pass share: its options, its open resources and its summary."""
 
-from dataclasses import dataclass
+import math
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
+from pydantic import BaseModel, Field
+
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.policy.digests import digest_of
@@ -12,19 +18,68 @@ from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.overrides import read_overrides
+from h2hdb_ingest.store.state_file import StateFile
+
+
+class PlanAgainError(Exception):
+    """The plan cannot be published, but the scan still holds."""
+
+
+class PlanOutdatedError(Exception):
+    """The download folder or the deletion requests have changed since the scan."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the caller of one pass decides."""
-
     allow_removals: bool = False
     accept_catalog: bool = False
     rebuild_store: bool = False
     instalments: bool = False
+    # How long a folder must have been unchanged before it is read, in seconds.
     settle: float = 0
-    # Only the revisions that the service's own watching causes are.
+    # True only for passes that the service starts by itself.
     rate_limited: bool = False
+
+
+class Waiting(BaseModel):
+    """Changes that are ready, but wait for the rate limit."""
+
+    added: int
+    changed: int
+    removed: int
+    until: datetime
+
+
+class Summary(BaseModel):
+    """What a pass did. Work adds up over its rounds; the library's counts are the last ones."""
+
+    revision: int = 0
+    galleries: int = 0
+    publications: int = 0
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    held_back: int = 0
+    not_imported: int = 0
+    # Among those not imported, the folders with a gid but no galleryinfo.txt.
+    incomplete: int = 0
+    incomplete_examples: list[str] = []
+    files_hashed: int = 0
+    books_built: int = 0
+    komga_changes: int = 0
+    seconds: float = 0
+    finished: datetime | None = None
+    waiting: Waiting | None = None
+
+    # The rest tells the service when to make its next pass, and what to watch until then.
+    next_work_at: float = Field(default=math.inf, exclude=True)
+    should_retry: bool = Field(default=False, exclude=True)
+    building_seconds: float = Field(default=0, exclude=True)
+    folders_to_watch: list[str] = Field(default=[], exclude=True)
+
+    def schedule(self, at: float) -> None:
+        self.next_work_at = min(self.next_work_at, at)
 
 
 @dataclass(frozen=True)
@@ -35,6 +90,23 @@ class Pass:
     progress: Progress
     options: Options
     overrides: Overrides
+    state: StateFile
+    cluster_usage: ClusterUsage = field(default_factory=ClusterUsage)
+    # The steps only write to this, and never decide by it.
+    summary: Summary = field(default_factory=Summary)
+
+    @classmethod
+    async def begin(
+        cls,
+        catalog: Catalog,
+        index: Index,
+        store: Store | None,
+        progress: Progress,
+        options: Options,
+    ) -> Pass:
+        overrides = await read_overrides(catalog.config.overrides_path)
+        state = await index.read_state_file(catalog.config)
+        return cls(catalog, index, store, progress, options, overrides, state)
 
     @property
     def config(self) -> Config:
@@ -54,5 +126,12 @@ class Pass:
 
     @cached_property
     def protection(self) -> str:
-        """Holds this index's finished books until a build does, across restarts too."""
+        """The name that protects this index's finished books until a build does."""
         return f"prepared:{digest_of(self.config.index_path)[:16]}"
+
+    def lock_store(self) -> AbstractAsyncContextManager[None]:
+        return self.store.lock() if self.store else nullcontext()
+
+    async def save_state(self) -> None:
+        await self.state.write(self.config.state_path)
+        await self.index.set("migrated state", None)

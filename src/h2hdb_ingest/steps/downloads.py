@@ -1,33 +1,33 @@
-"""Withdrawing a download that a removal queued, once the gallery is back or is only hidden."""
+"""Withdrawing the downloads that the core queues for galleries that are hidden or have returned."""
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import download_tokens, withdraw_download
-from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.store.state_file import StateFile
 
 
-async def withdraw_hidden_downloads(catalog: Catalog, hidden: set[int]) -> None:
-    """The core has no way to hide a gallery but to leave it out, for which it queues a download."""
-    for gid, token in (await download_tokens(catalog)).items() if hidden else ():
-        if gid in hidden:
+async def withdraw_hidden_downloads(catalog: Catalog, hidden_gids: set[int]) -> None:
+    # The core can hide a gallery only by removing it, for which it queues a download.
+    for gid, token in (await download_tokens(catalog)).items() if hidden_gids else ():
+        if gid in hidden_gids:
             await withdraw_download(catalog, gid, token)
 
 
-async def still_ours(catalog: Catalog, noted: dict[int, str | None]) -> dict[int, str]:
-    """The noted requests that are still queued. One with another token is the user's."""
-    queued = await download_tokens(catalog) if noted else {}
-    return {
-        gid: queued[gid] for gid in noted if gid in queued and noted[gid] in (None, queued[gid])
-    }
+async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:
+    """Return the tokens of the requests that our removals caused and that are still queued."""
+    ours = state.queued_downloads
+    queued = await download_tokens(catalog) if ours else {}
+    # A request with another token has been made again by the user.
+    return {gid: queued[gid] for gid in ours if gid in queued and ours[gid] in (None, queued[gid])}
 
 
-async def withdraw_needless_downloads(catalog: Catalog, index: Index) -> dict[int, str]:
-    """Returns the tokens of our requests that remain."""
-    noted = await index.caused_downloads.tokens()
-    ours = await still_ours(catalog, noted)
-    for gid in await index.caused_downloads.returned() & ours.keys():
-        await withdraw_download(catalog, gid, ours.pop(gid))
+async def forget_returned_galleries(run: Pass) -> None:
+    """Withdraw the download of each removed gallery that is published again."""
+    state, ours = run.state, await our_downloads(run.catalog, run.state)
+    still_gone = set(await run.index.published.lacking({*ours, *state.removed}))
+    for gid in ours.keys() - still_gone:
+        await withdraw_download(run.catalog, gid, ours.pop(gid))
         log.info("Withdrew a download, since its gallery is back", gid=gid)
-    if ours != noted:
-        await index.caused_downloads.replace(ours)
-    return ours
+    state.queued_downloads = dict(ours)
+    state.removed = {gid: removed for gid, removed in state.removed.items() if gid in still_gone}

@@ -1,4 +1,4 @@
-"""How many new galleries one round of a pass takes in. The rest wait for the next round."""
+"""How many new galleries one instalment takes. The rest wait for the next round of the pass."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -10,23 +10,25 @@ from h2hdb_ingest.steps.context import Pass
 
 # Seconds of work on a server, and well under a minute on a NAS.
 FIRST_BYTES = 256 << 20
-# Each round restages all that went before, so together they cost the core a third more.
+# Each round restages all earlier ones, so together they cost the core a third more.
 _GROWTH = 4
-# Makes the first round 64 galleries at most, however small they are.
+# Limits the first round to 64 galleries, however small they are.
 _GALLERY_BYTES = 4 << 20
 # Building this much takes several times as long as restaging one published gallery.
 _RESTAGING_BYTES = 2 << 20
 
 
 @dataclass
-class Instalment:
+class Quota:
+    """The bytes of new galleries that one scan may take. By default there is no limit."""
+
     size: float = math.inf
-    # Left out, these would have their deletion requests consumed.
-    sought: set[int] = field(default_factory=set)
-    # Only with nothing to remove and nobody to look for.
+    # These are always taken, since leaving one out would consume its deletion request.
+    required_gids: set[int] = field(default_factory=set)
+    # True if nothing is published or required, so that the rest of the walk cannot matter.
     may_end_walk: bool = False
-    # Is one of the sought gids not published, and so perhaps in any unopened archive?
-    seeks_strangers: bool = False
+    # True if a required gid is not published, and so could be in any unopened archive.
+    requires_new_gid: bool = False
     _taken: int = 0
 
     @property
@@ -34,29 +36,33 @@ class Instalment:
         return self._taken >= self.size
 
     @property
-    def is_empty(self) -> bool:
+    def is_unused(self) -> bool:
         return not self._taken
 
-    def grown(self) -> Instalment:
+    def grown(self) -> Quota:
         return replace(self, size=self.size * _GROWTH)
 
-    def admits(self, newcomer: Folder) -> bool:
-        weight = newcomer.bytes + _GALLERY_BYTES
-        if (self.is_full or weight > self.size) and gid_of(newcomer.locator) not in self.sought:
+    def take(self, folder: Folder) -> bool:
+        """Count a new gallery against the quota. Return False if it has to wait."""
+        weight = folder.bytes + _GALLERY_BYTES
+        is_over = self.is_full or weight > self.size
+        if is_over and gid_of(folder.locator) not in self.required_gids:
             return False
         self._taken += weight
         return True
 
 
-async def size_instalment(run: Pass, number: int) -> Instalment:
-    """Rounds count from 0. Unless instalments are asked for, one takes everything."""
+async def quota_for(run: Pass, instalment: int) -> Quota:
+    """Return the quota of an instalment, which counts from 0."""
     if not run.options.instalments:
-        return Instalment()
+        return Quota()
     published, _ = await run.index.published.size()
     if not published and await current_revision(run.catalog):
-        return Instalment()  # An older program's galleries, which would be queued if left out.
-    sought = set(await deletion_requests(run.catalog))
-    size = max(FIRST_BYTES * _GROWTH**number, published * _RESTAGING_BYTES)
-    return Instalment(
-        size, sought, not (published or sought), bool(await run.index.published.lacking(sought))
+        return Quota()  # An older program's galleries would be queued for download if left out.
+    required = set(await deletion_requests(run.catalog))
+    return Quota(
+        size=max(FIRST_BYTES * _GROWTH**instalment, published * _RESTAGING_BYTES),
+        required_gids=required,
+        may_end_walk=not (published or required),
+        requires_new_gid=bool(await run.index.published.lacking(required)),
     )

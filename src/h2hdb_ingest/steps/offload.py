@@ -12,17 +12,17 @@ from h2hdb_ingest.cbz.job import BookJob
 from h2hdb_ingest.cbz.pool import Outcome
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.orders import Orders
+from h2hdb_ingest.index.books import MissingBooks
 from h2hdb_ingest.runtime.progress import Progress
 
 # Encoding this many pages locally is quicker than connecting to a cluster.
 _FEW_PAGES = 16
 
 
-async def is_worth_offloading(config: Config, orders: Orders) -> bool:
+async def is_worth_offloading(config: Config, missing: MissingBooks) -> bool:
     if config.cluster.address is None or config.books.format == "original":
         return False
-    return await orders.have_more_new_pages_than(_FEW_PAGES, config.profile)
+    return await missing.have_more_new_pages_than(_FEW_PAGES, config.profile)
 
 
 async def build_with_cluster(

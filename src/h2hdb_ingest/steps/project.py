@@ -1,77 +1,118 @@
-"""Step 8, continued: bring Komga's folder level with what is published."""
+"""Project: sync Komga's folder with the published build, and acknowledge that to the catalog."""
 
 import errno
 import itertools
-import json
 import os
+import time
 from pathlib import Path
 
 from anyio import to_thread
 from pydantic import TypeAdapter
 
-from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.catalog.builds import Build, receipt_of
+from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.catalog.published import active_build_id
+from h2hdb_ingest.errors import LeaseLostError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
 from h2hdb_ingest.komga.projection import CANNOT_PLACE, CopyErrors, apply_changes
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.rescan import owe_komga_a_scan
-from h2hdb_ingest.steps.results import Projection
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Intent
 
-_SHORTFALL = TypeAdapter(CopyErrors)
+# Komga drops a request that comes during a scan, so one more follows when that should be over.
+RESCAN_SECONDS = 60
+_BOOKS_SCANNED_A_SECOND = 100
+# Otherwise the index holds the time at which the second request is due.
+_SCAN_DUE_NOW = "yes"
+_COPY_ERRORS = TypeAdapter(CopyErrors)
 
 
-async def project(run: Pass, store: Store, revision: int) -> Projection:
-    """Hold the store's lock."""
-    run.progress.begin("checking Komga")
-    intent, inodes = await intent_for_published(run, store), run.paths.trust_inodes
-    changes = await intent.count_changes()
-    if await _is_unmounted(run.index, store.library):
-        error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")
-        (copy_errors := CopyErrors()).add(CANNOT_PLACE, store.library, error, changes)
-    else:
-        if changes:
-            await owe_komga_a_scan(run)
-        copy_errors = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
-    await run.index.notes.remember("obstacles v1", _SHORTFALL.dump_json(copy_errors).decode())
-    await store.history.update(run.index.published.artifacts())
-    return Projection(revision, changes - copy_errors.count, copy_errors)
+async def project(run: Pass, build: Build) -> CopyErrors:
+    """Return the files that could not be synced. The caller holds the store's lock."""
+    # Another publisher may have committed while we were paused or waiting for the lock.
+    receipt = await receipt_of(run.catalog, build.id)
+    if receipt is None or await active_build_id(run.catalog) != build.id:
+        raise LeaseLostError("Another publisher has published a newer build")
+    run.summary.revision = revision = receipt.revision
+    errors = await _sync_folder(run, run.store, revision) if run.store else CopyErrors()
+    if not receipt.acknowledged:
+        await build.acknowledge(revision)
+    if run.store:
+        await run.store.release(build.id, published=True)
+    return errors
+
+
+async def finish_interrupted_projection(run: Pass, turn: Turn) -> None:
+    # This comes first, since a build that a newer one overtakes can never be acknowledged.
+    active = await Build.active(turn)
+    receipt = await receipt_of(run.catalog, active.id) if active else None
+    if active and receipt and not receipt.acknowledged:
+        log.info("Finishing an interrupted publication", revision=receipt.revision)
+        async with run.lock_store():
+            await project(run, active)
 
 
 async def intent_for_published(run: Pass, store: Store) -> Intent:
-    books = (await Layout.of(store, run.paths)).place(run.index.published.shelved())
+    books = (await Layout.of(store, run.paths)).place(run.index.published.layout_inputs())
     return await find_changes(store, books, inodes=run.paths.trust_inodes)
 
 
 async def last_copy_errors(index: Index) -> CopyErrors:
-    return _SHORTFALL.validate_json(await index.notes.recall("obstacles v1") or "{}")
+    return _COPY_ERRORS.validate_json(await index.get("copy errors") or "{}")
 
 
-def no_room_in_komga(run: Pass, projection: Projection) -> IngestError:
-    left = projection.copy_errors.count
-    return IngestError(
-        f"The disk of {run.paths.cbz_path} is full; books left to copy: {left}",
-        "Make room, or remove galleries; the next pass copies them.",
-    )
+async def ask_komga_to_scan(run: Pass) -> None:
+    """Send the scan request that is due, if any, and schedule the next."""
+    if not (run.config.komga and (due := await run.index.get("Komga scan due"))):
+        return
+    if due != _SCAN_DUE_NOW and float(due) > time.time():
+        run.summary.schedule(float(due))
+    elif not await request_scan(run.config.komga):
+        run.summary.should_retry = True
+    elif due == _SCAN_DUE_NOW:
+        _, books = await run.index.published.size()
+        again_at = time.time() + RESCAN_SECONDS + books / _BOOKS_SCANNED_A_SECOND
+        await run.index.set("Komga scan due", str(again_at))
+        run.summary.schedule(again_at)
+    else:
+        await run.index.set("Komga scan due", None)
 
 
-async def _is_unmounted(index: Index, library: Path) -> bool:
-    """Copies made now would fill the disk below the mount point, and be hidden later."""
+async def _sync_folder(run: Pass, store: Store, revision: int) -> CopyErrors:
+    run.progress.begin("checking Komga")
+    intent, inodes = await intent_for_published(run, store), run.paths.trust_inodes
+    changes = await intent.count_changes()
+    if await _is_unmounted(run, store.library):
+        # Copies made now would fill the disk below the mount point, and be hidden later.
+        error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")
+        (errors := CopyErrors()).add(CANNOT_PLACE, store.library, error, changes)
+    else:
+        if changes:
+            await run.index.set("Komga scan due", _SCAN_DUE_NOW)
+        errors = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
+    await run.index.set("copy errors", _COPY_ERRORS.dump_json(errors).decode())
+    await store.history.update(run.index.published.artifacts())
+    run.summary.komga_changes += changes - errors.count
+    return errors
+
+
+async def _is_unmounted(run: Pass, library: Path) -> bool:
+    """True if Komga's folder is empty and has lost its mount. Otherwise that mount is noted."""
     mounts = mount_points()
-    place = max((place for place in mounts if library.is_relative_to(place)), default="/")
-    now = [as_text(str(library)), as_text(place), as_text(mounts.get(place, ""))]
-    folder, old_place, disk = json.loads(
-        await index.notes.recall("Komga's mount v1") or json.dumps(now)
-    )
+    point = max((point for point in mounts if library.is_relative_to(point)), default="/")
+    current = as_text(str(library)), as_text(point), as_text(mounts.get(point, ""))
+    folder, old_point, disk = run.state.komga_mount or current
     # A container's mount stays in place when the host's is missing, but it shows another disk.
-    is_lost = folder == now[0] and old_place != "/" and as_text(mounts.get(old_place, "")) != disk
-    if is_lost and await to_thread.run_sync(_is_empty, library):
+    has_other_disk = old_point != "/" and as_text(mounts.get(old_point, "")) != disk
+    if folder == current[0] and has_other_disk and await to_thread.run_sync(_is_empty, library):
         return True
-    await index.notes.remember("Komga's mount v1", json.dumps(now))
+    run.state.komga_mount = current
     return False
 
 

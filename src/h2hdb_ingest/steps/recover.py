@@ -1,4 +1,4 @@
-"""Step 1: catch up with the catalog, and check what earlier passes left in the store."""
+"""Recover: catch up with the catalog, and check what earlier passes left in the store."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import current_revision, some_books, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.rebuild import catch_up
 from h2hdb_ingest.komga.journal import claim_our_copies, require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
@@ -20,7 +21,7 @@ from h2hdb_ingest.store.state import has_state
 
 async def recover(run: Pass) -> None:
     await _require_same_scope(run.catalog)
-    await run.index.follow(run.catalog, run.progress)
+    await catch_up(run.index.database, run.catalog, run.overrides, run.progress)
     run.progress.begin("checking the store")
     if run.store:
         async with run.store.lock():
@@ -29,13 +30,13 @@ async def recover(run: Pass) -> None:
             await require_not_older(run.store, await current_revision(run.catalog))
             if run.options.rebuild_store:
                 await _look_for_copies(run, run.store)
-            await _tidy_store(run, run.store)
+            await _check_store(run, run.store)
 
 
 async def require_store(catalog: Catalog, options: Options) -> int:
-    """Returns how many published books are in a lost store that may be made anew.
+    """Refuse a lost store unless asked to rebuild it. Return how many books it should hold.
 
-    An unmounted store looks the same, and a new one would take its books for strangers.
+    An unmounted store looks the same, and a new one would not know Komga's copies as its own.
     """
     root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
     if root is None or library is None or has_state(root):
@@ -43,7 +44,7 @@ async def require_store(catalog: Catalog, options: Options) -> int:
     count, books = await some_books(catalog)
     if not count or options.rebuild_store:
         return count
-    # The way that 1.0.0 documents, which begins with emptying Komga's folder.
+    # The manual of 1.0.0 says to empty Komga's folder and use --allow-removals.
     if options.allow_removals and not await to_thread.run_sync(_holds_any, library, set(books)):
         return count
     raise RefusedError(
@@ -74,7 +75,7 @@ async def _look_for_copies(run: Pass, store: Store) -> None:
     await intent.write(await current_revision(run.catalog))
 
 
-async def _tidy_store(run: Pass, store: Store) -> None:
+async def _check_store(run: Pass, store: Store) -> None:
     if removed := await store.remove_stale_temporary_files(run.paths.stale_temp_age_seconds):
         log.info("Removed stale temporary files", count=removed)
     await claim_our_copies(store)
@@ -85,13 +86,13 @@ async def _tidy_store(run: Pass, store: Store) -> None:
                 log.warning("Restored a book from its Komga copy", path=store.root / name)
             else:
                 log.warning("A book is missing or damaged", path=store.root / name)
-                await run.index.books.distrust([name])
+                await run.index.books.mark_damaged(name)
 
 
 async def _restored(store: Store, name: str) -> bool:
     try:
         return await store.restore_from_library(name)
-    except OSError:  # No room, say. Its gallery is then built again, or held back.
+    except OSError:  # For instance, the disk is full. The book is then built again.
         return False
 
 

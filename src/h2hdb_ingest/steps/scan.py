@@ -1,141 +1,263 @@
-"""Step 2: walk the download folder, and read into the index only what changed."""
+"""Scan: walk the download folder, and read into the index only what has changed."""
 
-import math
+import heapq
+import os
 import time
+from dataclasses import dataclass, field
+from functools import partial
 
 from anyio import to_thread
 
 from h2hdb_ingest.errors import NotImportedError
-from h2hdb_ingest.index.findings import Findings, Sighting
-from h2hdb_ingest.index.not_imported import Verdict
+from h2hdb_ingest.index.listing import Window
+from h2hdb_ingest.index.scan import ScanResult
 from h2hdb_ingest.model import Workload
 from h2hdb_ingest.policy.costs import book_bytes
+from h2hdb_ingest.policy.names import as_text, gid_hint
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.scan.batches import read_folders
-from h2hdb_ingest.scan.folder import Folder
+from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP, read_folders
+from h2hdb_ingest.scan.folder import NO_METADATA_YET, Folder
+from h2hdb_ingest.scan.limits import locator_problem
 from h2hdb_ingest.scan.options import ScanOptions
-from h2hdb_ingest.steps.absences import account_for_absences, hold_back_packed_away
+from h2hdb_ingest.scan.walk import Tree
+from h2hdb_ingest.steps.absences import classify_absences, hold_back_archived
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.forecast import foresee_space
-from h2hdb_ingest.steps.instalments import Instalment
-from h2hdb_ingest.steps.results import Scan
-from h2hdb_ingest.steps.survey import survey_library
+from h2hdb_ingest.steps.disk_space import forecast_space
+from h2hdb_ingest.steps.instalments import Quota, quota_for
 
+# Well within the 8,192 inotify watches that many NAS kernels allow, even during a handover.
+WATCHED_FOLDERS = 2048
 # An archive counts as one file until it is opened.
 _USUAL_FILES = 25
+_INCOMPLETE_EXAMPLES = Window(20)
 
 
-async def scan_library(run: Pass, instalment: Instalment) -> Scan:
-    started, allow_empty = time.monotonic(), run.options.allow_removals
-    await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
-    findings = await run.index.begin_scan(scan_scope(run.config))
-    await run.index.delays.lift_due(
-        await to_thread.run_sync(run.store.free_bytes) if run.store else 0
-    )
-    survey = await survey_library(run, findings, instalment)
-    if survey.postponed_unopened and (
-        instalment.seeks_strangers or await findings.absences.are_any()
-    ):
-        # A gallery that has moved, or is to be deleted, may be among them, so none can wait.
-        return await scan_library(run, Instalment())
-    if findings.postponed.galleries and instalment.is_empty:  # Each is larger than this round.
-        return await scan_library(run, instalment.grown())
-    if survey.new.galleries:
-        share = await run.index.published.book_share()
-        books = (
-            survey.new.bytes * share if share else book_bytes(run.config.profile, survey.new.bytes)
-        )
-        await foresee_space(run, to_store=books, to_komga=books, to_stage=survey.new)
-    hashed, settled_at = await _read_queued(run, findings, survey.queued)
-    if survey.postponed_unopened and await findings.absences.are_any_displaced():
-        return await scan_library(run, Instalment())  # As above, but only reading shows it.
-    not_imported = await findings.not_imported.forget_the_rest()
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """What later steps need to know of a scan. Its galleries are in the index."""
+
+    instalment: int
+    # The new galleries that are left for later instalments, as far as the walk went.
+    postponed: Workload
+    # The gids that were taken whatever the instalment's size.
+    required_gids: set[int]
+
+    @property
+    def is_partial(self) -> bool:
+        return self.postponed.galleries > 0
+
+
+@dataclass
+class _Walk:
+    has_gallery: bool = False
+    queued: Workload = field(default_factory=Workload)
+    # Galleries whose gids are not published, whether they are taken now or postponed.
+    new: Workload = field(default_factory=Workload)
+    postponed: Workload = field(default_factory=Workload)
+    postponed_unknown_gid: bool = False
+
+
+async def scan_downloads(run: Pass, instalment: int = 0) -> Scan:
+    started, index, allow_removals = time.monotonic(), run.index, run.options.allow_removals
+    quota = await quota_for(run, instalment)
+    walk, has_unknown_gids = await _walk_and_read(run, quota)
     if not (
-        allow_empty
-        or survey.galleries
-        or findings.postponed.galleries
-        or await findings.has_galleries()
+        allow_removals
+        or walk.has_gallery
+        or walk.postponed.galleries
+        or await index.scan.count_galleries()
     ):
-        await findings.announce_problems(run.tree.root)
-        raise run.tree.no_galleries(not_imported)
-    await account_for_absences(run, findings)
-    if survey.queued.galleries and not run.options.allow_removals:
-        await hold_back_packed_away(findings)
-    await findings.announce_problems(run.tree.root)
-    seconds = round(time.monotonic() - started, 1)
+        await index.scan.log_problems(run.tree.root)
+        raise run.tree.no_galleries(await index.scan.record_skipped())
+    await classify_absences(run, has_unknown_gids=has_unknown_gids)
+    if walk.queued.galleries and not allow_removals:
+        await hold_back_archived(run)
+    await index.scan.log_problems(run.tree.root)
+
+    summary = run.summary
+    summary.not_imported = await index.scan.record_skipped()
+    incomplete = await index.galleries.problems(
+        "not imported", _INCOMPLETE_EXAMPLES, NO_METADATA_YET.cause
+    )
+    summary.incomplete = incomplete.total
+    summary.incomplete_examples = [problem.locator for problem in incomplete.items]
     log.info(
         "Scan done",
-        galleries=survey.galleries,
-        read=survey.queued.galleries,
-        not_imported=not_imported,
-        seconds=seconds,
+        galleries=await index.scan.count_galleries() + walk.postponed.galleries,
+        read=walk.queued.galleries,
+        not_imported=summary.not_imported,
+        seconds=round(time.monotonic() - started, 1),
     )
-    return Scan(findings, survey, hashed, settled_at, not_imported)
+    return Scan(instalment, walk.postponed, quota.required_gids)
 
 
-async def _read_queued(run: Pass, findings: Findings, queued: Workload) -> tuple[int, float]:
-    """How many files had to be hashed, and when the first folder that must wait will be ready."""
-    run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
-    hashed, settled_at = 0, math.inf
-    async for locators in findings.take_queued(max(queued.files, queued.galleries * _USUAL_FILES)):
-        # Looked at again, since a long read leaves the walk hours behind.
-        looks = await to_thread.run_sync(list, map(run.tree.look, locators))
-        found = [folder for folder in looks if folder and folder.is_candidate]
-        await findings.mark_gone(set(locators) - {folder.locator for folder in found})
-        restless = await _restless(run, found) if run.options.settle else {}
-        await findings.record([Sighting(locator) for locator in restless])
-        findings.has_unread_strangers |= any(
-            not folder.is_gallery for folder in found if folder.locator in restless
-        )
-        settled_at = min([settled_at, *restless.values()])
-        hashed += await _read(run, findings, [f for f in found if f.locator not in restless])
-    return hashed, settled_at
+async def _walk_and_read(run: Pass, quota: Quota) -> tuple[_Walk, bool]:
+    """Return the walk's totals, and whether anything still settling has an unknown gid."""
+    index, allow_empty = run.index, run.options.allow_removals
+    await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
+    await index.scan.begin(scan_scope(run.config))
+    await index.retries.retry_due(
+        await to_thread.run_sync(run.store.free_bytes) if run.store else 0
+    )
+    walk = await _walk(run, quota)
+    if walk.postponed_unknown_gid and (quota.requires_new_gid or await index.absences.exist()):
+        # A gallery that has moved or is to be deleted may be among them, so none can wait.
+        return await _walk_and_read(run, Quota())
+    if walk.postponed.galleries and quota.is_unused:  # Each of them is larger than the quota.
+        return await _walk_and_read(run, quota.grown())
+    if walk.new.galleries:
+        share = await index.published.book_share()
+        size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
+        await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
+    has_unknown_gids = await _read_queued(run, walk.queued)
+    if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
+        return await _walk_and_read(run, Quota())  # As above, but only reading shows it.
+    return walk, has_unknown_gids
 
 
-async def _restless(run: Pass, found: list[Folder]) -> dict[str, float]:
-    """The folders that have not been still for long enough, and when they will have been."""
-    stamps, now = {folder.locator: folder.stamp for folder in found}, time.time()
-    waits = await run.index.delays.settling_seconds(stamps, run.options.settle)
-    restless = {
-        folder.locator: changed_at + waits[folder.locator]
-        for folder in found
-        if abs(now - (changed_at := folder.newest_ns / 1e9)) < waits[folder.locator]
-    }
-    taken = {locator: stamp for locator, stamp in stamps.items() if locator not in restless}
-    await run.index.delays.note_changes(taken, restless)
-    return restless
+async def _walk(run: Pass, quota: Quota) -> _Walk:
+    """List every folder and archive, and queue those that have to be read."""
+    run.progress.begin("scanning", unit="folders")
+    walk = _Walk()
+    watched: list[tuple[bool, int, str]] = []
+    folders = map(partial(_with_unique_locator, run.tree), run.tree.walk())
+    async for page in pages_from_thread(folders, FOLDERS_PER_HOP):
+        walk.has_gallery |= any(folder.is_gallery for folder in page)
+        watched = heapq.nlargest(WATCHED_FOLDERS, watched + _ranked_for_watching(page))
+        admitted = await _admit(run, await _skip_not_imported(run, page), quota, walk)
+        for folder in await _queue_changed(run, admitted):
+            walk.queued = walk.queued.plus(folder.load)
+        run.progress.advance(len(page))
+        if quota.may_end_walk and quota.is_full and walk.postponed.galleries:
+            break
+    else:
+        run.progress.later_galleries = walk.postponed.galleries
+    run.summary.folders_to_watch = [locator for *_, locator in watched]
+    return walk
 
 
-async def _read(run: Pass, findings: Findings, folders: list[Folder]) -> int:
-    hashed = 0
-    async for batch in read_folders(run.tree, folders, run.index.hashes, _options(run)):
-        chunks = [chunk for _, chunk in batch if chunk]
-        sightings, verdicts = [], []
-        for reader in (finished := [reader for reader, _ in batch if reader.finished]):
-            place, stamp = reader.folder.locator, reader.folder.stamp
-            if isinstance(reader.problem, NotImportedError):
-                verdicts.append(
-                    Verdict(place, reader.problem, None if reader.racy else stamp, reader.gid)
-                )
+def _with_unique_locator(tree: Tree, folder: Folder) -> Folder:
+    # A path that is not UTF-8 is recorded with escapes, which may spell another folder's path.
+    text = as_text(folder.locator)
+    if text != folder.locator and os.path.lexists(tree.path(text)):
+        folder.locator += " (not UTF-8)"
+    return folder
+
+
+def _ranked_for_watching(page: list[Folder]) -> list[tuple[bool, int, str]]:
+    # New galleries appear in folders that are not galleries, and edits come mostly to the newest.
+    return [
+        (not folder.is_candidate, folder.newest_ns, folder.locator)
+        for folder in page
+        if not (folder.problem or folder.is_archive)
+    ]
+
+
+async def _skip_not_imported(run: Pass, page: list[Folder]) -> list[Folder]:
+    """Note what is known not to be a gallery. Return the candidates that remain."""
+    scan, inodes = run.index.scan, run.paths.trust_inodes
+    await scan.skip([ScanResult(f.locator, error=f.not_imported) for f in page if f.not_imported])
+    unchanged: set[str] = set()
+    if others := [folder for folder in page if folder.is_other_format]:
+        stamps = await scan.stamps((folder.locator for folder in others), imported=False)
+        unchanged = {f.locator for f in others if f.has_stamp(stamps.get(f.locator), inodes=inodes)}
+        await scan.skip_again(unchanged)
+    return [folder for folder in page if folder.is_candidate and folder.locator not in unchanged]
+
+
+async def _admit(run: Pass, folders: list[Folder], quota: Quota, walk: _Walk) -> list[Folder]:
+    """Return the folders that this instalment takes: all known ones, and new ones while it can."""
+    new = await run.index.scan.new_among(
+        {
+            as_text(folder.locator): gid_hint(folder.locator) if folder.is_gallery else None
+            for folder in folders
+            if folder.may_be_gallery
+        }
+    )
+    admitted = []
+    for folder in folders:
+        if is_new := folder.locator in new:
+            walk.new = walk.new.plus(folder.load)
+        if is_new and not quota.take(folder):
+            walk.postponed = walk.postponed.plus(folder.load)
+            walk.postponed_unknown_gid |= not folder.is_gallery
+        else:
+            admitted.append(folder)
+    return admitted
+
+
+async def _queue_changed(run: Pass, folders: list[Folder]) -> list[Folder]:
+    scan = run.index.scan
+    await scan.mark_present(folder.locator for folder in folders)
+    stamps = await scan.stamps((folder.locator for folder in folders), imported=True)
+    queued, refused = [], []
+    for folder in folders:
+        if not folder.has_stamp(stamps.get(as_text(folder.locator)), inodes=run.paths.trust_inodes):
+            if error := folder.problem or locator_problem(folder.locator):
+                refused.append(ScanResult(folder.locator, folder.stamp, error=error))
             else:
-                sightings.append(Sighting(place, stamp, reader.racy, reader.problem, reader.gid))
-        await findings.record(sightings, chunks)
-        await findings.not_imported.note(verdicts)
-        await findings.mark_gone(verdict.locator for verdict in verdicts)
-        files = [file for reader, _ in batch for file in reader.listed]
-        hashed += sum(
-            f.was_read for reader, _ in batch for f in reader.listed if f is not reader.info
-        )
-        done = Workload(len(finished), len(files), sum(file.signature.size for file in files))
+                queued.append(folder)
+    await scan.record(refused)
+    await scan.queue(folder.locator for folder in queued)
+    return queued
+
+
+async def _read_queued(run: Pass, queued: Workload) -> bool:
+    """Read the folders that have settled. Return True if one that has not has an unknown gid."""
+    run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
+    scan, has_unknown_gids = run.index.scan, False
+    async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
+        # They are listed again, since a long read leaves the walk hours behind.
+        listed = await to_thread.run_sync(list, map(run.tree.look, locators))
+        folders = [folder for folder in listed if folder and folder.is_candidate]
+        await scan.mark_absent(set(locators) - {folder.locator for folder in folders})
+        settling = await _settling(run, folders) if run.options.settle else set()
+        await scan.record([ScanResult(locator) for locator in settling])
+        has_unknown_gids |= any(not f.is_gallery for f in folders if f.locator in settling)
+        await _read(run, [folder for folder in folders if folder.locator not in settling])
+    return has_unknown_gids
+
+
+async def _settling(run: Pass, folders: list[Folder]) -> set[str]:
+    """Return the locators of the folders that have changed too recently to be read."""
+    stamps, now = {folder.locator: folder.stamp for folder in folders}, time.time()
+    waits = await run.index.retries.settling_seconds(stamps, run.options.settle)
+    settling = set()
+    for folder in folders:
+        if abs(now - (changed_at := folder.newest_ns / 1e9)) < waits[folder.locator]:
+            settling.add(folder.locator)
+            run.summary.schedule(changed_at + waits[folder.locator])
+    settled = {locator: stamp for locator, stamp in stamps.items() if locator not in settling}
+    await run.index.retries.count_changes(settled, settling)
+    return settling
+
+
+async def _read(run: Pass, folders: list[Folder]) -> None:
+    scan = run.index.scan
+    async for batch in read_folders(run.tree, folders, run.index.hashes, _scan_options(run)):
+        chunks = [chunk for _, chunk in batch if chunk]
+        results = [
+            ScanResult(r.folder.locator, r.folder.stamp, r.racy, r.problem, r.gid)
+            for r, _ in batch
+            if r.finished
+        ]
+        skipped = [result for result in results if isinstance(result.error, NotImportedError)]
+        await scan.record([result for result in results if result not in skipped], chunks)
+        await scan.skip(skipped)
+        await scan.mark_absent(result.locator for result in skipped)
+
+        files = [(file, reader) for reader, _ in batch for file in reader.listed]
+        run.summary.files_hashed += sum(f.was_read for f, reader in files if f is not reader.info)
+        done = Workload(len(results), len(files), sum(file.signature.size for file, _ in files))
         run.progress.advance(done.galleries, done.work)
         for chunk in chunks:
             for warning in chunk.warnings if chunk.seal else ():
                 log.warning("Gallery warning", path=run.tree.path(chunk.locator), warning=warning)
-    return hashed
 
 
-def _options(run: Pass) -> ScanOptions:
+def _scan_options(run: Pass) -> ScanOptions:
     return ScanOptions(
         batch_galleries=run.paths.scan_batch_galleries,
         batch_files=run.paths.scan_batch_files,

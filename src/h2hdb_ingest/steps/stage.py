@@ -1,4 +1,6 @@
-"""Steps 5 and 6: compare the plan with the active build, and stage it if it differs."""
+"""Stage: copy the plan into a catalog build, unless the active build already says the same."""
+
+from dataclasses import dataclass
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
@@ -7,42 +9,76 @@ from h2hdb_ingest.errors import BuildConflictError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.context import Pass, Waiting
+from h2hdb_ingest.steps.rate_limit import next_revision_at
+from h2hdb_ingest.steps.scan import Scan
 
 
-async def existing_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build | None:
-    """The active build if it says the same as the plan, or an unfinished one, now sealed."""
-    unfinished = await Build.unfinished(turn)
-    if unfinished and unfinished.snapshot_digest == digest:
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """A sealed build, or the active one if nothing is to be published now."""
+
+    build: Build
+    # How many downloads the core will queue when the build is published.
+    queued_downloads: int = 0
+    is_rate_limited: bool = False
+    # Set if the plan differs from the active build, but has to wait.
+    waiting: Waiting | None = None
+
+
+async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
+    digest, active = await plan.digest(), await Build.active(turn)
+    is_rate_limited = await _is_rate_limited(run, scan, active)
+    if (build := await _resume_unfinished(run, turn, plan, digest)) is None:
+        if active and await _says_the_same(run, active, digest):
+            return Staged(active)
+        if active and is_rate_limited and (until := await next_revision_at(run)):
+            waiting = Waiting(**(await plan.differences())._asdict(), until=until)
+            log.info(
+                "Changes wait for resident.catalog_mb_per_day", **waiting.model_dump(mode="json")
+            )
+            return Staged(active, waiting=waiting)
+        build = await Build.begin(turn, build_scope(run.config))
+        await _fill(run, plan, build, digest)
+    return Staged(build, await build.prepare_operations(), is_rate_limited)
+
+
+async def _is_rate_limited(run: Pass, scan: Scan, active: Build | None) -> bool:
+    """An import, a new setting and an override are the user's doing, so they never wait."""
+    if not (run.options.rate_limited and active) or scan.is_partial or scan.instalment:
+        return False
+    published_rules = await run.index.get("published rules")
+    return active.scope == build_scope(run.config) and published_rules in (None, run.rules)
+
+
+async def _resume_unfinished(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build | None:
+    """Finish the unfinished build if it was begun for this plan, or else abandon it."""
+    if (build := await Build.unfinished(turn)) is None:
+        return None
+    if build.snapshot_digest == digest:
         try:
-            await unfinished.resume()
-            return await _seal(run, plan, unfinished, digest)
-        except BuildConflictError as conflict:  # A file's signature has changed since, say.
+            await build.resume()
+            await _fill(run, plan, build, digest)
+            return build
+        except BuildConflictError as conflict:  # For instance, a file's signature has changed.
             log.info("Cannot resume the unfinished build", cause=conflict.cause)
-    if unfinished:
-        await unfinished.abandon()
-    active = await Build.active(turn)
-    return active if active and await _says_the_same(run, active, digest) else None
-
-
-async def new_build(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build:
-    return await _seal(run, plan, await Build.begin(turn, build_scope(run.config)), digest)
+    await build.abandon()
+    return None
 
 
 async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
     if (active.scope, active.snapshot_digest) != (build_scope(run.config), digest):
         return False
     receipt = await receipt_of(run.catalog, active.id)
-    settled = receipt == (await current_revision(run.catalog), True)
-    return settled and not await has_spent_deletion_request(run.catalog)
+    is_final = receipt == (await current_revision(run.catalog), True)
+    return is_final and not await has_spent_deletion_request(run.catalog)
 
 
-async def _seal(run: Pass, plan: Plan, build: Build, digest: str) -> Build:
+async def _fill(run: Pass, plan: Plan, build: Build, digest: str) -> None:
     if run.store:
-        # Before the catalog hears of them, so that no rival's pruning can take them away.
-        # The others are current, and so safe for as long as this build could be published.
+        # New books are protected before the catalog hears of them, so that no other publisher
+        # prunes them. The others are current, and so are safe while this build can be published.
         async for names in plan.books.unpublished():
             async with run.store.lock():
                 await run.store.protect(names, build.id)
     await build.stage(plan.snapshot, digest)
-    return build

@@ -11,7 +11,8 @@ from typing import override
 from anyio import to_thread
 from pydantic import BaseModel
 
-from h2hdb_ingest.model import Artifact, Placement
+from h2hdb_ingest.config import Config
+from h2hdb_ingest.model import Artifact, BookRecord, Placement
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
@@ -28,6 +29,7 @@ from h2hdb_ingest.store.files import (
 )
 from h2hdb_ingest.store.history import HISTORY_TABLE, UNUSED, History
 from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
+from h2hdb_ingest.store.records import RECORDS_TABLE, BookRecords
 from h2hdb_ingest.store.state import (
     DATABASE,
     MARKER,
@@ -40,7 +42,7 @@ from h2hdb_ingest.store.state import (
 LOCK = ".h2hdb-cbz-state.lock"
 
 # Our additions to the shared state. Other programs ignore tables that they do not know.
-ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}"
+ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}; {RECORDS_TABLE}"
 _PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNUSED} AND name > ? ORDER BY 1"
 
 
@@ -100,6 +102,10 @@ class Store:
     def missing_copies(self) -> MissingCopies:
         return MissingCopies(self.state)
 
+    @property
+    def records(self) -> BookRecords:
+        return BookRecords(self.state)
+
     async def spellings(self) -> Spellings:
         return await Spellings.of_our_copies(self.state)
 
@@ -107,10 +113,17 @@ class Store:
         """Return the publication lock, which all publishers of one catalog share."""
         return flock(self.root / LOCK)
 
-    async def add(self, temporary_files: Mapping[str, Path], protection: str) -> list[Artifact]:
+    async def add(
+        self,
+        temporary_files: Mapping[str, Path],
+        protection: str,
+        records: Mapping[str, BookRecord],
+    ) -> list[Artifact]:
         """Protect these artifacts, and rename their flushed temporary files into place."""
         # Recorded first, so that a crash never leaves a book that the state does not know.
-        await self.protect(list(temporary_files), protection)
+        async with self.state.transaction():
+            await self.protect(list(temporary_files), protection)
+            await self.records.add(records)
         return await to_thread.run_sync(self._rename_into_place, temporary_files)
 
     async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
@@ -238,8 +251,10 @@ class Store:
             freed += await to_thread.run_sync(self.measure, names)
             undeleted = await to_thread.run_sync(self._remove, names)
             freed -= await to_thread.run_sync(self.measure, undeleted)
-            gone = listed(set(names) - undeleted)
-            await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", gone)
+            gone = set(names) - undeleted
+            async with self.state.transaction():
+                await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", listed(gone))
+                await self.records.delete(gone)
         return freed
 
     def _remove(self, names: list[str]) -> set[str]:
@@ -287,6 +302,14 @@ class _DryRunStore(Store):
     @override
     def _remove(self, names: list[str]) -> set[str]:
         return set()
+
+
+def read_store(config: Config) -> AbstractAsyncContextManager[Store | None]:
+    """Open the store read-only, or give None if there is none yet."""
+    root, library = config.paths.artifact_store_path, config.paths.cbz_path
+    if root and library and (root / DATABASE).exists():
+        return Store.open_read_only(root, library)
+    return nullcontext()
 
 
 @asynccontextmanager

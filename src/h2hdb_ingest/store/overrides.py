@@ -1,7 +1,6 @@
 """Reading and writing the user's overrides file. A damaged file is an error, never empty."""
 
 import json
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
-from h2hdb_ingest.store.files import MARKER_PREFIX
+from h2hdb_ingest.store.files import replace_file
 
 
 async def read_overrides(path: Path) -> Overrides:
@@ -51,14 +50,7 @@ async def change_overrides(path: Path, change: Callable[[Overrides], Overrides])
 def _write(path: Path, overrides: Overrides) -> None:
     entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
     text = f'{{"version": 1, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
-    temporary_file = durable.temporary_path(path.parent, MARKER_PREFIX)
-    with durable.private_file(temporary_file) as file:
-        file.write(text.encode())
-        if os.geteuid() == 0:  # The service must be able to read a file written with sudo.
-            owner = path.parent.stat()
-            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
-    durable.rename(temporary_file, path)
-    durable.sync_folders([path.parent])
+    replace_file(path, text.encode())
 
 
 def _line_of(location: tuple[int | str, ...], text: str) -> int:

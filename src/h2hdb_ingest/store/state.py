@@ -9,7 +9,7 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.names import stays_inside
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors
-from h2hdb_ingest.store.files import MARKER_PREFIX, STATE_PREFIX
+from h2hdb_ingest.store.files import STATE_PREFIX, replace_file
 from h2hdb_ingest.store.legacy import import_json_state
 
 DATABASE = ".h2hdb-cbz-state.sqlite3"
@@ -123,11 +123,7 @@ def ensure_state(store: Path, library: Path) -> None:
     if not validate_state(store, library):
         create_state(store, library, store)
     if not (store / MARKER).exists():
-        temporary_file = durable.temporary_path(store, MARKER_PREFIX)
-        with durable.private_file(temporary_file) as file:
-            file.write(_MARKER_CONTENT)
-        durable.rename(temporary_file, store / MARKER)
-        durable.sync_folders([store])
+        replace_file(store / MARKER, _MARKER_CONTENT)
 
 
 def validate_state(store: Path, library: Path) -> bool:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
-from h2hdb_ingest.operations.overrides import Shown
+from h2hdb_ingest.operations.overrides import GalleryRef
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.process import request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
@@ -57,9 +57,13 @@ async def decide_gallery(ctx: RequestContext) -> Response:
     config, params = ctx.app.config, ctx.params(_GalleryParams)
     before = await read_overrides(config.overrides_path)
     async with ctx.app.index() as index:
-        applied_to = {found.override: found.locator for found in await index.choices.overridden()}
+        applied_to = {
+            found.override: found.locator for found in await index.galleries.applied_overrides()
+        }
     async with ctx.app.index_lock():
-        made = await overrides.override_gallery(config, params.verb, Shown(params.path, params.gid))
+        made = await overrides.override_gallery(
+            config, params.verb, GalleryRef(params.path, params.gid)
+        )
     replaced = before.about(made.subject) if made.verb == "prefer" else None
     if replaced and (locator := applied_to.get(replaced.id, replaced.about)) != made.about:
         return ctx.redirect_back(done=made.id, replaced=locator)
@@ -69,8 +73,10 @@ async def decide_gallery(ctx: RequestContext) -> Response:
 async def decide_pair(ctx: RequestContext) -> Response:
     params = ctx.params(_PairParams)
     async with ctx.app.index_lock():
-        made = await overrides.call_distinct(
-            ctx.app.config, Shown(params.path, params.gid), Shown(params.other, params.other_gid)
+        made = await overrides.mark_distinct(
+            ctx.app.config,
+            GalleryRef(params.path, params.gid),
+            GalleryRef(params.other, params.other_gid),
         )
     return ctx.redirect_back(done=made.id)
 

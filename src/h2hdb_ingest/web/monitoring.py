@@ -25,8 +25,8 @@ _PREFIX = "h2hdb_ingest_"
 
 async def api_status(ctx: RequestContext) -> Response:
     statistics = await ctx.app.statistics.get(_WAIT_SECONDS)
-    if statistics.trouble or not statistics.status:
-        return JSONResponse({"error": as_text(str(statistics.trouble))}, 503)
+    if statistics.error or not statistics.status:
+        return JSONResponse({"error": as_text(str(statistics.error))}, 503)
     status = statistics.status.model_copy(update={"running": await running_passes(ctx.app.config)})
     return Response(status.model_dump_json(ensure_ascii=True), media_type="application/json")
 

@@ -8,7 +8,6 @@ import jinja2
 from markupsafe import Markup
 
 from h2hdb_ingest import __version__
-from h2hdb_ingest.operations.sentences import describe_cluster_usage, standing
 from h2hdb_ingest.policy.names import UNSHOWABLE, as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
@@ -50,8 +49,6 @@ _templates.filters |= {
     "leaf": leaf,
     "local": local_time,
     "number": "{:,}".format,
-    "standing": standing,
-    "describe_cluster_usage": describe_cluster_usage,
 }
 
 

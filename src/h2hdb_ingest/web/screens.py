@@ -6,13 +6,12 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from h2hdb_ingest.index.directory import State
+from h2hdb_ingest.index.galleries import STATES, State
 from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations import review
-from h2hdb_ingest.operations.browse import browse, dossier
 from h2hdb_ingest.operations.lookalikes import SearchResult
 from h2hdb_ingest.operations.overrides import list_overrides
-from h2hdb_ingest.operations.status import STATES, health_problem
+from h2hdb_ingest.operations.status import health_problem
 from h2hdb_ingest.operations.thumbnails import find_original
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.history import PassHistory, Usage
@@ -67,18 +66,18 @@ async def library(ctx: RequestContext) -> Response:
     params = ctx.params(_LibraryParams)
     window = params.window(_COVERS)
     async with ctx.app.index() as index:
-        covers = await browse(index, params.q.strip(), params.state, window)
-    return ctx.render("library", params=params, window=window, covers=covers, states=STATES)
+        results = await review.search(index, params.q.strip(), params.state, window)
+    return ctx.render("library", params=params, window=window, results=results, states=STATES)
 
 
 async def gallery(ctx: RequestContext) -> Response:
     app, params = ctx.app, ctx.params(_GalleryParams)
     queues, window = await app.queues.get(_WAIT_SECONDS), params.window(_COVERS)
     async with app.index() as index:
-        found = await dossier(app.config, index, queues, params.path, window)
+        found = await review.gallery_details(app.config, index, queues, params.path, window)
     if found is None:
         raise HTTPException(404, "No gallery is at that path. It may have moved or gone.")
-    return await render_with_overrides(ctx, "gallery", dossier=found, window=window)
+    return await render_with_overrides(ctx, "gallery", details=found, window=window)
 
 
 async def thumbnail(ctx: RequestContext) -> Response:
@@ -168,11 +167,10 @@ async def problems(ctx: RequestContext) -> Response:
     params = ctx.params(_ProblemsParams)
     window = params.window(_LINES)
     async with ctx.app.index() as index:
-        accounts = index.accounts
         listings: list[Listing[Any]] = [
-            await accounts.held_back(window),
-            await accounts.warnings(window),
-            await accounts.not_imported(window),
+            await index.galleries.problems("held back", window),
+            await index.galleries.warnings(window),
+            await index.galleries.problems("not imported", window),
         ]
     kinds = dict(zip(get_args(_ProblemKind.__value__), listings, strict=True))
     kind = params.kind or next((name for name, found in kinds.items() if found.total), "held back")

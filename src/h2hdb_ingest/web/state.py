@@ -135,7 +135,7 @@ class AppState:
 
     @asynccontextmanager
     async def index(self) -> AsyncIterator[Index]:
-        async with self.index_lock(), Index.read_transaction(self.config.index_path) as index:
+        async with self.index_lock(), Index.read_transaction(self.config) as index:
             yield index
 
     def _last_pass(self) -> Signature | None:

@@ -1,4 +1,4 @@
-"""The space that the rest of a pass will take, against the space that is free."""
+"""Comparing the space that the rest of a pass will take with the space that is free."""
 
 import os
 import shutil
@@ -16,8 +16,10 @@ from h2hdb_ingest.runtime.words import byte_size
 from h2hdb_ingest.steps.context import Pass
 
 
-async def foresee_space(run: Pass, *, to_store: float, to_komga: float, to_stage: Workload) -> None:
-    """Show it in the progress, and warn once of each disk that is too small."""
+async def forecast_space(
+    run: Pass, *, to_store: float, to_komga: float, to_stage: Workload
+) -> None:
+    """Show these sizes in the progress, and warn once about each disk that is too small."""
     needs: dict[Path, float] = {}
     if store := run.store:
         needs[store.root] = to_store

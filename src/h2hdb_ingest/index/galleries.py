@@ -1,0 +1,285 @@
+"""Reading the gallery records, for commands and the web page. Nothing here decides anything."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Literal, NamedTuple, get_args
+
+from h2hdb_ingest.index.listing import Listing, Window, select
+from h2hdb_ingest.index.sources import load_header
+from h2hdb_ingest.model import Header
+from h2hdb_ingest.policy.pages import NO_PAGES
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
+
+type State = Literal["published", "duplicate", "hidden", "held back", "not imported"]
+STATES: tuple[State, ...] = get_args(State.__value__)
+
+_GALLERIES = "galleries LEFT JOIN published USING (locator)"
+# A published gallery that can no longer be imported counts as published until it is removed.
+_PROBLEM = "iif(problem = 'not imported' AND state NOT NULL, NULL, problem)"
+# The gid of what is at a locator now. A gid guessed from a name is never acted on.
+_CURRENT_GID = """iif(galleries.source NOT NULL, galleries.gid, coalesce(
+    published.gid, iif(problem = 'not imported', NULL, nullif(galleries.gid, guessed_gid(locator)))
+))"""
+_SOURCE = "coalesce(published.source, galleries.source)"
+_RETRY_AT = "iif(failed_stamp = stamp AND failures > 1, retry_at, NULL)"
+_RECORDS = f"""
+SELECT locator, coalesce(published.gid, {_CURRENT_GID}) AS gid, state, {_PROBLEM} AS problem, cause,
+    remedy, {_RETRY_AT} AS retry_at, winner, shared, rule, overrides, name, artifact,
+    (SELECT name FROM published WHERE locator = winner) AS winner_name, {_SOURCE} AS source,
+    (SELECT header FROM sources WHERE id = {_SOURCE}) AS header,
+    (SELECT bytes FROM sources WHERE id = {_SOURCE}) AS bytes
+FROM {_GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
+"""
+# The core's deletion view, derived from what we have told the core.
+# With no locator, the range is from the least text to a blob, which sorts after any text.
+_DELETION_VIEW = f"""
+SELECT * FROM (
+    SELECT published.locator, CASE
+        WHEN gid IN {LISTED} THEN 'its deletion is requested'
+        WHEN repeats_pages THEN 'it repeats its pages'
+        WHEN EXISTS (
+            SELECT 1 FROM published AS other
+            CROSS JOIN sources AS theirs ON theirs.id = other.source
+            WHERE other.gid = published.gid AND other.key != published.key
+            AND CAST(theirs.header AS TEXT) ->> 'downloaded'
+                > CAST(sources.header AS TEXT) ->> 'downloaded'
+        ) THEN 'another folder with its gid was downloaded later'
+    END AS reason
+    FROM published CROSS JOIN sources ON id = source
+    WHERE selected AND published.locator BETWEEN coalesce(?2, '') AND coalesce(?2, X'')
+) WHERE reason NOT NULL ORDER BY locator
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Why a gallery is held back or not imported."""
+
+    locator: str
+    cause: str
+    remedy: str
+    # Set if its book keeps failing. Otherwise it is tried again when it changes, or sooner.
+    retry_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    locator: str
+    warning: str
+
+
+@dataclass(frozen=True, slots=True)
+class Defeat:
+    """The gallery that a duplicate lost to, what the two share, and the rule that decided."""
+
+    winner: str
+    winner_locator: str
+    shared: str
+    rule: str
+
+
+@dataclass(frozen=True, slots=True)
+class AppliedOverride:
+    locator: str
+    verb: str
+    override: int
+
+
+@dataclass(frozen=True, slots=True)
+class GalleryRecord:
+    """What the passes have recorded about one gallery."""
+
+    locator: str
+    gid: int | None
+    # None until a plan with it has been published.
+    state: State | None
+    held_back: Problem | None
+    not_imported: Problem | None
+    lost_to: Defeat | None
+    overrides: list[AppliedOverride]
+    # Its name in the catalog, and its book's name in the store.
+    name: str | None
+    artifact: str | None
+    # From the published source, or else from the latest one.
+    source: int | None
+    header: Header | None
+    bytes: int | None
+
+    @property
+    def states(self) -> list[State]:
+        """A held-back gallery has two states if it also stays published."""
+        states: list[State] = [self.state] if self.state else []
+        if self.held_back or self.not_imported:
+            states.append("held back" if self.held_back else "not imported")
+        return states
+
+
+class Identity(NamedTuple):
+    """What an override recognises a gallery by: its gid and its content digests."""
+
+    gid: int
+    contents: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Galleries:
+    _database: Database
+
+    async def records(self, *locators: str) -> list[GalleryRecord]:
+        """Return the records of the known galleries among these, in the same order."""
+        rows = {row["locator"]: row for row in await self._database.run(_RECORDS, listed(locators))}
+        return [_record(rows[locator]) for locator in locators if locator in rows]
+
+    async def counts(self) -> dict[State, int]:
+        counts = dict.fromkeys(STATES, 0)
+        query = f"SELECT state, {_PROBLEM}, count(*) FROM galleries GROUP BY 1, 2"
+        for *states, count in await self._database.run(query):
+            for state in filter(None, states):
+                counts[state] += count
+        return counts
+
+    async def find(self, text: str, limit: int) -> list[str]:
+        """Return the locators with this gid or, if there are none, with this text in their name."""
+        query = f"""SELECT locator FROM {_GALLERIES}
+        WHERE CAST(published.gid AS TEXT) = ?1
+            OR CAST(galleries.gid AS TEXT) = ?1 AND (?2 OR problem IS NOT 'not imported')
+            OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
+        ORDER BY selected DESC, problem IS 'not imported', locator LIMIT {limit}"""
+        column = self._database.column
+        return await column(query, text, False) or await column(query, text, True)
+
+    async def search(self, text: str, state: State | None, window: Window) -> Listing[str]:
+        """List locators, highest gid first. Each word must be a gid, or in a path, title or tag.
+
+        Text in quotes matches one whole tag.
+        """
+        await self._database.define("matches", 3, partial(_matches, _search_terms(text)))
+        # The headers are read in the order in which they are stored, which is twice as quick.
+        matches = f"""iif({_SOURCE} IS NULL, matches(galleries.gid, locator, ''), {_SOURCE} IN (
+            SELECT id FROM sources WHERE matches(NULL, locator, CAST(header AS TEXT))
+        ))"""
+        return await select(
+            self._database,
+            lambda locator, _: str(locator),
+            f"""SELECT locator, coalesce(published.gid, galleries.gid) AS gid FROM {_GALLERIES}
+            WHERE (?1 IS NULL OR ?1 IN (state, {_PROBLEM})) AND {matches if text else "true"}""",
+            state,
+            window=window,
+            order="gid DESC, locator",
+        )
+
+    async def duplicates(self, window: Window) -> Listing[GalleryRecord]:
+        query = "SELECT locator FROM galleries WHERE state = 'duplicate'"
+        locators = await select(self._database, str, query, window=window)
+        return Listing(locators.total, await self.records(*locators.items))
+
+    async def problems(
+        self, kind: Literal["held back", "not imported"], window: Window, cause: str | None = None
+    ) -> Listing[Problem]:
+        query = f"""SELECT locator, cause, remedy, {_RETRY_AT} FROM galleries
+        WHERE {_PROBLEM} = ? AND coalesce(cause = ?, true)"""
+        return await select(self._database, _problem, query, kind, cause, window=window)
+
+    async def warnings(self, window: Window, locator: str | None = None) -> Listing[Notice]:
+        """List the warnings about published sources and books. Books with no pages come first."""
+        values = [] if locator is None else [locator]
+        # For all galleries, it is quicker to start from the few rows that have warnings.
+        join, wanted = ("JOIN", "published.locator = ?1") if values else ("CROSS JOIN", "true")
+        query = f"""SELECT published.locator, value
+        FROM sources {join} published ON source = sources.id, json_each(warnings)
+        WHERE warnings != '[]' AND {wanted}
+        UNION ALL SELECT locator, value
+        FROM books {join} published USING (gid, artifact), json_each(warnings)
+        WHERE warnings != '[]' AND {wanted}"""
+        order = f"value != '{NO_PAGES}', locator"
+        return await select(self._database, Notice, query, *values, window=window, order=order)
+
+    async def applied_overrides(self) -> list[AppliedOverride]:
+        rows = await self._database.run(
+            """SELECT locator, value ->> 1, value ->> 0 FROM galleries, json_each(overrides)
+            WHERE overrides NOT NULL ORDER BY 3, locator"""
+        )
+        return [AppliedOverride(*row) for row in rows]
+
+    async def on_deletion_view(
+        self, deletion_requests: Iterable[int], locator: str | None = None
+    ) -> dict[str, str]:
+        """Return the winners that the core's deletion view lists, each with the reason."""
+        return await self._database.mapping(_DELETION_VIEW, listed(deletion_requests), locator)
+
+    async def identity_of(self, locator: str) -> Identity | None:
+        """Identify the gallery that is at this locator now, which may not be the published one."""
+        for gid, *contents in await self._database.run(
+            f"""SELECT {_CURRENT_GID}, iif(published.gid = {_CURRENT_GID}, content, NULL), (
+                SELECT raw_content FROM sources
+                WHERE id = coalesce(galleries.source, published.source)
+            ) FROM {_GALLERIES} WHERE locator = ?""",
+            locator,
+        ):
+            return Identity(gid, tuple(sorted(set(filter(None, contents))))) if gid else None
+        return None
+
+    async def locators_of(self, gid: int) -> list[str]:
+        """Return where the last scan found this gid or, if nowhere, where it is published from."""
+        rows = await self._database.run(
+            f"""SELECT locator, is_gone FROM {_GALLERIES} WHERE {_CURRENT_GID} = ?1 AND locator IN (
+                SELECT locator FROM galleries WHERE gid = ?1
+                UNION SELECT locator FROM published WHERE gid = ?1
+            ) ORDER BY locator""",
+            gid,
+        )
+        return [locator for locator, is_gone in rows if not is_gone] or [row[0] for row in rows]
+
+
+def _problem(locator: str, cause: str, remedy: str, retry_at: float | None) -> Problem:
+    return Problem(
+        locator, cause, remedy, datetime.fromtimestamp(retry_at, UTC) if retry_at else None
+    )
+
+
+def _record(row: Row) -> GalleryRecord:
+    locator = row["locator"]
+    problem = _problem(locator, row["cause"], row["remedy"], row["retry_at"])
+    return GalleryRecord(
+        locator=locator,
+        gid=row["gid"],
+        state=row["state"],
+        held_back=problem if row["problem"] == "held back" else None,
+        not_imported=problem if row["problem"] == "not imported" else None,
+        lost_to=row["rule"]
+        and Defeat(row["winner_name"], row["winner"], row["shared"], row["rule"]),
+        overrides=[
+            AppliedOverride(locator, verb, number)
+            for number, verb in sorted(json.loads(row["overrides"] or "[]"))
+        ],
+        name=row["name"],
+        artifact=row["artifact"],
+        source=row["source"],
+        header=row["header"] and load_header(row["header"]),
+        bytes=row["bytes"],
+    )
+
+
+def _search_terms(text: str) -> list[tuple[str, str]]:
+    """Return each word of a search, paired with its spelling in a header's JSON."""
+    terms = []
+    for tag, word in re.findall(r'"(.+?)"(?=\s|$)|(\S+)', text.casefold()):
+        spelled = json.dumps(tag or word, ensure_ascii=False)
+        terms.append((f'"{tag}"', f"[{spelled}]") if tag else (word, spelled[1:-1]))
+    return terms
+
+
+def _matches(terms: list[tuple[str, str]], gid: int | None, locator: str, header: str) -> bool:
+    # The fields are cut out of the JSON text, since parsing every header takes three times as long.
+    start, _, rest = header.partition('","comment":"')
+    tags = rest[rest.find('"tags":[') + 8 : rest.rfind('],"category":')].replace('","', ":")
+    header_gid, _, title = start.removeprefix('{"gid":').partition(',"title":"')
+    text, path = f"{title} {tags}".casefold(), locator.casefold()
+    for word, spelled in terms:
+        if not (spelled in text or word in path or word == (header_gid or str(gid or ""))):
+            return False
+    return True

@@ -1,0 +1,164 @@
+"""Storing what a scan has read: file hashes, and sources with their headers, files and digests."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from h2hdb_ingest.model import GALLERYINFO, Header, Seal, Signature, SourceFile
+from h2hdb_ingest.policy.dedup import repeats_pages
+from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, fingerprint
+from h2hdb_ingest.policy.names import as_text, reading_order
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+_HEADER = TypeAdapter(Header)
+load_header = _HEADER.validate_json
+
+
+@dataclass(frozen=True)
+class IndexedHashes:
+    """The scanner's hash cache, kept in the index."""
+
+    _database: Database
+
+    async def lookup(self, paths: Sequence[str]) -> Mapping[str, tuple[Signature, str]]:
+        query = f"SELECT * FROM hashes WHERE path IN {LISTED}"
+        rows = await self._database.run(query, listed(paths))
+        return {path: (Signature.decode(signature), sha.hex()) for path, signature, sha in rows}
+
+    async def record(self, hashes: Mapping[str, tuple[Signature, str]]) -> None:
+        await self._database.run_many(
+            "INSERT OR REPLACE INTO hashes VALUES (?, ?, ?)",
+            [(path, sig.encode(), bytes.fromhex(sha)) for path, (sig, sha) in hashes.items()],
+        )
+
+
+async def last_source_id(database: Database) -> int:
+    return await database.value("SELECT seq FROM sqlite_sequence WHERE name = 'sources'") or 0
+
+
+async def add_sources(
+    database: Database, galleries: Sequence[tuple[str, Header, Sequence[str]]]
+) -> range:
+    """Add a source for each locator, header and warnings. Return their IDs."""
+    last = await last_source_id(database)
+    ids = range(last + 1, last + 1 + len(galleries))
+    await database.run_many(
+        "INSERT INTO sources (id, locator, header, warnings, artists) VALUES (?, ?, ?, ?, ?)",
+        [
+            (id_, locator, _HEADER.dump_json(header), listed(warnings), _artists(header))
+            for id_, (locator, header, warnings) in zip(ids, galleries, strict=True)
+        ],
+    )
+    return ids
+
+
+async def add_files(database: Database, files: Iterable[tuple[int, SourceFile]]) -> None:
+    await database.run_many(
+        "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [
+            (
+                source,
+                reading_order(file.disk_name),
+                file.name,
+                os.fsencode(file.disk_name),
+                bytes.fromhex(file.sha256),
+                file.signature.size,
+                file.signature.encode(),
+            )
+            for source, file in files
+        ],
+    )
+
+
+async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Seal]]) -> None:
+    """Derive the digests that need all of a gallery's files in order."""
+    manifests = {source: ManifestDigest() for source in sealed}
+    sizes: Counter[int] = Counter()
+    async for rows in database.stream(
+        f"""SELECT source, name, sha256, size FROM files WHERE source IN {LISTED}
+        ORDER BY source, casefold(name), name""",
+        listed(sealed),
+    ):
+        for source, name, sha256, size in rows:
+            manifests[source].add(name, sha256.hex(), size)
+            sizes[source] += size
+    contents = await _content_digests(database, list(sealed))
+    repeated = await _repeated_hashes(database, list(sealed))
+    updates = []
+    for source, (header, seal) in sealed.items():
+        manifest = manifests[source].finish(seal.metadata_sha256)
+        updates.append(
+            (
+                *(fingerprint(header, manifest), manifest, contents[source]),
+                *(repeats_pages(seal.file_count, repeated[source]), seal.file_count),
+                *(sizes[source], seal.metadata_sha256, seal.observation_sha256, source),
+            )
+        )
+    await database.run_many(
+        """UPDATE sources SET fingerprint = ?, digest = ?, raw_content = ?, repeats_pages = ?,
+        file_count = ?, bytes = ?, metadata = ?, observation = ? WHERE id = ?""",
+        updates,
+    )
+
+
+async def forget_unused_sources(database: Database, root: Path) -> None:
+    """Delete the sources that are neither published nor a gallery's latest, and their hashes."""
+    paths = """SELECT ?1 || '/' || locator || '/' || CAST(disk_name AS TEXT)
+    FROM sources JOIN files ON source = id"""
+    async for rows in database.pages(
+        """SELECT id FROM sources WHERE id NOT IN (SELECT source FROM published)
+        AND NOT EXISTS (SELECT 1 FROM galleries WHERE locator = sources.locator AND source = id)
+        AND id > ? ORDER BY id""",
+        after=0,
+    ):
+        unused = listed(row["id"] for row in rows)
+        async with database.transaction():
+            # A gallery that is held back keeps its hashes for the next try.
+            await database.run(
+                f"""WITH unused AS (SELECT value FROM json_each(?2)), gallery AS (
+                    SELECT * FROM galleries
+                    WHERE NOT is_gone
+                    AND locator IN (SELECT locator FROM sources WHERE id IN unused)
+                )
+                DELETE FROM hashes WHERE path IN (
+                    {paths} WHERE id IN unused
+                    AND locator NOT IN (SELECT locator FROM gallery WHERE source IS NULL)
+                    EXCEPT {paths} WHERE id IN (SELECT source FROM gallery)
+                )""",
+                as_text(str(root)),
+                unused,
+            )
+            await database.run(f"DELETE FROM files WHERE source IN {LISTED}", unused)
+            await database.run(f"DELETE FROM sources WHERE id IN {LISTED}", unused)
+
+
+async def _content_digests(database: Database, sources: Sequence[int]) -> dict[int, str | None]:
+    digests: dict[int, ContentDigest] = defaultdict(ContentDigest)
+    async for rows in database.stream(
+        f"""SELECT source, sha256 FROM files WHERE source IN {LISTED} AND name != ?
+        ORDER BY source, sha256""",
+        listed(sources),
+        GALLERYINFO,
+    ):
+        for source, sha256 in rows:
+            digests[source].add(sha256)
+    return {source: digests[source].finish() for source in sources}
+
+
+async def _repeated_hashes(database: Database, sources: Sequence[int]) -> Counter[int]:
+    counts = await database.mapping(
+        f"""SELECT source, count(*) FROM (
+            SELECT source FROM files WHERE source IN {LISTED}
+            GROUP BY source, sha256 HAVING count(*) > 1
+        ) GROUP BY source""",
+        listed(sources),
+    )
+    return Counter(counts)
+
+
+def _artists(header: Header) -> str:
+    return listed(header.tag_values("artist"))

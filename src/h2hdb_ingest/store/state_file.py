@@ -1,0 +1,59 @@
+"""The state file: what passes remember that neither the catalog nor the downloads could tell."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import anyio
+from anyio import to_thread
+from pydantic import BaseModel, ValidationError
+
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.store.files import replace_file
+
+
+@dataclass(frozen=True, slots=True)
+class Removed:
+    gid: int
+    locator: str
+    removed_at: str
+
+
+class StateFile(BaseModel):
+    """Only the holder of the catalog's lease writes it."""
+
+    version: Literal[1] = 1
+    # The galleries that left the catalog because their folders were gone, by gid.
+    removed: dict[int, Removed] = {}
+    # The download requests that those removals caused. A token is None until it has been seen.
+    queued_downloads: dict[int, str | None] = {}
+    # The folders in the download folder that are or were mount points.
+    download_mounts: list[str] = []
+    # Komga's folder, the mount point that it was on, and the filesystem that was mounted there.
+    komga_mount: tuple[str, str, str] | None = None
+
+    @classmethod
+    async def read(cls, path: Path) -> StateFile:
+        try:
+            return cls.model_validate_json(await anyio.Path(path).read_bytes())
+        except FileNotFoundError:
+            return cls()
+        except ValidationError as error:
+            raise RefusedError(
+                f"Cannot use {path}: {error.errors()[0]['msg']}",
+                "Restore it from a backup, or delete it, which forgets the removed galleries.",
+            ) from error
+
+    async def write(self, path: Path) -> None:
+        if self != await self.read(path):
+            await to_thread.run_sync(replace_file, path, self.model_dump_json(indent=1).encode())
+
+    def merge(self, newer: StateFile) -> None:
+        self.removed |= newer.removed
+        self.queued_downloads |= newer.queued_downloads
+        self.download_mounts = sorted({*self.download_mounts, *newer.download_mounts})
+        self.komga_mount = newer.komga_mount or self.komga_mount
+
+    def latest_removed(self) -> list[Removed]:
+        by_gid = [self.removed[gid] for gid in sorted(self.removed)]
+        return sorted(by_gid, key=lambda removed: removed.removed_at, reverse=True)
