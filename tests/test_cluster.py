@@ -112,6 +112,7 @@ def finished(process, library, code=0):
 
 
 @pytest.mark.parametrize("format", ["jpeg", "webp"])
+@pytest.mark.quick_cases(0)
 def test_books_are_the_same_and_copied_pages_are_not_sent(
     library, new_library, new_cluster, format
 ):
@@ -343,6 +344,7 @@ def test_a_stop_does_not_wait_for_the_cluster(library, cluster):
     assert list(library.store.glob("*.tmp")) == []
 
 
+@pytest.mark.slow
 def test_dask_is_loaded_only_when_it_is_needed(library, in_every_process):
     library.configure("cluster", address="tcp://127.0.0.1:1")
     report = "import atexit, sys; atexit.register(lambda: 'dask' in sys.modules and print(1))"

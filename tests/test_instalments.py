@@ -37,7 +37,7 @@ def outcome(library):
 def test_they_grow_within_one_turn_and_the_first_reads_little(
     library, commits, strike, monkeypatch
 ):
-    monkeypatch.setattr("h2hdb_ingest.steps.scan.FOLDERS_PER_HOP", 4)
+    monkeypatch.setattr("h2hdb_ingest.steps.scan.FOLDERS_PER_BATCH", 4)
     library.add_many(14, first=10)
     walked, read, at_commit = [], [], []
     strike("h2hdb_ingest.scan.walk:Tree._descend", "before", lambda: walked.append(1), None)

@@ -52,7 +52,7 @@ def test_a_plan_that_is_not_published_changes_no_record(with_spam, strike):
     library.remove("Book [3]")
     library.add("A longer title [4]", [1, "second of 1", "advert"], title="Longer", tags="artist:1")
     before = explained(library, 1)
-    strike("h2hdb:H2HDB.begin_catalog_build", "before", fail)
+    strike("h2hdb_ingest.sync.stage", "before", fail)
     with pytest.raises(OSError, match="cut short"):
         library.run()
     assert explained(library, 1) == before

@@ -90,7 +90,7 @@ class NotImportedError(GalleryError):
         return NotImportedError(self.cause, self.remedy)
 
 
-class NoRoomError(GalleryError):
+class NoSpaceError(GalleryError):
     def __init__(self, store: object) -> None:
         super().__init__(
             f"Its book does not fit in {store}",
@@ -105,7 +105,7 @@ def causes(error: BaseException) -> list[BaseException]:
     return [error]
 
 
-def expected(error: BaseException) -> IngestError | None:
+def as_ingest_error(error: BaseException) -> IngestError | None:
     """Convert `error` to a message for the user, or return None if it is a bug."""
     match causes(error)[0]:
         case IngestError() as known:
@@ -121,4 +121,4 @@ def expected(error: BaseException) -> IngestError | None:
 
 
 def describe_error(error: BaseException) -> str:
-    return str(expected(error) or repr(causes(error)[0]))
+    return str(as_ingest_error(error) or repr(causes(error)[0]))

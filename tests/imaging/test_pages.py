@@ -232,6 +232,7 @@ def test_damage_anywhere_gives_a_page_or_the_source(format, place, length, noise
 @needs_samples
 @pytest.mark.parametrize("side", [24, 768])
 @pytest.mark.parametrize("folder", ["pngsuite", "exif"])
+@pytest.mark.slow
 def test_public_samples_look_as_imagemagick_shows_them(folder, side):
     if not shutil.which("convert"):
         unavailable("ImageMagick is not installed")

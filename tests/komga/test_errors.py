@@ -35,7 +35,9 @@ def test_a_rename_moves_the_file(library, strike):
     [folder] = library.add_many(1)
     library.sync()
     inode = (library.komga / COPY).stat().st_ino
-    strike("h2hdb_ingest.runtime.durable.copy_aside", "before", lambda: pytest.fail("copied"))
+    strike(
+        "h2hdb_ingest.runtime.durable.copy_to_temporary", "before", lambda: pytest.fail("copied")
+    )
     CHANGES["renamed"](library, folder)
     library.configure("paths", cbz_grouping="date-yyyy")
     library.sync()

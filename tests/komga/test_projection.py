@@ -104,7 +104,7 @@ def test_removing_a_gallery_makes_room_on_a_full_disk(library, strike):
         if library.komga_names():
             raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
-    strike("h2hdb_ingest.runtime.durable.copy_aside", "before", enforce_quota, None)
+    strike("h2hdb_ingest.runtime.durable.copy_to_temporary", "before", enforce_quota, None)
     library.add_many(1)
     library.sync()
     library.add("New [2]")

@@ -91,7 +91,7 @@ def test_a_current_book_that_never_reached_komga_stays(library, strike):
     def no_room():
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    strike("h2hdb_ingest.runtime.durable.copy_aside", "before", no_room, None)
+    strike("h2hdb_ingest.runtime.durable.copy_to_temporary", "before", no_room, None)
     library.add_many(1)
     with pytest.raises(IngestError):
         library.run()

@@ -93,6 +93,7 @@ def test_a_lost_book_is_named_and_an_empty_search_is_no_error(library):
 
 @needs_samples
 @pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.slow
 def test_a_real_translation_is_never_called_a_copy(library, mode):
     def episode(name):
         return [

@@ -76,7 +76,7 @@ async def test_a_large_gallery_is_split_and_only_its_last_chunk_has_the_seal(tmp
 
 
 async def test_the_first_batch_comes_before_the_walk_ends(tmp_path, strike, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.scan.batches.FOLDERS_PER_HOP", 2)
+    monkeypatch.setattr("h2hdb_ingest.scan.batches.FOLDERS_PER_BATCH", 2)
     for gid in range(1, 21):
         write_gallery(tmp_path / f"Book [{gid}]", 0)
     walked = []

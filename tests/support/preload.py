@@ -2,7 +2,6 @@
 
 import importlib
 import os
-from contextlib import suppress
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # A process that forks must have no other threads.
 
@@ -20,5 +19,4 @@ for module in (
     "h2hdb_ingest.imaging.pages",
     "h2hdb_ingest.workers.process",
 ):
-    with suppress(ImportError):
-        importlib.import_module(module)
+    importlib.import_module(module)

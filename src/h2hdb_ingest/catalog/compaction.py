@@ -29,7 +29,7 @@ async def has_requests(catalog: Catalog) -> bool:
     return bool(await deletion_requests(catalog) or await _downloads(catalog))
 
 
-async def carry_requests(old: Catalog, new: Catalog) -> None:
+async def copy_requests(old: Catalog, new: Catalog) -> None:
     """Copy the download and deletion requests to `new`. A second call copies only the changes."""
     deletions, downloads = set(await deletion_requests(old)), await _downloads(old)
     for gid in deletions - set(await deletion_requests(new)):
@@ -43,7 +43,7 @@ async def carry_requests(old: Catalog, new: Catalog) -> None:
     _require_same("download queues", downloads, await _downloads(new))
 
 
-async def carry_repeat_downloads(old: Catalog, new: Catalog) -> int:
+async def postpone_repeat_downloads(old: Catalog, new: Catalog) -> int:
     """Postpone by a week each repeat download that is due in only one of the catalogs.
 
     The core does not expose their times, so they cannot be copied. Returns how many of those that
@@ -135,7 +135,7 @@ def create_temporary_catalog(catalog: Path) -> None:
 
 
 @asynccontextmanager
-async def writers_shut_out(catalog: Path) -> AsyncIterator[None]:
+async def write_lock(catalog: Path) -> AsyncIterator[None]:
     """Hold SQLite's write lock, which still admits readers, without changing any table."""
     with closing(_connect(catalog)) as connection:
         with translate_errors(catalog, IngestError):
@@ -144,7 +144,7 @@ async def writers_shut_out(catalog: Path) -> AsyncIterator[None]:
 
 
 async def swap(catalog: Path) -> None:
-    """Replace the catalog with the temporary one. Call it inside `writers_shut_out`."""
+    """Replace the catalog with the temporary one. Call it inside `write_lock`."""
     await to_thread.run_sync(_rename, catalog)
     # Keep the lock a while. A program that opened the old file just before the rename would
     # otherwise write a request that nobody reads, or mistake the new file's journal for its own.

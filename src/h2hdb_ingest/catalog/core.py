@@ -46,7 +46,7 @@ class Catalog:
         # waits for one call at most, not for hashing threads or a race for the database's lock.
         self._limiter = anyio.CapacityLimiter(1)
 
-    def sibling(self, config: Config) -> Catalog:
+    def with_config(self, config: Config) -> Catalog:
         """Return a catalog for `config` that logs to the same handlers as this one."""
         handlers = self.core.logger.screen_logger.handlers[:]
         other = Catalog(config)

@@ -69,13 +69,13 @@ class Turn:
         log.info("Maintenance done", evaluated=result.evaluated, optimized=result.optimized)
         await self._end()
 
-    async def give_back(self) -> None:
+    async def release(self) -> None:
         """End a turn that ingested nothing, unless a downloader would take its work for done."""
         if not self.ended and self.found_idle:
             self.stop_renewing()
             await self._end()
 
-    async def prune_spent_builds(self) -> None:
+    async def prune_retired_builds(self) -> None:
         self.progress.begin("pruning old builds")
         while self.builds_to_prune:
             prune = partial(self.core.prune_catalog_build, self.builds_to_prune.pop())
@@ -148,16 +148,16 @@ async def leased_turn(
     progress: Progress,
     *,
     periodic: bool = True,
-    patience: float = 0,
+    wait_seconds: float = 0,
     lock: str = "lock",
 ) -> AsyncIterator[Turn]:
     """Hold the index lock and the lease. A turn that is not ended stays unacknowledged.
 
-    Waits up to `patience` seconds for another pass on the same index to end.
+    Waits up to `wait_seconds` seconds for another pass on the same index to end.
     """
     token_file = catalog.config.beside_index(lock)
     with lock_file(token_file) as descriptor:
-        if not await lock_within(descriptor, patience):
+        if not await lock_within(descriptor, wait_seconds):
             raise LeaseBusyError(
                 f"Another h2hdb-ingest is in a pass on {catalog.config.index_path}",
                 "Wait for it; `h2hdb-ingest status` shows its progress.",

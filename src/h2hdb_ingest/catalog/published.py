@@ -51,7 +51,7 @@ async def current_revision(catalog: Catalog) -> int:
     return (await catalog.call(catalog.core.get_catalog_revision)).revision
 
 
-async def some_books(catalog: Catalog) -> tuple[int, dict[str, Path]]:
+async def first_books(catalog: Catalog) -> tuple[int, dict[str, Path]]:
     """Return the number of published books, and the store paths of the first few by name."""
     page = await catalog.call(catalog.core.list_publications, limit=PAGE, require_artifact=True)
     return page.total, {a.name: a.location for p in page.publications for a in p.artifacts}
@@ -83,7 +83,7 @@ async def withdraw_download(catalog: Catalog, gid: int, token: str) -> None:
     )
 
 
-async def has_spent_deletion_request(catalog: Catalog) -> bool:
+async def has_stale_deletion_request(catalog: Catalog) -> bool:
     """True if a deletion is requested for a gid that is already gone. Only a build clears it."""
     for gids in itertools.batched(await deletion_requests(catalog), PAGE, strict=False):
         states = await catalog.call(catalog.core.get_candidate_states, gids)

@@ -19,8 +19,8 @@ from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, BookRecord, SourceFile
 from h2hdb_ingest.policy.formats import is_archive
 from h2hdb_ingest.policy.names import as_text, leaf
-from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, claimed_suffix, true_suffix
-from h2hdb_ingest.runtime.durable import private_file, require_room
+from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, detect_suffix, image_suffix
+from h2hdb_ingest.runtime.durable import private_file, require_free_space
 from h2hdb_ingest.workers.memory import keep_freed_memory
 
 # Far beyond what the pixel limit allows a valid page. The signal ends the worker.
@@ -52,7 +52,7 @@ def _build(job: BookJob) -> BuiltBook:
     ):
         # A book with no pages is tiny, and as a placeholder it lets other changes go out.
         check = (
-            partial(require_room, temporary)
+            partial(require_free_space, temporary)
             if any(True for _ in job.source.members)
             else lambda: None
         )
@@ -80,10 +80,10 @@ def kept_files(job: BookJob, *, pages: bool) -> Iterator[SourceFile]:
 def _is_page(job: BookJob, file: SourceFile) -> bool:
     if file.name == GALLERYINFO:
         return False
-    if claimed_suffix(file.disk_name):
+    if image_suffix(file.disk_name):
         return True
     with job.source.open(file) as source:
-        return true_suffix(source.read(SIGNATURE_BYTES)) is not None
+        return detect_suffix(source.read(SIGNATURE_BYTES)) is not None
 
 
 def _add_pages(

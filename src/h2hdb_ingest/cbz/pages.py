@@ -31,7 +31,7 @@ def render_page(
     claim: Callable[[int], None] = lambda _: None,
 ) -> Page:
     head = source.read(policy.SIGNATURE_BYTES)
-    suffix = policy.true_suffix(head) or policy.claimed_suffix(name) or ""
+    suffix = policy.detect_suffix(head) or policy.image_suffix(name) or ""
     if profile.format == "original":
         return Page(suffix)
     from h2hdb_ingest.imaging.pages import convert_page  # `original` needs no imaging library.
@@ -45,7 +45,7 @@ def render_page(
     except TooLargeError as error:
         return Page(suffix, warning=f"{error}; stored unchanged")
     if converted:
-        return Page(policy.true_suffix(converted) or suffix, _spooled(converted), warning)
+        return Page(policy.detect_suffix(converted) or suffix, _spooled(converted), warning)
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)
 
 
@@ -55,7 +55,7 @@ def page_from_ahead(ahead: EncodedAhead | None, sha256: str) -> Page | None:
         return None
     with ahead.path.open("rb") as spool:
         data = os.pread(spool.fileno(), place.size, place.offset)
-    suffix = len(data) == place.size and policy.true_suffix(data)
+    suffix = len(data) == place.size and policy.detect_suffix(data)
     return Page(suffix, _spooled(data), place.warning) if suffix else None
 
 

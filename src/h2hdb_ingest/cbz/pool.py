@@ -9,7 +9,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 
 from h2hdb_ingest.cbz.book import build_book
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
-from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
+from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
 from h2hdb_ingest.runtime.durable import FULL_ERRORS
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
@@ -74,7 +74,7 @@ async def _build(pool: WorkerPool, job: BookJob, progress: Progress) -> BuiltBoo
     except OSError as error:
         if error.errno not in FULL_ERRORS:
             raise
-        return NoRoomError(job.temporary.parent)
+        return NoSpaceError(job.temporary.parent)
     except WorkerDiedError:
         return GalleryError(
             "The worker died while building its book",

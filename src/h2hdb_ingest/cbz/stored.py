@@ -13,7 +13,7 @@ from h2hdb_ingest.model import GALLERYINFO, BookRecord, Header, Member, Profile,
 from h2hdb_ingest.policy.digests import ManifestDigest, compact_json, content_digest
 from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
 from h2hdb_ingest.policy.names import artifact_sha256, leaf
-from h2hdb_ingest.policy.pages import claimed_suffix
+from h2hdb_ingest.policy.pages import image_suffix
 
 _TAIL_BYTES = 4096
 _END_RECORD, _END_RECORD_BYTES = b"PK\5\6", 22
@@ -42,7 +42,7 @@ def files_digest(members: Iterable[Member]) -> str:
     digest = hashlib.sha256()
     for file in _included(members):
         # Pages are numbered anew, so only their order counts. Other files keep their names.
-        name = None if claimed_suffix(file.disk_name) else leaf(file.disk_name)
+        name = None if image_suffix(file.disk_name) else leaf(file.disk_name)
         digest.update(compact_json([file.sha256, name]).encode())
     return digest.hexdigest()
 
@@ -68,7 +68,7 @@ def infer_record(path: Path, members: Iterable[Member], header: Header) -> BookR
         page_sources = b"".join(
             bytes.fromhex(file.sha256)
             for file in _included(members)
-            if claimed_suffix(file.disk_name) or file.sha256 not in extras
+            if image_suffix(file.disk_name) or file.sha256 not in extras
         )
         page_count = len(_page_names(book))
         return BookRecord(

@@ -30,7 +30,7 @@ _COMMANDS_BY_PURPOSE = {
         "prune": "delete the books that have not been current for some days",
         "compact": "replace the catalog with one that holds only the present",
     },
-    "to mend": {
+    "to repair": {
         "verify": "rehash every book and Komga copy; exit 1 on damage",
         "abandon": "discard an unfinished build that blocks the passes",
     },
@@ -46,7 +46,7 @@ _OVERRIDE_VERBS = {
 }
 _CONSENT_FLAGS = {
     "allow_removals": "go on even if most or all galleries have vanished",
-    "rebuild_store": "make a lost store anew, from Komga's copies and the galleries",
+    "rebuild_store": "rebuild a lost store from Komga's copies and the galleries",
     "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
 }
 _WITH_JSON = ("status", "explain", "verify", "prune", "compact", "similar")

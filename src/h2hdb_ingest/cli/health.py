@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from h2hdb_ingest.cli.output import print_lines, quiet_catalog
-from h2hdb_ingest.errors import IngestError, expected
+from h2hdb_ingest.errors import IngestError, as_ingest_error
 from h2hdb_ingest.operations.health import check_health
 
 
@@ -11,6 +11,6 @@ async def run_health(arguments: Namespace) -> int:
     try:
         print_lines(f"healthy: {await check_health(quiet_catalog(arguments))}")
     except (IngestError, OSError) as error:  # Always exit 1: Docker reserves exit code 2.
-        print_lines(f"unhealthy: {expected(error)}")
+        print_lines(f"unhealthy: {as_ingest_error(error)}")
         return 1
     return 0

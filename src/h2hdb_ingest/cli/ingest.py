@@ -129,7 +129,7 @@ async def run_bootstrap(arguments: Namespace) -> int:
                 # Under the lease, so that two processes cannot both see revision 0.
                 if (revision := await current_revision(catalog)) == 0:
                     return await run_pass(turn, Options())
-                await turn.give_back()
+                await turn.release()
         except LeaseBusyError as busy:
             raise RefusedError(busy.cause, busy.remedy) from busy
         raise RefusedError(

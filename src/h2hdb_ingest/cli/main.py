@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from h2hdb_ingest.cli.arguments import check_usage, main_parser
-from h2hdb_ingest.errors import causes, expected
+from h2hdb_ingest.errors import as_ingest_error, causes
 
 _INTERRUPTED = 130
 # A command is the function `run_<command>` in its module. Only that module is imported, so that
@@ -60,7 +60,7 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     except (Exception, KeyboardInterrupt) as error:  # Unwraps task groups; a bug is raised again.
         if isinstance(causes(error)[0], KeyboardInterrupt | BrokenPipeError):
             return _INTERRUPTED
-        if (known := expected(error)) is None:
+        if (known := as_ingest_error(error)) is None:
             raise
         from h2hdb_ingest.cli.output import print_error
 

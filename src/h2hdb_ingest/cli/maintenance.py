@@ -116,8 +116,8 @@ async def run_abandon(arguments: Namespace) -> int:
                 progress.begin("abandoning the build")
                 await build.abandon()
                 await retire_builds(turn, store)
-            await turn.give_back()
-            await turn.prune_spent_builds()
+            await turn.release()
+            await turn.prune_retired_builds()
     print_lines(
         f"Abandoned the unfinished build {build.id}." if build else "No build is unfinished."
     )

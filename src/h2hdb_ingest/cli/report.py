@@ -11,7 +11,7 @@ from anyio import to_thread
 from h2hdb_ingest.cli.output import print_lines
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.operations.report import Report, report
+from h2hdb_ingest.operations.review import Report, report
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.web.rendering import render
 

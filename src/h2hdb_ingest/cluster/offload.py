@@ -26,7 +26,7 @@ from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.imaging.formats import JPEG_END
-from h2hdb_ingest.runtime.durable import require_room, temporary_path
+from h2hdb_ingest.runtime.durable import require_free_space, temporary_path
 from h2hdb_ingest.runtime.progress import BUSY_SECONDS, Progress
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.store.files import ARTIFACT_PREFIX
@@ -192,7 +192,7 @@ class _Spool:
             open(self.contents.path, "ab", opener=partial(os.open, mode=0o600)) as file,
         ):
             for page, data in encoded:
-                require_room(file)
+                require_free_space(file)
                 place = Spooled(file.tell(), len(data), page.warning)
                 file.write(data)
                 file.flush()

@@ -17,7 +17,7 @@ from h2hdb_ingest.imaging.colour import (
     needs_profile,
     profile_for,
 )
-from h2hdb_ingest.policy.pages import true_suffix
+from h2hdb_ingest.policy.pages import detect_suffix
 
 _FORMATS = {
     ".jpg": "JPEG",
@@ -152,7 +152,7 @@ class Page:
             self._load()
 
     def _repair_and_open(self) -> None:
-        repair = _REPAIRS.get(true_suffix(self.data) or "")
+        repair = _REPAIRS.get(detect_suffix(self.data) or "")
         if repair is None or self.was_repaired:
             raise self._undecodable()
         self.data, self.was_repaired = repair(self.data), True
@@ -170,7 +170,7 @@ class Page:
 
     def _undecodable(self) -> BadPageError:
         # A broken library fails on a valid page too, and then its own error is raised.
-        kind, valid = _FORMATS.get(true_suffix(self.data) or "", "JPEG"), io.BytesIO()
+        kind, valid = _FORMATS.get(detect_suffix(self.data) or "", "JPEG"), io.BytesIO()
         Image.new("RGB", (8, 8)).save(valid, kind)
         as_viewed(Image.open(valid, formats=[kind]))
         return BadPageError("cannot be decoded" if self.data else "is empty")

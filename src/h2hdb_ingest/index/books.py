@@ -114,7 +114,7 @@ class MissingBooks:
     """The winners that had no book when they were listed, largest first."""
 
     _database: Database
-    load: Workload
+    workload: Workload
     # The size of the sources whose gids are not published yet.
     new_bytes: int
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import INDEX_HASHES, IS_PAGE, PAGES_BY_HASH
-from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES, is_most, is_spam
+from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES, is_majority, is_spam
 from h2hdb_ingest.policy.digests import ContentDigest
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.pages import may_be_page
@@ -97,7 +97,7 @@ class _SameWorkCheck:
         for pair in ((source, other) for other in others):
             if pair not in self._is_same_work:
                 [(shared, larger)] = await self._database.run(_OVERLAP, *pair)
-                self._is_same_work[pair] = is_most(shared, larger)
+                self._is_same_work[pair] = is_majority(shared, larger)
             if self._is_same_work[pair]:
                 return True
         return False
@@ -129,7 +129,7 @@ class _Content:
 
     @property
     def keeps_spam(self) -> bool:
-        return is_most(self.spam_pages, self.pages)
+        return is_majority(self.spam_pages, self.pages)
 
     @property
     def digest(self) -> str | None:

@@ -12,7 +12,7 @@ from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Copy, Intent, MissingCopy
-from h2hdb_ingest.store.files import holds_artifact, is_linked, regular_file
+from h2hdb_ingest.store.files import has_symlink, holds_artifact, regular_file
 
 
 def signature_of(path: Path) -> Signature:
@@ -67,7 +67,7 @@ def _exact_copies(store: Store, candidates: list[Placement]) -> list[Copy]:
         Copy(path, artifact, signature_of(file))
         for path, artifact in candidates
         if holds_artifact(file := store.library / path, artifact)
-        and not (is_linked(file.parent) or _is_link_to(file, store.root / artifact))
+        and not (has_symlink(file.parent) or _is_link_to(file, store.root / artifact))
     ]
 
 

@@ -27,8 +27,8 @@ from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Copy, Intent
 from h2hdb_ingest.store.files import (
-    LINK_REMEDY,
     PROJECTION_PREFIX,
+    SYMLINK_REMEDY,
     holds_artifact,
     make_real_folder,
     regular_file,
@@ -40,7 +40,7 @@ _REMEDIES = {
     **dict.fromkeys(FULL_ERRORS, "Make room, or remove galleries."),
     **dict.fromkeys((errno.EACCES, errno.EPERM), _PERMISSIONS_REMEDY),
     errno.EROFS: "Mount Komga's folder writable for this program.",
-    errno.ELOOP: LINK_REMEDY,
+    errno.ELOOP: SYMLINK_REMEDY,
     errno.EEXIST: "Nothing to do; the book gets another name on the next pass.",
     errno.ENOMEDIUM: "Mount it. If it is no longer meant to be a mount, put any file into it.",
 }
@@ -79,7 +79,7 @@ async def apply_changes(
 ) -> CopyErrors:
     await require_not_older(store, revision)
     changes = await intent.count_changes()
-    if not changes and await store.copies.are_settled_at(revision):
+    if not changes and await store.copies.is_projected(revision):
         return CopyErrors()
     progress.begin("updating Komga", changes, "books")
     projection = _Projection(store, intent, progress, inodes)
@@ -112,7 +112,9 @@ def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
     if not holds_artifact(store.root / artifact, artifact):
         raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
     make_real_folder(target.parent)
-    temporary_file = durable.copy_aside(store.root / artifact, target.parent, PROJECTION_PREFIX)
+    temporary_file = durable.copy_to_temporary(
+        store.root / artifact, target.parent, PROJECTION_PREFIX
+    )
     # Checked last, to narrow the race with a user who creates a file at this path.
     if not is_free(str(target), ours):
         temporary_file.unlink()

@@ -13,7 +13,7 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.imaging.similarity import compare, hash_page
 from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
-from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, claimed_suffix
+from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, image_suffix
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.workers.memory import PageBudget
 
@@ -119,7 +119,7 @@ def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return [
         member
         for member in book.infolist()
-        if claimed_suffix(member.filename) and member.file_size <= MAX_PAGE_BYTES
+        if image_suffix(member.filename) and member.file_size <= MAX_PAGE_BYTES
     ]
 
 
@@ -129,7 +129,7 @@ def _source_side(source: Source) -> int:
     sides = [0]
     with suppress(GalleryError), closing(source):
         for file in itertools.islice(
-            (f for f in pages if claimed_suffix(f.disk_name)), _MEASURED_PAGES
+            (f for f in pages if image_suffix(f.disk_name)), _MEASURED_PAGES
         ):
             with source.open(file) as content:
                 sides.append(min(dimensions(content.read(MAX_PAGE_BYTES)) or [0]))

@@ -52,7 +52,7 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
     await check_schema(catalog)
     await prepare_folders(catalog, Options())
     await _require_no_downloader(catalog)
-    async with leased_turn(catalog, progress, patience=_WAIT_SECONDS) as turn:
+    async with leased_turn(catalog, progress, wait_seconds=_WAIT_SECONDS) as turn:
         try:
             await _require_no_downloader(catalog)
             async with (
@@ -64,7 +64,7 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
                 return await (compactor.fill(into) if into else compactor.replace())
         finally:
             with anyio.move_on_after(3, shield=True), suppress(IngestError):
-                await turn.give_back()
+                await turn.release()
 
 
 async def _require_no_downloader(catalog: Catalog) -> None:
@@ -97,19 +97,19 @@ class _Compactor:
         return cls(run, turn, build)
 
     async def fill(self, into: Config) -> Compaction:
-        old, new = self.turn.catalog, self.turn.catalog.sibling(into)
+        old, new = self.turn.catalog, self.turn.catalog.with_config(into)
         if into.catalog_address == old.config.catalog_address:
             raise RefusedError("--into names the catalog itself", "Name an empty one.")
         await check_schema(new)
         _, result = await self._copy_to(new)
         await self._detach()
-        await compaction.carry_requests(old, new)  # Last, to leave behind as few as can be.
+        await compaction.copy_requests(old, new)  # Last, to leave behind as few as can be.
         return result
 
     async def replace(self) -> Compaction:
         old = self.turn.catalog
         path = await to_thread.run_sync(Path(old.config.catalog_address).resolve)
-        new = old.sibling(old.config.with_sqlite(compaction.temporary_catalog(path)))
+        new = old.with_config(old.config.with_sqlite(compaction.temporary_catalog(path)))
         await to_thread.run_sync(compaction.create_temporary_catalog, path)
         try:
             await new.create_schema()
@@ -128,8 +128,8 @@ class _Compactor:
             build = await self._publish(turn)
             progress.begin("comparing the catalogs")
             await compaction.compare_records(old, new)
-            await compaction.carry_requests(old, new)
-            put_off = await compaction.carry_repeat_downloads(old, new)
+            await compaction.copy_requests(old, new)
+            put_off = await compaction.postpone_repeat_downloads(old, new)
             await turn.complete()
         galleries, publications = await self.run.index.published.size()
         return build.id, Compaction(
@@ -146,7 +146,7 @@ class _Compactor:
         was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
         is_used = build or await current_revision(new) or await compaction.has_requests(new)
         if is_used and not was_stopped:
-            await turn.give_back()
+            await turn.release()
             raise RefusedError(
                 f"The catalog at {new.config.catalog_address} is not empty",
                 "Name one that has only been migrated.",
@@ -171,10 +171,10 @@ class _Compactor:
         await self._detach()
         await turn.renew()
         turn.stop_renewing()
-        async with compaction.writers_shut_out(path):
+        async with compaction.write_lock(path):
             # If we were paused until the lease ran out, someone else may have had a turn.
             await turn.require_still_ours()
-            await compaction.carry_requests(turn.catalog, new)
+            await compaction.copy_requests(turn.catalog, new)
             await compaction.swap(path)
             turn.ended = True
 

@@ -53,7 +53,7 @@ async def dry_run(catalog: Catalog, options: Options, progress: Progress) -> Dry
     return DryRun(
         changes=sorted(changes, key=lambda change: (change.effect, change.locator)),
         totals={effect: counts[effect] for effect in get_args(Effect.__value__)},
-        books_to_build=missing.load.galleries if missing else 0,
+        books_to_build=missing.workload.galleries if missing else 0,
         bytes_to_build=size,
     )
 

@@ -39,7 +39,7 @@ async def check_service(config: Config) -> str:
         raise IngestError(f"the service has not answered for {silent:,.0f} s")
     if progress.failures >= _REPEATED_FAILURES:
         raise IngestError(f"{progress.failures} passes in a row failed: {progress.last_error}")
-    patience = _STALLED_MAINTENANCE_SECONDS if progress.phase == MAINTENANCE else _STALLED_SECONDS
-    if progress.phase != "idle" and (stalled := now - progress.advanced_at) > patience:
+    limit = _STALLED_MAINTENANCE_SECONDS if progress.phase == MAINTENANCE else _STALLED_SECONDS
+    if progress.phase != "idle" and (stalled := now - progress.advanced_at) > limit:
         raise IngestError(f"{progress.phase} has not advanced for {stalled / 60:,.0f} minutes")
     return progress.blocked_by or f"{progress.phase} {progress.amount}".rstrip()

@@ -3,16 +3,30 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import anyio
+
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.galleries import Defeat, GalleryRecord, State
+from h2hdb_ingest.index.galleries import (
+    AppliedOverride,
+    Defeat,
+    GalleryRecord,
+    Notice,
+    Problem,
+    State,
+)
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page, SpamPage
 from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery
 from h2hdb_ingest.operations.lookalikes import Pair
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
+from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.store.overrides import read_overrides
 
 _SAMPLE_PAGES = Window(3)
+# With thumbnails of about 10 kB, these keep a report under 15 MB.
+_WITH_THUMBNAILS, _THUMBNAIL_SIDE = Window(300), 160
+_LISTED, _GALLERIES_OF_A_PAGE = Window(1000), Window(20)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,3 +132,44 @@ async def _compare[Why](
             middle = await find_original(config, index, page.gid, page.sha256)
         sides.append(Side(gallery, pages, middle))
     return [Comparison(sides, why)] if len(sides) == len(locators) else []
+
+
+@dataclass(frozen=True)
+class Report:
+    spam: Listing[DroppedPage]
+    duplicates: Listing[Comparison[Defeat]]
+    held_back: Listing[Problem]
+    not_imported: Listing[Problem]
+    warnings: Listing[Notice]
+    overridden: Listing[AppliedOverride]
+    overrides: Overrides
+    # By the pages' hashes.
+    thumbnails: dict[str, bytes | None]
+
+
+async def report(config: Config) -> Report:
+    async with Index.read_transaction(config) as index:
+        result = Report(
+            await dropped_pages(index, _WITH_THUMBNAILS, _GALLERIES_OF_A_PAGE),
+            await duplicates(config, index, _WITH_THUMBNAILS),
+            await index.galleries.problems("held back", _LISTED),
+            await index.galleries.problems("not imported", _LISTED),
+            await index.galleries.warnings(_LISTED),
+            Listing.of(await index.galleries.applied_overrides(), _LISTED),
+            await read_overrides(config.overrides_path),
+            thumbnails={},
+        )
+        sides = [side for pair in result.duplicates.items for side in pair.sides]
+        pages = [page.example for page in result.spam.items]
+        pages += [cover for side in sides for cover in side.pages.items[:1]]
+        originals = {p.sha256: await find_original(config, index, p.gid, p.sha256) for p in pages}
+
+    async def draw(page: Original) -> None:
+        result.thumbnails[page.file.sha256] = await thumbnails.thumbnail(page, _THUMBNAIL_SIDE)
+
+    with Thumbnails.open(config) as thumbnails:
+        async with anyio.create_task_group() as tasks:
+            for page in filter(None, originals.values()):
+                tasks.start_soon(draw, page)
+            await measure(result.duplicates.items, thumbnails)
+    return result

@@ -18,7 +18,7 @@ from h2hdb_ingest.catalog.published import (
 )
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import IngestError, expected
+from h2hdb_ingest.errors import IngestError, as_ingest_error
 from h2hdb_ingest.index.galleries import Notice, Problem, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
@@ -161,7 +161,7 @@ async def collect_statistics(catalog: Catalog) -> Statistics:
         found = await status(catalog)
         statistics.status, statistics.usage = found, Usage.now(config, found.store)
     except (IngestError, OSError) as error:
-        statistics.error = expected(error)
+        statistics.error = as_ingest_error(error)
         try:
             await check_catalog(catalog)
         except IngestError as failure:
@@ -174,7 +174,7 @@ async def health_problem(config: Config, statistics: Statistics) -> IngestError 
     try:
         await check_service(config)
     except (IngestError, OSError) as error:
-        return expected(error)
+        return as_ingest_error(error)
     return statistics.catalog_error
 
 

@@ -26,7 +26,7 @@ def is_spam(distinct_artists: int, most_artists_in_one_gallery: int) -> bool:
     return 0 < 2 * most_artists_in_one_gallery < distinct_artists
 
 
-def is_most(part: int, whole: int) -> bool:
+def is_majority(part: int, whole: int) -> bool:
     return 2 * part > whole
 
 

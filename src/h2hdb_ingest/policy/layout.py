@@ -5,10 +5,10 @@ import re
 import unicodedata
 
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, LayoutInput
-from h2hdb_ingest.policy.names import UNSHOWABLE
+from h2hdb_ingest.policy.names import UNPRINTABLE
 
 UNKNOWN = "Unknown"
-_ILLEGAL = re.compile(rf'[/\\:*?"<>|{UNSHOWABLE}]')
+_ILLEGAL = re.compile(rf'[/\\:*?"<>|{UNPRINTABLE}]')
 # Windows device names, and the folders that a NAS hides or Komga skips.
 _RESERVED = re.compile(
     r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(?=\s*(\.|$))|[@#](?=eadir$|recycle$|snapshot$)", re.I

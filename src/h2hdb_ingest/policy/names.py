@@ -17,8 +17,8 @@ _RESAMPLE = re.compile(r"\[\s*[0-9]+-([0-9]+x)\s*\][^\[]*\Z|\A[0-9]+-([0-9]+x)\Z
 _LEADING_NUMBER = re.compile(r"([0-9]+)[ -]")
 _UNSTORABLE = re.compile(r"[/\\\udc80-\udcff]")
 # Control characters, line separators, and bidirectional controls, which can disguise a name.
-UNSHOWABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
-_ILLEGAL_IN_TITLE = re.compile(rf"[\\{UNSHOWABLE}]")
+UNPRINTABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+_ILLEGAL_IN_TITLE = re.compile(rf"[\\{UNPRINTABLE}]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
 _DIGITS = re.compile(r"\d+")
 _GROUPS = {"flat": "", "date-yyyy": "%Y/", "date-yyyy-mm": "%Y/%m/", "date-yyyy-mm-dd": "%Y/%m/%d/"}

@@ -24,19 +24,19 @@ _SIGNATURES = {
 IMAGE_SUFFIXES = (*_SIGNATURES, ".jpeg", ".jpe", ".jfif", ".apng", ".heif", ".tiff")
 
 
-def true_suffix(head: bytes) -> str | None:
+def detect_suffix(head: bytes) -> str | None:
     """Return the extension of the image format that a file's first bytes indicate."""
     return next((s for s, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
 
 
-def claimed_suffix(name: str) -> str | None:
+def image_suffix(name: str) -> str | None:
     suffix = os.path.splitext(name.rstrip())[1].lower()
     return suffix if suffix in IMAGE_SUFFIXES else None
 
 
 def may_be_page(name: str) -> bool:
     """True if the name has an image extension or no extension."""
-    return "." not in name or claimed_suffix(name) is not None
+    return "." not in name or image_suffix(name) is not None
 
 
 def fitted_size(width: int, height: int, max_short_side: int) -> tuple[int, int]:

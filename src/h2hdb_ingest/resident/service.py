@@ -11,7 +11,7 @@ import anyio
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
-from h2hdb_ingest.errors import LeaseBusyError, causes, describe_error, expected
+from h2hdb_ingest.errors import LeaseBusyError, as_ingest_error, causes, describe_error
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.resident.history import record_failure
 from h2hdb_ingest.resident.process import is_pass_requested, take_pass_request
@@ -132,7 +132,7 @@ class _Service:
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
-        known, progress.last_error = expected(error), describe_error(error)
+        known, progress.last_error = as_ingest_error(error), describe_error(error)
         delay = min(
             self._settings.poll_seconds * 2 ** min(progress.failures, 16), _MAX_BACKOFF_SECONDS
         )

@@ -34,7 +34,7 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
             raise IngestError(refusal.cause, refusal.remedy) from error
         raise
     await turn.complete()
-    await turn.prune_spent_builds()
+    await turn.prune_retired_builds()
     figures = summary.model_dump(exclude={"finished", "incomplete_examples", "waiting"})
     log.info("Pass done", **figures)
     return summary

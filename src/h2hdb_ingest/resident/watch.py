@@ -60,7 +60,7 @@ class Watcher:
         """Mark the folders that changed after they were scanned but before their watch began."""
 
         def touched(locator: str) -> bool:
-            return not (folder := self._tree.look(locator)) or folder.newest_ns >= since_ns
+            return not (folder := self._tree.inspect(locator)) or folder.newest_ns >= since_ns
 
         await anyio.sleep(_OVERLAP_SECONDS)
         for locator in await to_thread.run_sync(lambda: list(filter(touched, locators))):
@@ -134,7 +134,7 @@ class Watcher:
             self.has_changes |= folder.is_candidate or bool(subfolders)
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
-        return self._tree.look(locator), self._tree.children(locator, _MAX_PENDING)
+        return self._tree.inspect(locator), self._tree.children(locator, _MAX_PENDING)
 
     def _existing(self, locators: set[str]) -> list[str]:
         paths = (self._tree.path(locator) for locator in locators if as_text(locator) == locator)

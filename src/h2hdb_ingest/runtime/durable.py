@@ -36,7 +36,7 @@ def private_file(path: Path) -> Iterator[BufferedRandom]:
         raise
 
 
-def require_room(file: IO[bytes]) -> None:
+def require_free_space(file: IO[bytes]) -> None:
     """Raise ENOSPC before the disk is quite full, so that databases on it stay writable."""
     disk = os.fstatvfs(file.fileno())
     reserve = min(max(disk.f_blocks * disk.f_frsize // 100, 3 << 19), 256 << 20)
@@ -44,7 +44,7 @@ def require_room(file: IO[bytes]) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
+def copy_to_temporary(source: Path, folder: Path, prefix: str) -> Path:
     """Copy `source` to a flushed temporary file in `folder`, and return that file's path."""
     temporary = temporary_path(folder, prefix)
     with source.open("rb") as original, private_file(temporary) as copy:
@@ -52,7 +52,7 @@ def copy_aside(source: Path, folder: Path, prefix: str) -> Path:
             same_disk = os.fstat(original.fileno()).st_dev == os.fstat(copy.fileno()).st_dev
             while block := original.read(1 << 20):
                 if same_disk:
-                    require_room(copy)
+                    require_free_space(copy)
                 copy.write(block)
     return temporary
 

@@ -17,7 +17,7 @@ from h2hdb_ingest.scan.hashing import HashCache, MemoryHashCache, hash_files
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Tree
 
-FOLDERS_PER_HOP = 256
+FOLDERS_PER_BATCH = 256
 _process_cache = MemoryHashCache()
 
 
@@ -52,7 +52,7 @@ async def scan_batches(
     tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore, options.other_formats)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
     galleries = (folder for folder in tree.walk() if folder.is_candidate)
-    async for folders in pages_from_thread(galleries, FOLDERS_PER_HOP):
+    async for folders in pages_from_thread(galleries, FOLDERS_PER_BATCH):
         async for readers in read_folders(tree, folders, cache, options):
             batch = ScanBatch()
             for reader, chunk in readers:

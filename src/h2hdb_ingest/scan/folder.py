@@ -11,7 +11,7 @@ from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
 
-SETTING_IS_OFF = NotImportedError(
+OTHER_FORMATS_OFF = NotImportedError(
     "It is an archive or another downloader's folder, and paths.other_formats is off",
     "Set it to true.",
 )
@@ -39,7 +39,7 @@ class Folder:
     """A summary of a folder or an archive, made from file names and `stat` alone."""
 
     locator: str
-    has_info: bool = False
+    has_galleryinfo: bool = False
     # The names of other downloaders' metadata files.
     metadata: tuple[str, ...] = ()
     is_archive: bool = False
@@ -73,12 +73,12 @@ class Folder:
         if (lower := name.lower()).endswith(IMAGE_SUFFIXES):
             self.images += 1
         elif lower == GALLERYINFO:
-            self.has_info = True
+            self.has_galleryinfo = True
         elif lower in METADATA_READERS:
             self.metadata += (name,)
 
     @property
-    def load(self) -> Workload:
+    def workload(self) -> Workload:
         return Workload(1, self.file_count, self.bytes)
 
     @property
@@ -94,12 +94,12 @@ class Folder:
     @property
     def is_candidate(self) -> bool:
         """True if it may hold a gallery or could not be listed."""
-        return self.has_info or self.is_other_format or self.problem is not None
+        return self.has_galleryinfo or self.is_other_format or self.problem is not None
 
     @property
     def is_gallery(self) -> bool:
         """True if it has a galleryinfo.txt and a gid in its name."""
-        return self.has_info and gid_of(self.locator) is not None
+        return self.has_galleryinfo and gid_of(self.locator) is not None
 
     @property
     def may_be_gallery(self) -> bool:

@@ -31,7 +31,7 @@ class FolderContents:
     def metadata(self) -> dict[str, ListedFile]:
         """Return the metadata files by lower-case name."""
         others = self._folder.metadata if self._tree.other_formats else ()
-        names = [*[GALLERYINFO] * self._folder.has_info, *others]
+        names = [*[GALLERYINFO] * self._folder.has_galleryinfo, *others]
         return {name.lower(): self._stat(name) for name in names}
 
     def files(self) -> Iterator[ListedFile]:
@@ -230,7 +230,7 @@ class GalleryReader:
         finally:
             self.racy = any(file.racy for file in files.values())
         if found is None:
-            if self.folder.has_info:
+            if self.folder.has_galleryinfo:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
             raise unfinished(stats.partial) if stats.partial else NO_GID.copy()
         self.info, (header, page_count) = found

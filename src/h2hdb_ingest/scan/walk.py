@@ -17,7 +17,7 @@ from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan.folder import (
     NO_GID,
     NO_METADATA_YET,
-    SETTING_IS_OFF,
+    OTHER_FORMATS_OFF,
     SEVERAL_ARCHIVES,
     UNREADABLE_ARCHIVE,
     Folder,
@@ -92,7 +92,7 @@ class Tree:
         if not in_gallery or listing.folder.problem or self._is_separate_gallery(listing):
             yield listing.folder
 
-    def look(self, locator: str) -> Folder | None:
+    def inspect(self, locator: str) -> Folder | None:
         """Return one folder or archive, or None if it is gone or ignored."""
         if any(part in self.ignored for part in locator.split("/")):
             return None
@@ -132,7 +132,7 @@ class Tree:
         """Classify a folder. For a gallery, add its archives and subfolders and return True."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
-        if not (folder.locator and (folder.has_info or self._metadata_gives_gid(listing))):
+        if not (folder.locator and (folder.has_galleryinfo or self._metadata_gives_gid(listing))):
             if not folder.is_candidate:
                 self._set_not_imported(listing)
             return False
@@ -144,7 +144,7 @@ class Tree:
             and not folder.is_gallery
         ):
             folder.is_other_format = False
-            if folder.has_info:
+            if folder.has_galleryinfo:
                 folder.problem = SEVERAL_ARCHIVES
             else:
                 folder.not_imported = SEVERAL_ARCHIVES
@@ -166,7 +166,7 @@ class Tree:
         folder = listing.folder
         is_wrapper = len(listing.archives) == 1 and not folder.images
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
-            folder.not_imported = SETTING_IS_OFF
+            folder.not_imported = OTHER_FORMATS_OFF
             listing.archives = [] if is_wrapper else listing.archives
         elif folder.file_count and gid_of(folder.locator):
             folder.not_imported = NO_METADATA_YET
@@ -206,7 +206,7 @@ class Tree:
                 yield from self._pages_below(below, deeper, f"{prefix}{name}/")
 
     def _is_separate_gallery(self, listing: _Listing) -> bool:
-        return listing.folder.has_info or self._metadata_gives_gid(listing, always_read=True)
+        return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
 
     def _archive(self, locator: str) -> Folder | None:
         archive = Folder(locator, is_archive=True)
@@ -215,7 +215,7 @@ class Tree:
             self._add_path(archive, locator)
         else:
             archive.not_imported = (
-                SETTING_IS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
+                OTHER_FORMATS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
             )
         return archive if archive.file_count or not _is_gone(self.path(locator)) else None
 
@@ -279,7 +279,7 @@ class Tree:
             folder.add(entry.name, self._stat(locator, entry))
         except GalleryError as error:
             folder.bad_entry = error
-            folder.has_info |= entry.name == GALLERYINFO
+            folder.has_galleryinfo |= entry.name == GALLERYINFO
 
     def _stat(self, locator: str, entry: _Entry) -> os.stat_result:
         try:

@@ -19,7 +19,7 @@ from h2hdb_ingest.index.scan import ScanResult
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.scan.folder import SETTING_IS_OFF, SEVERAL_ARCHIVES, Folder
+from h2hdb_ingest.scan.folder import OTHER_FORMATS_OFF, SEVERAL_ARCHIVES, Folder
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.sources.source import Source
@@ -66,11 +66,15 @@ async def hold_back_archived(run: Pass) -> None:
 
 def not_removed(tree: Tree, locators: list[str], allow_removals: bool) -> Reasons:
     """Look at these places on disk, and return why any of them is not gone. This blocks."""
-    reasons, look_once = {}, cache(tree.look)
+    reasons, inspect_once = {}, cache(tree.inspect)
     for locator in locators:
-        if not (folder := tree.look(locator)):
+        if not (folder := tree.inspect(locator)):
             continue
-        if folder.is_archive and (home := look_once(os.path.dirname(locator))) and home.has_parts:
+        if (
+            folder.is_archive
+            and (home := inspect_once(os.path.dirname(locator)))
+            and home.has_parts
+        ):
             continue  # It is one of that gallery's files now.
         if reason := _why_unread(folder, allow_removals):
             reasons[locator] = reason
@@ -82,9 +86,9 @@ def _why_unread(folder: Folder, allow_removals: bool) -> GalleryError | None:
         return error
     if folder.is_candidate:
         return GalleryError.changed("The folder")
-    if folder.not_imported is SETTING_IS_OFF:
+    if folder.not_imported is OTHER_FORMATS_OFF:
         remedy = f"Set it to true again, {_LET_GO}"
-        return None if allow_removals else GalleryError(SETTING_IS_OFF.cause, remedy)
+        return None if allow_removals else GalleryError(OTHER_FORMATS_OFF.cause, remedy)
     if folder.not_imported is SEVERAL_ARCHIVES:
         return SEVERAL_ARCHIVES
     if folder.file_count:
@@ -112,7 +116,7 @@ async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[R
         for folder, count in losses.items()
         if (count >= SUSPICIOUS_REMOVALS or folder in run.state.download_mounts)
         and not await absences.has_any_below(folder)
-        and await to_thread.run_sync(run.tree.look, folder) is not None
+        and await to_thread.run_sync(run.tree.inspect, folder) is not None
     }
     remedy = "Check its mount. If you did remove them, run with --once --allow-removals."
     async for locators in absences.vanished(requested):
@@ -145,7 +149,7 @@ async def _repacked(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
 
 async def _files_left_behind(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
     def reason_for(locator: str) -> GalleryError | None:
-        if not (folder := run.tree.look(locator)):
+        if not (folder := run.tree.inspect(locator)):
             return None
         if folder.is_archive:
             cause = "Its folder has become a gallery, and has it among its own files"

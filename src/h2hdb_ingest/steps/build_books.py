@@ -3,18 +3,23 @@
 import errno
 import math
 import os
+import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 from anyio import to_thread
 
 from h2hdb_ingest.cbz import pool
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
+from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import GalleryError, IngestError, NoRoomError
+from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
 from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.model import Workload
@@ -22,20 +27,22 @@ from h2hdb_ingest.policy.manifests import book_manifest
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.steps.context import Pass, PlanAgainError
 from h2hdb_ingest.steps.disk_space import forecast_space
-from h2hdb_ingest.steps.offload import build_with_cluster, is_worth_offloading
 from h2hdb_ingest.steps.scan import Scan
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.files import ARTIFACT_PREFIX, IS_LINKED, LINK_REMEDY, is_linked
+from h2hdb_ingest.store.files import ARTIFACT_PREFIX, SYMLINK_CAUSE, SYMLINK_REMEDY, has_symlink
 from h2hdb_ingest.workers.memory import PageBudget
 
 # This many rebuilds at once more likely come from a changed setting than from changed galleries.
 _MANY_REBUILDS = 10
 # With less free space, not even the store's state can be written, so no one gallery is to blame.
 _FULL_BYTES = 64 << 10
+# Encoding this many pages locally is quicker than connecting to a cluster.
+_FEW_PAGES = 16
 
 
 async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks | None) -> None:
@@ -43,13 +50,13 @@ async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks |
     if not (missing and run.store):
         return
     await _log_rebuilds(run, missing)
-    started, count = time.monotonic(), missing.load.galleries
+    started, count = time.monotonic(), missing.workload.galleries
     run.progress.begin(
-        "building books", count, "books", work=missing.load.plus(scan.postponed).work
+        "building books", count, "books", work=missing.workload.plus(scan.postponed).work
     )
     builder = _Builder(run, run.store, scan, plan, missing)
     await builder.build(
-        min(run.paths.cbz_workers, count), offload=await is_worth_offloading(run.config, missing)
+        min(run.paths.cbz_workers, count), offload=await _is_worth_offloading(run.config, missing)
     )
     if builder.was_short_of_space:
         # The other books in progress may have taken that space, so each gets a try alone.
@@ -104,7 +111,7 @@ class _Builder:
     async def build(self, workers: int, *, offload: bool) -> None:
         run, self._is_alone = self.run, workers == 1 and not offload
         self._source_bytes = self._book_bytes = 0
-        on_cluster = partial(build_with_cluster, run.config, run.cluster_usage)
+        on_cluster = partial(_build_with_cluster, run.config, run.cluster_usage)
         with PageBudget.open(run.paths.page_memory_mb, workers) as budget:
             build = on_cluster if offload else pool.build_books
             await build(self._jobs(budget), self.record, run.progress, workers=workers)
@@ -117,14 +124,16 @@ class _Builder:
         for job, outcome in outcomes:
             spec = self._running[job.temporary]
             folder = group_folder(self.run.paths.cbz_grouping, spec.header.uploaded)
-            if isinstance(outcome, BuiltBook) and is_linked(self.store.root / folder):
+            if isinstance(outcome, BuiltBook) and has_symlink(self.store.root / folder):
                 job.temporary.unlink(missing_ok=True)
-                outcome = GalleryError(f"{self.store.root / folder} {IS_LINKED}", LINK_REMEDY)
+                outcome = GalleryError(
+                    f"{self.store.root / folder} {SYMLINK_CAUSE}", SYMLINK_REMEDY
+                )
             if isinstance(outcome, BuiltBook):
                 built[f"{folder}{spec.header.gid}-{outcome.sha256}.cbz"] = spec, job, outcome
             elif spec.held_back:  # A placeholder reads no source, so the gallery is not at fault.
                 raise IngestError(f"Cannot build any book: {outcome.cause}")
-            elif isinstance(outcome, NoRoomError) and not self._is_alone:
+            elif isinstance(outcome, NoSpaceError) and not self._is_alone:
                 self.was_short_of_space = True
             else:
                 errors[spec.locator] = outcome
@@ -142,7 +151,7 @@ class _Builder:
                 log.warning("Page warning", path=job.source.path, warning=warning)
 
     async def _jobs(self, budget: PageBudget) -> AsyncIterator[BookJob]:
-        run, store, bytes_left = self.run, self.store, self.missing.load.bytes
+        run, store, bytes_left = self.run, self.store, self.missing.workload.bytes
         async for specs in self.missing.pages():
             records = await store.records.get(s.published.artifact for s in specs if s.published)
             for spec in specs:
@@ -175,14 +184,16 @@ class _Builder:
         if not errors:
             return
         free = await to_thread.run_sync(self.store.free_bytes)
-        if free < _FULL_BYTES and any(isinstance(error, NoRoomError) for error in errors.values()):
+        if free < _FULL_BYTES and any(isinstance(error, NoSpaceError) for error in errors.values()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.store.root))
         self.has_failures = True
         for locator, error in errors.items():
             if error.transient:
                 await self.run.index.scan.hold_back({locator: error})
             else:
-                enough = free + max(free // 10, 1 << 20) if isinstance(error, NoRoomError) else None
+                enough = (
+                    free + max(free // 10, 1 << 20) if isinstance(error, NoSpaceError) else None
+                )
                 await self.run.index.retries.back_off(locator, error, enough)
 
     async def _forecast_space(self) -> None:
@@ -190,7 +201,35 @@ class _Builder:
             share, later = self._book_bytes / self._source_bytes, self.scan.postponed
             await forecast_space(
                 self.run,
-                to_store=share * (self.missing.load.bytes + later.bytes - self._source_bytes),
+                to_store=share * (self.missing.workload.bytes + later.bytes - self._source_bytes),
                 to_komga=share * (self.missing.new_bytes + later.bytes),
-                to_stage=self.missing.load.plus(later),
+                to_stage=self.missing.workload.plus(later),
             )
+
+
+async def _is_worth_offloading(config: Config, missing: MissingBooks) -> bool:
+    if config.cluster.address is None or config.books.format == "original":
+        return False
+    return await missing.have_more_new_pages_than(_FEW_PAGES, config.profile)
+
+
+async def _build_with_cluster(
+    config: Config,
+    usage: ClusterUsage,
+    jobs: AsyncIterator[BookJob],
+    record: Callable[[list[pool.Outcome]], Awaitable[None]],
+    progress: Progress,
+    *,
+    workers: int,
+) -> None:
+    """Like `pool.build_books`, but let the cluster encode as many of the pages as it can."""
+    await to_thread.run_sync(_load_dask, abandon_on_cancel=True)  # It takes seconds on a NAS.
+    from h2hdb_ingest.cluster.offload import Offloader
+
+    await Offloader(config, usage, jobs, progress).build_books(record, workers)
+
+
+def _load_dask() -> None:
+    # Dask would import NumPy, which this process does not need and which crashes on an old CPU.
+    sys.modules.setdefault("numpy", cast(ModuleType, None))
+    import_module("h2hdb_ingest.cluster.offload")

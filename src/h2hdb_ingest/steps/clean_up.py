@@ -28,7 +28,7 @@ async def clean_up(
     await retire_builds(turn, run.store)
     await run.index.scan.log_problems(run.tree.root)
     if scan.is_partial:  # The rest is left to the last instalment, whose scan sees everything.
-        await turn.prune_spent_builds()
+        await turn.prune_retired_builds()
         return
 
     await run.index.scan.forget_absent()
@@ -45,7 +45,7 @@ async def clean_up(
     run.summary.held_back, to_retry = await run.index.scan.count_held_back()
     run.summary.should_retry |= bool(to_retry or copy_errors.count)
     if copy_errors.disk_is_full:
-        await turn.prune_spent_builds()  # A failed turn does not get as far as that.
+        await turn.prune_retired_builds()  # A failed turn does not get as far as that.
         raise IngestError(
             f"The disk of {run.paths.cbz_path} is full; books left to copy: {copy_errors.count}",
             "Make room, or remove galleries; the next pass copies them.",

@@ -29,7 +29,7 @@ async def find_books(run: Pass, plan: Plan) -> MissingBooks | None:
     await _find_in_store(run, run.store, plan)
     await plan.books.keep_for_held_back()
     missing = await plan.books.missing()
-    return missing if missing.load.galleries else None
+    return missing if missing.workload.galleries else None
 
 
 async def _find_in_index(run: Pass, store: Store, plan: Plan) -> None:
@@ -44,7 +44,7 @@ async def _find_in_index(run: Pass, store: Store, plan: Plan) -> None:
 
 async def _find_in_store(run: Pass, store: Store, plan: Plan) -> None:
     missing = await plan.books.missing()
-    run.progress.begin("looking for finished books", missing.load.galleries, "books")
+    run.progress.begin("looking for finished books", missing.workload.galleries, "books")
     async for specs in missing.pages():
         async with store.lock():
             stored = await store.names_by_gid([spec.header.gid for spec in specs])

@@ -9,7 +9,7 @@ from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
-from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP
+from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.absences import Reasons, not_removed
 from h2hdb_ingest.steps.context import Pass, PlanOutdatedError
@@ -58,7 +58,7 @@ async def _changed(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
         return {
             locator: GalleryError.changed("The folder")
             for locator, stamp in stamps.items()
-            if not ((folder := run.tree.look(locator)) and folder.has_stamp(stamp, inodes=False))
+            if not ((folder := run.tree.inspect(locator)) and folder.has_stamp(stamp, inodes=False))
         }
 
     async for stamps in plan.changed_stamps():
@@ -76,7 +76,7 @@ async def _moved(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
     """A folder that moved during the scan, to a place already walked, was seen at neither."""
     if not (removed := await plan.removed_gids()):
         return
-    async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_HOP):
+    async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_BATCH):
         gids = {gid_of(folder.locator) for folder in page if folder.is_gallery}
         # Something new whose gid only reading would tell may be any of them.
         unknown = (f.locator for f in page if f.is_other_format and not f.is_gallery)

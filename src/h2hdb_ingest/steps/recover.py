@@ -5,7 +5,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision, some_books, unfinished_scope
+from h2hdb_ingest.catalog.published import current_revision, first_books, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.rebuild import catch_up
 from h2hdb_ingest.komga.journal import claim_our_copies, require_not_older
@@ -41,7 +41,7 @@ async def require_store(catalog: Catalog, options: Options) -> int:
     root, library = catalog.config.paths.artifact_store_path, catalog.config.paths.cbz_path
     if root is None or library is None or has_state(root):
         return 0
-    count, books = await some_books(catalog)
+    count, books = await first_books(catalog)
     if not count or options.rebuild_store:
         return count
     # The manual of 1.0.0 says to empty Komga's folder and use --allow-removals.

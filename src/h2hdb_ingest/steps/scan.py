@@ -17,7 +17,7 @@ from h2hdb_ingest.policy.names import as_text, gid_hint
 from h2hdb_ingest.policy.scope import scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.tasks import pages_from_thread
-from h2hdb_ingest.scan.batches import FOLDERS_PER_HOP, read_folders
+from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH, read_folders
 from h2hdb_ingest.scan.folder import NO_METADATA_YET, Folder
 from h2hdb_ingest.scan.limits import locator_problem
 from h2hdb_ingest.scan.options import ScanOptions
@@ -123,12 +123,12 @@ async def _walk(run: Pass, quota: Quota) -> _Walk:
     walk = _Walk()
     watched: list[tuple[bool, int, str]] = []
     folders = map(partial(_with_unique_locator, run.tree), run.tree.walk())
-    async for page in pages_from_thread(folders, FOLDERS_PER_HOP):
+    async for page in pages_from_thread(folders, FOLDERS_PER_BATCH):
         walk.has_gallery |= any(folder.is_gallery for folder in page)
         watched = heapq.nlargest(WATCHED_FOLDERS, watched + _ranked_for_watching(page))
         admitted = await _admit(run, await _skip_not_imported(run, page), quota, walk)
         for folder in await _queue_changed(run, admitted):
-            walk.queued = walk.queued.plus(folder.load)
+            walk.queued = walk.queued.plus(folder.workload)
         run.progress.advance(len(page))
         if quota.may_end_walk and quota.is_full and walk.postponed.galleries:
             break
@@ -179,9 +179,9 @@ async def _admit(run: Pass, folders: list[Folder], quota: Quota, walk: _Walk) ->
     admitted = []
     for folder in folders:
         if is_new := folder.locator in new:
-            walk.new = walk.new.plus(folder.load)
+            walk.new = walk.new.plus(folder.workload)
         if is_new and not quota.take(folder):
-            walk.postponed = walk.postponed.plus(folder.load)
+            walk.postponed = walk.postponed.plus(folder.workload)
             walk.postponed_unknown_gid |= not folder.is_gallery
         else:
             admitted.append(folder)
@@ -210,7 +210,7 @@ async def _read_queued(run: Pass, queued: Workload) -> bool:
     scan, has_unknown_gids = run.index.scan, False
     async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
         # They are listed again, since a long read leaves the walk hours behind.
-        listed = await to_thread.run_sync(list, map(run.tree.look, locators))
+        listed = await to_thread.run_sync(list, map(run.tree.inspect, locators))
         folders = [folder for folder in listed if folder and folder.is_candidate]
         await scan.mark_absent(set(locators) - {folder.locator for folder in folders})
         settling = await _settling(run, folders) if run.options.settle else set()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import current_revision, has_spent_deletion_request
+from h2hdb_ingest.catalog.published import current_revision, has_stale_deletion_request
 from h2hdb_ingest.errors import BuildConflictError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.scope import build_scope
@@ -71,7 +71,7 @@ async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
         return False
     receipt = await receipt_of(run.catalog, active.id)
     is_final = receipt == (await current_revision(run.catalog), True)
-    return is_final and not await has_spent_deletion_request(run.catalog)
+    return is_final and not await has_stale_deletion_request(run.catalog)
 
 
 async def _fill(run: Pass, plan: Plan, build: Build, digest: str) -> None:

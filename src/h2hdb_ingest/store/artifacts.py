@@ -240,7 +240,7 @@ class Store:
 
     async def _restore_from_copy(self, copy: Path, name: str) -> None:
         temporary_file = await to_thread.run_sync(
-            durable.copy_aside, copy, self.root, ARTIFACT_PREFIX
+            durable.copy_to_temporary, copy, self.root, ARTIFACT_PREFIX
         )
         await self.restore(name, temporary_file)
 

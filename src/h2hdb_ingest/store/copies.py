@@ -98,7 +98,7 @@ class Copies:
             "UPDATE projection_revision SET current_revision = NULL, pending_revision = NULL"
         )
 
-    async def are_settled_at(self, revision: int) -> bool:
+    async def is_projected(self, revision: int) -> bool:
         """True if the projection of `revision` has finished."""
         query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"
         return bool(await self._state.value(query, revision))

@@ -14,8 +14,8 @@ from h2hdb_ingest.model import Artifact, Signature
 from h2hdb_ingest.policy.names import artifact_sha256
 from h2hdb_ingest.runtime import durable
 
-IS_LINKED = "is a symbolic link, which could lead out of its root"
-LINK_REMEDY = "Put a real folder in its place, or mount the other one there."
+SYMLINK_CAUSE = "is a symbolic link, which could lead out of its root"
+SYMLINK_REMEDY = "Put a real folder in its place, or mount the other one there."
 ARTIFACT_PREFIX = ".h2hdb-ingest-artifact-"
 PROJECTION_PREFIX = ".h2hdb-ingest-projection-"
 MARKER_PREFIX = ".h2hdb-ingest-state-"
@@ -24,13 +24,13 @@ STATE_PREFIX = ".h2hdb-ingest-state-db-"
 _TEMPORARY_NAME = re.compile(r"(.*-)[0-9a-f]{32}\.tmp")
 
 
-def is_linked(folder: Path) -> bool:
+def has_symlink(folder: Path) -> bool:
     return os.path.realpath(folder) != str(folder)
 
 
 def make_real_folder(folder: Path) -> None:
-    if is_linked(folder):
-        raise OSError(errno.ELOOP, f"{folder} {IS_LINKED}", str(folder))
+    if has_symlink(folder):
+        raise OSError(errno.ELOOP, f"{folder} {SYMLINK_CAUSE}", str(folder))
     durable.make_folder(folder)
 
 

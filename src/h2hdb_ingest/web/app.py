@@ -17,7 +17,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.errors import IngestError, RefusedError, expected
+from h2hdb_ingest.errors import IngestError, RefusedError, as_ingest_error
 from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.web import decisions, monitoring, screens
 from h2hdb_ingest.web.access import Access, ask_for_token, is_authenticated, sign_in, sign_out
@@ -113,7 +113,7 @@ async def _handle(ctx: RequestContext, handler: _Handler) -> Response:
         remedy = f"{problem['loc'][0]}: {problem['msg']}."
         return ctx.render("error", 400, cause="That address makes no sense.", remedy=remedy)
     except (IngestError, OSError) as error:
-        known = expected(error)
+        known = as_ingest_error(error)
         assert known
         status = 409 if isinstance(error, RefusedError) else 503
         return ctx.render("error", status, cause=f"{known.cause}.", remedy=known.remedy)

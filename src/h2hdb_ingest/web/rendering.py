@@ -8,16 +8,16 @@ import jinja2
 from markupsafe import Markup
 
 from h2hdb_ingest import __version__
-from h2hdb_ingest.policy.names import UNSHOWABLE, as_text, leaf
+from h2hdb_ingest.policy.names import UNPRINTABLE, as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
-_UNSHOWABLE = re.compile(f"[{UNSHOWABLE}]")
+_UNPRINTABLE = re.compile(f"[{UNPRINTABLE}]")
 
 
 def _printable(value: object) -> object:
     if isinstance(value, Markup):
         return value
-    return _UNSHOWABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
+    return _UNPRINTABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
 
 
 def _ago(moment: datetime) -> str:
