@@ -184,6 +184,15 @@ class Galleries:
         WHERE {_PROBLEM} = ? AND coalesce(cause = ?, true)"""
         return await select(self._database, _problem, query, kind, cause, window=window)
 
+    async def commonest_reason(self) -> str | None:
+        """Return the cause and remedy that hold back the most galleries of the current scan."""
+        reason: str | None = await self._database.value(
+            """SELECT cause || '. ' || remedy FROM galleries
+            WHERE problem = 'held back' AND +locator IN present
+            GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1"""
+        )
+        return reason
+
     async def warnings(self, window: Window, locator: str | None = None) -> Listing[Notice]:
         """List the warnings about published sources and books. Books with no pages come first."""
         values = [] if locator is None else [locator]

@@ -10,7 +10,8 @@ from h2hdb_ingest.runtime.logs import log
 TIMEOUT_SECONDS = 10
 
 
-async def request_scan(komga: Komga) -> bool:
+async def request_scan(komga: Komga) -> str | None:
+    """Ask Komga to scan. Return the cause if that fails."""
     import httpx  # Imported late, because most passes do not call Komga.
 
     library = quote(komga.library_id, safe="")
@@ -29,7 +30,7 @@ async def request_scan(komga: Komga) -> bool:
     else:
         if reply.is_success:
             log.info("Asked Komga to scan")
-            return True
+            return None
         cause = f"it answered {reply.status_code}"
     log.warning(
         "Cannot ask Komga to scan",
@@ -37,4 +38,4 @@ async def request_scan(komga: Komga) -> bool:
         cause=cause,
         remedy="Check the komga settings; the request is repeated later.",
     )
-    return False
+    return cause

@@ -46,6 +46,8 @@ class Progress:
     # For this phase, including its share of later instalments.
     seconds_left: float | None = None
     later_galleries: int = 0
+    # True even if the walk ended too early to count the later galleries.
+    has_more_rounds: bool = False
     space: list[Space] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,7 +71,7 @@ class Progress:
         self._started_at, self._work, self._work_done = time.monotonic(), work or total or 0, 0
         self.seconds_left = None
         if phase == "idle":
-            self.later_galleries, self.space = 0, []
+            self.later_galleries, self.has_more_rounds, self.space = 0, False, []
         self.advance(0)
 
     def advance(self, count: int = 1, work: float | None = None) -> None:

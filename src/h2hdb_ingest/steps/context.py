@@ -61,6 +61,9 @@ class Summary(BaseModel):
     changed: int = 0
     removed: int = 0
     held_back: int = 0
+    # The cause and remedy that most of the galleries share which the scan held back.
+    held_back_reason: str | None = None
+    settling: int = 0
     not_imported: int = 0
     # Among those not imported, the folders with a gid but no galleryinfo.txt.
     incomplete: int = 0
@@ -68,6 +71,9 @@ class Summary(BaseModel):
     files_hashed: int = 0
     books_built: int = 0
     komga_changes: int = 0
+    copy_errors: int = 0
+    # Why Komga did not take the request to scan.
+    komga_error: str | None = None
     seconds: float = 0
     finished: datetime | None = None
     waiting: Waiting | None = None

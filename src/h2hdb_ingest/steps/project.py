@@ -73,7 +73,9 @@ async def ask_komga_to_scan(run: Pass) -> None:
         return
     if due != _SCAN_DUE_NOW and float(due) > time.time():
         run.summary.schedule(float(due))
-    elif not await request_scan(run.config.komga):
+        return
+    run.summary.komga_error = await request_scan(run.config.komga)
+    if run.summary.komga_error:
         run.summary.should_retry = True
     elif due == _SCAN_DUE_NOW:
         _, books = await run.index.published.size()
@@ -99,6 +101,7 @@ async def _sync_folder(run: Pass, store: Store, revision: int) -> CopyErrors:
     await run.index.set("copy errors", _COPY_ERRORS.dump_json(errors).decode())
     await store.history.update(run.index.published.artifacts())
     run.summary.komga_changes += changes - errors.count
+    run.summary.copy_errors = errors.count
     return errors
 
 

@@ -76,7 +76,9 @@ async def scan_downloads(run: Pass, instalment: int = 0) -> Scan:
         await hold_back_archived(run)
     await index.scan.log_problems(run.tree.root)
 
+    run.progress.has_more_rounds = walk.postponed.galleries > 0
     summary = run.summary
+    summary.held_back_reason = await index.galleries.commonest_reason()
     summary.not_imported = await index.scan.record_skipped()
     incomplete = await index.galleries.problems(
         "not imported", _INCOMPLETE_EXAMPLES, NO_METADATA_YET.cause
@@ -208,6 +210,7 @@ async def _read_queued(run: Pass, queued: Workload) -> bool:
     """Read the folders that have settled. Return True if one that has not has an unknown gid."""
     run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
     scan, has_unknown_gids = run.index.scan, False
+    run.summary.settling = 0
     async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
         # They are listed again, since a long read leaves the walk hours behind.
         listed = await to_thread.run_sync(list, map(run.tree.inspect, locators))
@@ -215,6 +218,7 @@ async def _read_queued(run: Pass, queued: Workload) -> bool:
         await scan.mark_absent(set(locators) - {folder.locator for folder in folders})
         settling = await _settling(run, folders) if run.options.settle else set()
         await scan.record([ScanResult(locator) for locator in settling])
+        run.summary.settling += len(settling)
         has_unknown_gids |= any(not f.is_gallery for f in folders if f.locator in settling)
         await _read(run, [folder for folder in folders if folder.locator not in settling])
     return has_unknown_gids
