@@ -152,3 +152,28 @@ def test_explain_says_when_a_failing_book_is_tried_again(library, monkeypatch):
     )
     assert timedelta(minutes=10) < wait <= timedelta(minutes=15)
     assert "The next try is at" in library.call("explain", 1).stdout
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda library: library.configure("paths", page_memory_mb=200),
+        lambda library: library.configure("paths", cbz_workers=7),
+        lambda library: library.configure("books", format="original"),
+        lambda library: library.call("override", "drop-page", "Book [1]/1.jpg"),
+    ],
+    ids=["memory", "workers", "format", "dropped page"],
+)
+def test_a_change_that_could_help_a_failing_book_ends_its_wait(library, monkeypatch, change):
+    async def fail(*_):
+        return GalleryError("Its worker died", "Wait.")
+
+    monkeypatch.setattr("h2hdb_ingest.scan.hashing.RACY_NS", 0)
+    library.add("Book [1]")
+    with monkeypatch.context() as patch:
+        patch.setattr("h2hdb_ingest.cbz.pool._build", fail)
+        assert [library.run().held_back for _ in range(2)] == [1, 1]
+    assert library.sync().held_back == 1
+    change(library)
+    summary = library.sync()
+    assert (summary.held_back, summary.publications) == (0, 1)

@@ -59,7 +59,7 @@ class Build:
 
     async def stage(self, snapshot: Snapshot, digest: str) -> None:
         """Run the staging phases that remain, and seal the build."""
-        turn, build = self._turn, self._build
+        turn, build, self.snapshot_digest = self._turn, self._build, digest
         if build.phase is _Phase.discovering:
             build = await discover(turn, build, snapshot, digest)
         if build.phase is _Phase.staging:

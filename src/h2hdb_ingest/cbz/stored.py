@@ -37,6 +37,11 @@ def read_manifest(book: Path) -> str:
     return comment.decode("latin-1") if int.from_bytes(length, "little") == len(comment) else ""
 
 
+def has_manifest(path: Path) -> bool:
+    """True if this program or its predecessor built the file."""
+    return '"sourceDigest":' in read_manifest(path)
+
+
 def files_digest(members: Iterable[Member]) -> str:
     """Return a digest of the files that go into a book, apart from the downloader's metadata."""
     digest = hashlib.sha256()

@@ -106,6 +106,11 @@ def main_parser() -> ArgumentParser:
         action="store_true",
         help="restore the exact bytes from an intact copy or by rebuilding the book",
     )
+    commands["verify"].add_argument(
+        "--delete-untracked",
+        action="store_true",
+        help="delete the untracked books in Komga's folder that the store has exact copies of",
+    )
     _add_override_verbs(commands["override"])
     commands["remove"].add_argument("gallery", metavar="GALLERY", help="as for explain")
     commands["remove"].add_argument("--yes", action="store_true", help="do not ask first")

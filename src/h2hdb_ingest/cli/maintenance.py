@@ -15,7 +15,7 @@ from h2hdb_ingest.cli.output import (
 from h2hdb_ingest.config import load_catalog, load_config
 from h2hdb_ingest.operations.compact import compact
 from h2hdb_ingest.operations.prune import prune
-from h2hdb_ingest.operations.verify import Damage, verify
+from h2hdb_ingest.operations.verify import Damage, Verification, verify
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
@@ -25,28 +25,48 @@ from h2hdb_ingest.steps.context import Options
 
 
 async def run_verify(arguments: Namespace) -> int:
-    config, repair = quiet_catalog(arguments).config, arguments.repair
+    catalog, repair, delete = quiet_catalog(arguments), arguments.repair, arguments.delete_untracked
     on_damage = (lambda _: None) if arguments.json else _print_damage
     async with progress_bar(progress := Progress()):
-        result = await verify(config, progress, repair=repair, on_damage=on_damage)
+        result = await verify(catalog, progress, on_damage, repair=repair, delete=delete)
     if arguments.json:
         print_json(result)
-    elif config.paths.artifact_store_path is None:
+    elif catalog.config.paths.artifact_store_path is None:
         print_lines("There are no books to verify: paths.artifact_store_path is not set.")
     else:
+        _print_untracked(result, was_asked=delete)
+        if result.not_compared:
+            print_lines(f"Not compared with the catalog: {result.not_compared}")
         repaired = f", {result.repaired:,} repaired" if repair else ""
         print_lines(
             f"Checked {counted(result.checked, 'file')}: {result.damaged:,} damaged{repaired}."
         )
-        if result.damaged and not repair:
+        if not repair and not all(damage.needs_pass for damage in result.findings):
             print_lines(
                 "--repair restores what has an intact copy or source; the rest needs a backup."
             )
     return int(result.damaged > result.repaired)
 
 
+def _print_untracked(result: Verification, *, was_asked: bool) -> None:
+    print_lines(*(f"Deleted: {path}" for path in result.untracked_deleted))
+    print_lines(*(f"Untracked: {path}" for path in result.untracked))
+    if result.untracked and was_asked:
+        print_lines("  The store has no identical book, so these stay. Delete them if you wish.")
+    elif result.untracked:
+        print_lines(
+            "  This program built these, but no longer tracks them, so Komga may show them twice.",
+            "  After a pass, `verify --delete-untracked` deletes those that the store has too.",
+        )
+
+
 def _print_damage(damage: Damage) -> None:
-    if damage.repaired is None:
+    if damage.needs_pass:
+        print_lines(
+            f"{damage.fault.capitalize()}: {damage.path}",
+            "  The catalog disagrees with the store's records. Make a pass to put that right.",
+        )
+    elif damage.repaired is None:
         print_lines(f"{damage.fault.capitalize()}: {damage.path}")
     elif damage.repaired:
         print_lines(f"Repaired: {damage.path}")

@@ -48,6 +48,7 @@ class PublishedBook(NamedTuple):
     """The book that is published for a gid, and what it was published for."""
 
     artifact: str
+    size: int
     members: IndexedMembers
     header: Header
     warnings: tuple[str, ...]
@@ -122,7 +123,8 @@ class MissingBooks:
         async for rows in self._database.pages(
             f"""SELECT missing.rowid, {_SPEC_COLUMNS.format("plan")}, {_IS_HELD_BACK} AS held_back,
                 old.artifact, old.source AS old_source, old.keeps_spam AS old_keeps_spam,
-                (SELECT header FROM sources WHERE id = old.source) AS old_header, books.warnings
+                (SELECT header FROM sources WHERE id = old.source) AS old_header,
+                books.warnings, books.size
             FROM {_WITH_PUBLISHED_BOOK} JOIN sources ON id = plan.source
             WHERE missing.rowid > ? ORDER BY missing.rowid""",
             after=0,
@@ -158,6 +160,7 @@ class MissingBooks:
             return None
         return PublishedBook(
             row["artifact"],
+            row["size"],
             IndexedMembers(self._database.path, row["old_source"], "spam", row["old_keeps_spam"]),
             load_header(row["old_header"]),
             tuple(json.loads(row["warnings"] or "[]")),

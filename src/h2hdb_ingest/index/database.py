@@ -20,6 +20,7 @@ VERSION = 2
 
 type MetaKey = Literal[
     "build",
+    "build limits",
     "copy errors",
     "Komga scan due",
     "last pass",
@@ -27,6 +28,7 @@ type MetaKey = Literal[
     "plan inputs",
     "published rules",
     "rate limit",
+    "rebuilt digest",
     "scan scope",
 ]
 
@@ -204,5 +206,5 @@ async def set_meta(database: Database, key: MetaKey, value: str | None) -> None:
 
 
 def delete_index(path: Path) -> None:
-    for suffix in ("-journal", ""):
+    for suffix in (".checksum", "-journal", ""):
         Path(f"{path}{suffix}").unlink(missing_ok=True)

@@ -2,13 +2,13 @@
 
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import IndexDamagedError, IngestError
+from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.absences import Absences
 from h2hdb_ingest.index.books import Books
 from h2hdb_ingest.index.database import (
@@ -20,6 +20,7 @@ from h2hdb_ingest.index.database import (
     version_of,
 )
 from h2hdb_ingest.index.galleries import Galleries
+from h2hdb_ingest.index.integrity import require_intact, save_checksum
 from h2hdb_ingest.index.migration import migrate
 from h2hdb_ingest.index.pages import Pages
 from h2hdb_ingest.index.scan import Retries, ScanResults
@@ -45,28 +46,33 @@ class Index:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, config: Config, path: Path | None = None) -> AsyncIterator[Index]:
-        """Open the index for writing. It is created or migrated if need be."""
-        async with open_database(path or config.index_path) as database:
+    async def open(cls, config: Config) -> AsyncIterator[Index]:
+        """Check the index and open it for writing. It is created or migrated if need be."""
+        await require_intact(config.index_path)
+        async with cls._open_file(config, config.index_path) as index:
+            yield index
+        await save_checksum(config.index_path)
+
+    @classmethod
+    @asynccontextmanager
+    async def open_copy(cls, config: Config, *, empty: bool = False) -> AsyncIterator[Index]:
+        """Open a temporary copy, which takes all writes."""
+        with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as folder:
+            copy = Path(folder, "index.sqlite3")
+            if not empty and await anyio.Path(config.index_path).exists():
+                async with open_database(config.index_path, read_only=True) as original:
+                    await original.copy_to(copy)
+            async with cls._open_file(config, copy) as index:
+                yield index
+
+    @classmethod
+    @asynccontextmanager
+    async def _open_file(cls, config: Config, path: Path) -> AsyncIterator[Index]:
+        async with open_database(path) as database:
             if await version_of(database) == 1:
                 await migrate(database, config.deduplication)
             await require_current_schema(database)
             yield cls(database)
-
-    @classmethod
-    @asynccontextmanager
-    async def open_copy(cls, config: Config) -> AsyncIterator[Index]:
-        """Open a temporary copy, which takes all writes."""
-        with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as folder:
-            copy = Path(folder, "index.sqlite3")
-            if await anyio.Path(config.index_path).exists():
-                with suppress(IndexDamagedError):  # A real pass would start afresh too.
-                    async with open_database(config.index_path, read_only=True) as original:
-                        if await version_of(original) != 1:
-                            await require_current_schema(original)
-                        await original.copy_to(copy)
-            async with cls.open(config, copy) as index:
-                yield index
 
     @classmethod
     @asynccontextmanager

@@ -105,7 +105,9 @@ class Pages:
         )
 
     async def exists(self, sha256: str) -> bool:
-        query = f"SELECT 1 FROM files WHERE sha256 = ? AND {IS_PAGE} LIMIT 1"
+        # A gallery whose book keeps failing has only its hashes left, and may need a page dropped.
+        query = f"""SELECT 1 FROM files WHERE sha256 = ?1 AND {IS_PAGE}
+        UNION ALL SELECT 1 FROM hashes WHERE sha256 = ?1 LIMIT 1"""
         return bool(await self._database.value(query, bytes.fromhex(sha256)))
 
     async def hash_at(self, locator: str, disk_name: bytes) -> str | None:

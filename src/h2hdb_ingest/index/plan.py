@@ -1,6 +1,5 @@
 """The plan: the snapshot that a pass means to publish, and the decisions behind it."""
 
-import hashlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,7 +10,7 @@ from h2hdb_ingest.index.database import DECISION_COLUMNS, SNAPSHOT_COLUMNS, get_
 from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import last_source_id
-from h2hdb_ingest.policy.digests import compact_json, gallery_key
+from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.sqlite import Database
@@ -160,19 +159,6 @@ class Plan:
             for statement in () if self._is_reused else _PUBLISH:
                 await self._database.run(statement)
             await set_meta(self._database, "build", build_id)
-
-    async def digest(self) -> str:
-        """Return a digest of all that a build would be told, except file signatures."""
-        digest = hashlib.sha256()
-        async for rows in self._database.stream(
-            """SELECT name, plan.locator, fingerprint, content, duplicate_of, selected, artifact,
-                friendly_name, size, modified
-            FROM plan JOIN sources ON id = plan.source LEFT JOIN books USING (artifact)
-            ORDER BY key"""
-        ):
-            for row in rows:
-                digest.update(compact_json(tuple(row)).encode())
-        return digest.hexdigest()
 
     async def differences(self) -> Differences:
         [counts] = await self._database.run(

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from h2hdb_ingest.catalog import published
+from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import SourceRecord
 from h2hdb_ingest.index.books import Book, Books
-from h2hdb_ingest.index.database import get_meta
+from h2hdb_ingest.index.database import damaged, get_meta, set_meta
 from h2hdb_ingest.index.dedup import adopt_winners
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import add_files, add_sources, seal_sources
 from h2hdb_ingest.model import GALLERYINFO, Artifact, Seal
 from h2hdb_ingest.policy.digests import ObservationDigest, fingerprint, gallery_key
@@ -32,7 +34,18 @@ async def catch_up(
         await _copy_build(database, catalog, build_id, progress)
         await adopt_winners(database, catalog.config.deduplication, overrides)
         log.info("Rebuilt the index from the catalog", galleries=progress.done)
+    await set_meta(database, "rebuilt digest", f"{build_id} {await plan.snapshot.digest()}")
     await plan.mark_published(build_id)
+
+
+async def confirm_published(database: Database, build: Build | None) -> None:
+    """Raise IndexDamagedError unless `published` is what this, the active build, holds."""
+    digest = await IndexedSnapshot(database, "published").digest()
+    if build and digest == build.snapshot_digest:
+        return
+    # Another program's build has a digest of its own kind, so ours was noted when we read it.
+    if f"{build and build.id} {digest}" != await get_meta(database, "rebuilt digest"):
+        raise damaged(f"{database.path} is damaged: it disagrees with the catalog")
 
 
 async def _copy_build(

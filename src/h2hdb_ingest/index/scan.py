@@ -248,8 +248,13 @@ class Retries:
             *(error.cause, error.remedy, time.time(), free_bytes, locator),
         )
 
-    async def retry_due(self, free_bytes: int) -> None:
-        """Have the scan read the failed galleries whose wait has ended."""
+    async def retry_due(self, free_bytes: int, limits: str) -> None:
+        """Retry the failed galleries whose wait has ended, or all of them if `limits` is new."""
+        if await get_meta(self._database, "build limits") not in (None, limits):
+            await self._database.run(
+                "UPDATE galleries SET failures = 0, retry_at = 0 WHERE failures"
+            )
+        await set_meta(self._database, "build limits", limits)
         await self._database.run(
             """UPDATE galleries SET stamp = NULL WHERE problem = 'held back'
             AND stamp = failed_stamp AND (retry_at <= ? OR retry_with_free_bytes <= ?)""",

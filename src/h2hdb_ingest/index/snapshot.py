@@ -1,5 +1,6 @@
 """The plan, or the published snapshot, read out as records for the catalog and for Komga."""
 
+import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,7 @@ from h2hdb_ingest.index.members import FILE_COLUMNS
 from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.model import Artifact, Entry, Gallery, LayoutInput, Seal
 from h2hdb_ingest.policy.costs import Totals
+from h2hdb_ingest.policy.digests import compact_json
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 # The upload time is extracted here, since most layouts need nothing else of the header.
@@ -58,6 +60,19 @@ class IndexedSnapshot:
         return [
             spam.hex() for spam in await self._database.column(query, *map(bytes.fromhex, hashes))
         ]
+
+    async def digest(self) -> str:
+        """Return a digest of all that a build would be told, except file signatures."""
+        digest = hashlib.sha256()
+        async for rows in self._database.stream(
+            f"""SELECT name, snapshot.locator, fingerprint, content, duplicate_of, selected,
+                artifact, friendly_name, size, modified
+            FROM {self._table} AS snapshot CROSS JOIN sources ON id = snapshot.source
+            LEFT JOIN books USING (artifact) ORDER BY key"""
+        ):
+            for row in rows:
+                digest.update(compact_json(tuple(row)).encode())
+        return digest.hexdigest()
 
     async def size(self) -> tuple[int, int]:
         """Return the numbers of galleries and of winners."""

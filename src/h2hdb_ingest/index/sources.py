@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
+from h2hdb_ingest.index.database import damaged
 from h2hdb_ingest.model import GALLERYINFO, Header, Seal, Signature, SourceFile
 from h2hdb_ingest.policy.dedup import repeats_pages
 from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, fingerprint
@@ -15,7 +16,13 @@ from h2hdb_ingest.policy.names import as_text, reading_order
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _HEADER = TypeAdapter(Header)
-load_header = _HEADER.validate_json
+
+
+def load_header(stored: bytes) -> Header:
+    try:
+        return _HEADER.validate_json(stored)
+    except ValidationError as error:
+        raise damaged("The index is damaged: a gallery's metadata cannot be read") from error
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from typing import get_args
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.integrity import require_intact
 from h2hdb_ingest.index.plan import Change, Effect, Plan
 from h2hdb_ingest.komga.journal import intact_copies
 from h2hdb_ingest.komga.layout import Layout
@@ -36,10 +38,20 @@ class DryRun(BaseModel):
 
 async def dry_run(catalog: Catalog, options: Options, progress: Progress) -> DryRun:
     await check_startup(catalog, allow_empty=options.allow_removals, remember=False)
+    try:
+        await require_intact(catalog.config.index_path)
+        return await _dry_run(catalog, options, progress, without_index=False)
+    except IndexDamagedError:  # A real pass would start afresh too.
+        return await _dry_run(catalog, options, progress, without_index=True)
+
+
+async def _dry_run(
+    catalog: Catalog, options: Options, progress: Progress, *, without_index: bool
+) -> DryRun:
     with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
         async with (
             open_store(catalog, options, partial(dry_run_store, scratch=Path(scratch))) as store,
-            Index.open_copy(catalog.config) as index,
+            Index.open_copy(catalog.config, empty=without_index) as index,
         ):
             run = await Pass.begin(catalog, index, store, progress, options)
             await recover(run)

@@ -1,4 +1,4 @@
-"""Rehashing the published books and their Komga copies, and repairing damaged ones."""
+"""Rehashing books and their Komga copies, comparing them with the catalog, and repairing them."""
 
 import os
 import zipfile
@@ -11,14 +11,23 @@ from typing import Literal
 from anyio import to_thread
 from pydantic import BaseModel
 
+from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import (
+    PublishedBook,
+    active_build_id,
+    is_unacknowledged,
+    published_books,
+)
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import build_one
 from h2hdb_ingest.config import Config
+from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.projection import copy_again
 from h2hdb_ingest.model import GALLERYINFO, Placement
+from h2hdb_ingest.operations.untracked import delete_untracked, find_untracked
 from h2hdb_ingest.policy.manifests import book_manifest, digests_in
-from h2hdb_ingest.policy.names import artifact_sha256, as_text
+from h2hdb_ingest.policy.names import artifact_sha256, as_text, leaf
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.steps.build_books import job_for
@@ -29,11 +38,14 @@ from h2hdb_ingest.workers.memory import PageBudget
 
 
 class Damage(BaseModel):
-    """One damaged file. `repaired` is None if no repair was asked for."""
+    """One faulty file. An outdated one is a Komga copy of a book that is no longer current."""
 
     path: str
-    fault: Literal["damaged", "missing"]
+    fault: Literal["damaged", "missing", "outdated"]
+    # None if no repair was asked for.
     repaired: bool | None = None
+    # Set if a pass, and not `--repair`, puts it right.
+    needs_pass: bool = False
 
 
 class Verification(BaseModel):
@@ -41,21 +53,49 @@ class Verification(BaseModel):
     damaged: int = 0
     repaired: int = 0
     findings: list[Damage] = []
+    # Why the store and Komga's folder could not be compared with the catalog.
+    not_compared: str | None = None
+    # These are no damage, since the user may have put them there.
+    untracked: list[str] = []
+    untracked_deleted: list[str] = []
 
 
 async def verify(
-    config: Config, progress: Progress, *, repair: bool, on_damage: Callable[[Damage], None]
+    catalog: Catalog,
+    progress: Progress,
+    on_damage: Callable[[Damage], None],
+    *,
+    repair: bool = False,
+    delete: bool = False,
 ) -> Verification:
-    """Check every file. This can take hours, so each finding also goes to `on_damage` at once."""
+    """Check every file. This can take hours, so each finding also goes to `on_damage` at once.
+
+    With `delete`, the untracked copies that the store has too are deleted.
+    """
+    config, result = catalog.config, Verification()
     root, library = config.paths.artifact_store_path, config.paths.cbz_path
-    result = Verification()
     if root and library:
         require_state(root)
         async with (Store.open if repair else Store.open_read_only)(root, library) as store:
             verifier = _Verifier(config, store, progress, repair, on_damage, result)
             await verifier.check_books()
             await verifier.check_copies()
+            await verifier.compare_with(catalog)
+            untracked = await find_untracked(store)
+            deleted = await delete_untracked(store, untracked) if delete else set()
+        for path in untracked:
+            paths = result.untracked_deleted if path in deleted else result.untracked
+            paths.append(as_text(str(library / path)))
     return result
+
+
+async def _current_books(catalog: Catalog) -> tuple[str | None, dict[str, PublishedBook]]:
+    """Return the active build's ID, and its books by file name, which outlasts a moved store."""
+    await catalog.check_ready()
+    if (build_id := await active_build_id(catalog)) is None:
+        return None, {}
+    pages = published_books(catalog, build_id)
+    return build_id, {book.location.name: book async for books in pages for book in books}
 
 
 @dataclass(frozen=True)
@@ -91,6 +131,43 @@ class _Verifier:
                             damage.repaired = await copy_again(store, copy)
                         self._report(damage)
 
+    async def compare_with(self, catalog: Catalog) -> None:
+        """Check, without the index, that the store and Komga's folder have the catalog's books."""
+        self.progress.begin("comparing with the catalog")
+        try:
+            build_id, current = await _current_books(catalog)
+            was_projected = not await is_unacknowledged(catalog)
+            findings = await self._differences(current) if build_id else []
+            if not (was_projected and build_id == await active_build_id(catalog)):
+                raise IngestError(
+                    "A pass is publishing, or was cut short", "Verify after the next."
+                )
+        except IngestError as error:
+            self.result.not_compared = str(error)
+            return
+        for damage in findings:
+            damage.needs_pass, damage.repaired = True, False if self.repair else None
+            self._report(damage)
+
+    async def _differences(self, current: dict[str, PublishedBook]) -> list[Damage]:
+        store, findings = self.store, []
+        not_stored, not_copied = set(current), set(current)
+        async for names in store.published():
+            not_stored -= set(map(leaf, names))
+        for name in sorted(not_stored):
+            if not await to_thread.run_sync(holds_artifact, current[name].location, name):
+                findings.append(_damage(current[name].location))
+        async for copies in store.copies.pages():
+            for path, artifact in copies:
+                not_copied.discard(leaf(artifact))
+                if leaf(artifact) not in current:
+                    path = as_text(str(store.library / path))
+                    findings.append(Damage(path=path, fault="outdated"))
+        # Its folder follows from the index, so a missing copy is named by its file name alone.
+        missing = sorted(current[name].friendly_name for name in not_copied)
+        paths = (as_text(str(store.library / name)) for name in missing)
+        return [*findings, *(Damage(path=path, fault="missing") for path in paths)]
+
     async def _failing(self, root: Path, files: list[Placement]) -> list[Placement]:
         def is_intact(file: Placement) -> bool:
             self.progress.advance()
@@ -116,10 +193,10 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
     async with store.lock():
         if await store.restore_from_library(name):
             return True
-    if not config.index_path.exists():
-        return False
-    async with Index.open_read_only(config) as index:
-        spec = await index.books.spec_of(name)
+    spec = None
+    with suppress(IngestError):  # The index may be missing or damaged until the next pass.
+        async with Index.open_read_only(config) as index:
+            spec = await index.books.spec_of(name)
     if spec is None:
         return False
     damaged_files = [store.library / path for path in await store.copies.paths_of(name)]

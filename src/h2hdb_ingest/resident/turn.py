@@ -1,15 +1,17 @@
 """Running one pass in a leased turn, with the store and the index open."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IndexDamagedError, IngestError, RefusedError, causes
 from h2hdb_ingest.index.database import delete_index
 from h2hdb_ingest.index.index import Index
@@ -27,7 +29,9 @@ type _Opener = Callable[[Path, Path], AbstractAsyncContextManager[Store]]
 async def run_pass(turn: Turn, options: Options) -> Summary:
     """Make a pass, then complete the turn. If anything fails, the turn stays unacknowledged."""
     try:
-        summary = await _synchronize_or_rebuild(turn, options)
+        summary = await rebuilding_damaged_index(
+            turn.catalog.config, partial(_synchronize, turn, options)
+        )
     except (RefusedError, ExceptionGroup) as error:
         # A refusal promises that nothing was changed.
         if turn.has_published and isinstance(refusal := causes(error)[0], RefusedError):
@@ -40,15 +44,16 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
     return summary
 
 
-async def _synchronize_or_rebuild(turn: Turn, options: Options) -> Summary:
+async def rebuilding_damaged_index[R](config: Config, work: Callable[[], Awaitable[R]]) -> R:
+    """Do `work`. If it finds the index damaged, delete that and do it again. Hold the lease."""
     try:
-        return await _synchronize(turn, options)
+        return await work()
     except (IndexDamagedError, ExceptionGroup) as error:
         if not isinstance(damage := causes(error)[0], IndexDamagedError):
             raise
     log.warning("Rebuilding the index", cause=damage.cause)
-    await to_thread.run_sync(delete_index, turn.catalog.config.index_path)
-    return await _synchronize(turn, options)
+    await to_thread.run_sync(delete_index, config.index_path)
+    return await work()
 
 
 async def _synchronize(turn: Turn, options: Options) -> Summary:

@@ -71,9 +71,10 @@ class _Matcher:
         return {spec.locator: book for spec in specs if (book := self._match(spec))}
 
     def _match(self, spec: BookSpec) -> Book | None:
-        published = [spec.published.artifact] if spec.published else []
-        for name in dict.fromkeys([*published, *self.names_by_gid.get(spec.header.gid, [])]):
-            if artifact := describe(path := self.store.file_of(name), name):
+        sizes = {spec.published.artifact: spec.published.size} if spec.published else {}
+        for name in dict.fromkeys([*sizes, *self.names_by_gid.get(spec.header.gid, [])]):
+            artifact = describe(path := self.store.file_of(name), name)
+            if artifact and sizes.get(name, artifact.size) == artifact.size:
                 manifest = read_manifest(path)
                 if self._is_match(spec, name, manifest):
                     return Book(artifact, manifest, spec.members.source)

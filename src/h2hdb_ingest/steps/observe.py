@@ -7,6 +7,7 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.index.rebuild import confirm_published
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH
@@ -24,6 +25,8 @@ async def observe(run: Pass, scan: Scan, plan: Plan, staged: Staged, *, force: b
     """
     if staged.build.was_published:
         return
+    # The removals checked below come from the index, so its list of galleries must be whole.
+    await confirm_published(run.index.database, staged.replaces)
     if scan.is_partial:
         await _require_harmless_instalment(run, scan, plan, staged)
     run.progress.begin("observing", unit="galleries")

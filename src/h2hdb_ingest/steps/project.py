@@ -14,6 +14,7 @@ from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.catalog.published import active_build_id
 from h2hdb_ingest.errors import LeaseLostError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.rebuild import confirm_published
 from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
@@ -40,7 +41,7 @@ async def project(run: Pass, build: Build) -> CopyErrors:
     if receipt is None or await active_build_id(run.catalog) != build.id:
         raise LeaseLostError("Another publisher has published a newer build")
     run.summary.revision = revision = receipt.revision
-    errors = await _sync_folder(run, run.store, revision) if run.store else CopyErrors()
+    errors = await _sync_folder(run, run.store, build, revision) if run.store else CopyErrors()
     if not receipt.acknowledged:
         await build.acknowledge(revision)
     if run.store:
@@ -86,10 +87,11 @@ async def ask_komga_to_scan(run: Pass) -> None:
         await run.index.set("Komga scan due", None)
 
 
-async def _sync_folder(run: Pass, store: Store, revision: int) -> CopyErrors:
+async def _sync_folder(run: Pass, store: Store, build: Build, revision: int) -> CopyErrors:
     run.progress.begin("checking Komga")
     intent, inodes = await intent_for_published(run, store), run.paths.trust_inodes
-    changes = await intent.count_changes()
+    if changes := await intent.count_changes():
+        await confirm_published(run.index.database, build)
     if await _is_unmounted(run, store.library):
         # Copies made now would fill the disk below the mount point, and be hidden later.
         error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")

@@ -8,13 +8,16 @@ from functools import partial
 
 from anyio import to_thread
 
+from h2hdb_ingest import __version__
 from h2hdb_ingest.errors import NotImportedError
 from h2hdb_ingest.index.listing import Window
 from h2hdb_ingest.index.scan import ScanResult
+from h2hdb_ingest.machine import usable_memory
 from h2hdb_ingest.model import Workload
 from h2hdb_ingest.policy.costs import book_bytes
+from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.policy.names import as_text, gid_hint
-from h2hdb_ingest.policy.scope import scan_scope
+from h2hdb_ingest.policy.scope import build_scope, scan_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH, read_folders
@@ -100,9 +103,8 @@ async def _walk_and_read(run: Pass, quota: Quota) -> tuple[_Walk, bool]:
     index, allow_empty = run.index, run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
     await index.scan.begin(scan_scope(run.config))
-    await index.retries.retry_due(
-        await to_thread.run_sync(run.store.free_bytes) if run.store else 0
-    )
+    free_bytes = await to_thread.run_sync(run.store.free_bytes) if run.store else 0
+    await index.retries.retry_due(free_bytes, _build_limits(run))
     walk = await _walk(run, quota)
     if walk.postponed_unknown_gid and (quota.requires_new_gid or await index.absences.exist()):
         # A gallery that has moved or is to be deleted may be among them, so none can wait.
@@ -117,6 +119,13 @@ async def _walk_and_read(run: Pass, quota: Quota) -> tuple[_Walk, bool]:
     if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
         return await _walk_and_read(run, Quota())  # As above, but only reading shows it.
     return walk, has_unknown_gids
+
+
+def _build_limits(run: Pass) -> str:
+    """Return a digest of everything but a gallery's own files that can make its book fail."""
+    memory = run.paths.page_memory_mb, usable_memory(), run.paths.cbz_workers
+    dropped = sorted(run.overrides.pages("drop-page"))
+    return digest_of([__version__, build_scope(run.config), memory, dropped])
 
 
 async def _walk(run: Pass, quota: Quota) -> _Walk:

@@ -19,6 +19,8 @@ class Staged:
     """A sealed build, or the active one if nothing is to be published now."""
 
     build: Build
+    # The active build, which a sealed one is to replace.
+    replaces: Build | None = None
     # How many downloads the core will queue when the build is published.
     queued_downloads: int = 0
     is_rate_limited: bool = False
@@ -27,7 +29,7 @@ class Staged:
 
 
 async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
-    digest, active = await plan.digest(), await Build.active(turn)
+    digest, active = await plan.snapshot.digest(), await Build.active(turn)
     is_rate_limited = await _is_rate_limited(run, scan, active)
     if (build := await _resume_unfinished(run, turn, plan, digest)) is None:
         if active and await _says_the_same(run, active, digest):
@@ -40,7 +42,7 @@ async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
             return Staged(active, waiting=waiting)
         build = await Build.begin(turn, build_scope(run.config))
         await _fill(run, plan, build, digest)
-    return Staged(build, await build.prepare_operations(), is_rate_limited)
+    return Staged(build, active, await build.prepare_operations(), is_rate_limited)
 
 
 async def _is_rate_limited(run: Pass, scan: Scan, active: Build | None) -> bool:

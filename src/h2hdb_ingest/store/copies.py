@@ -37,6 +37,14 @@ class Copies:
         rows = await self._state.run(query, listed(paths))
         return [Copy(path, artifact, Signature(*stat)) for path, artifact, *stat in rows]
 
+    async def untracked_among(self, paths: Iterable[str]) -> list[str]:
+        return await self._state.column(
+            f"""SELECT value FROM {LISTED}
+            WHERE value NOT IN (SELECT path_name FROM current_projection)
+            AND value NOT IN (SELECT path_name FROM pending_projection)""",
+            listed(paths),
+        )
+
     async def paths_of(self, artifact: str) -> list[str]:
         query = "SELECT path_name FROM current_projection WHERE artifact_name = ?"
         return await self._state.column(query, artifact)

@@ -1,0 +1,55 @@
+"""Books of ours in Komga's folder that the store does not track, as after a restore."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+
+from anyio import to_thread
+
+from h2hdb_ingest.cbz.stored import has_manifest
+from h2hdb_ingest.policy.names import artifact_sha256, as_text
+from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.sqlite_files import PAGE_ROWS
+from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import holds_artifact, regular_file
+
+
+async def find_untracked(store: Store) -> list[str]:
+    """Return the paths, relative to Komga's folder, of untracked files with our manifest."""
+
+    def books() -> Iterator[str]:
+        for folder, _, names in store.library.walk():
+            prefix = f"{folder}/".removeprefix(f"{store.library}/")
+            paths = (prefix + name for name in names if name.endswith(".cbz"))
+            yield from (path for path in paths if as_text(path) == path)
+
+    def is_ours(path: str) -> bool:
+        return bool(regular_file(store.library / path)) and has_manifest(store.library / path)
+
+    found = []
+    async for paths in pages_from_thread(books(), PAGE_ROWS):
+        untracked = await store.copies.untracked_among(paths)
+        found += await to_thread.run_sync(list, filter(is_ours, untracked))
+    return sorted(found)
+
+
+async def delete_untracked(store: Store, paths: list[str]) -> set[str]:
+    """Delete those that have an exact, intact twin in the store. Return the paths deleted."""
+    artifacts = {artifact_sha256(name): name async for page in store.published() for name in page}
+
+    def has_twin(path: str) -> bool:
+        with suppress(OSError), (store.library / path).open("rb") as file:
+            name = artifacts.get(hashlib.file_digest(file, "sha256").hexdigest())
+            return name is not None and holds_artifact(store.root / name, name)
+        return False
+
+    deleted: set[str] = set()
+    for batch in itertools.batched(paths, PAGE_ROWS, strict=False):
+        async with store.lock():  # A pass may have taken a path since it was listed.
+            untracked = await store.copies.untracked_among(batch)
+            twins = await to_thread.run_sync(set, filter(has_twin, untracked))
+            failures = await to_thread.run_sync(durable.remove_files, store.library, twins)
+        deleted |= twins - failures.keys()
+    return deleted
