@@ -1,5 +1,9 @@
 """Expected errors. Each says what failed and where, and what to do about it."""
 
+import os
+import shlex
+from contextlib import suppress
+
 __all__ = ["IngestError", "RefusedError"]
 
 EXIT_HELD_BACK = 3
@@ -114,10 +118,22 @@ def as_ingest_error(error: BaseException) -> IngestError | None:
             place = f"Cannot use {failure.filename}: " if failure.filename else ""
             return IngestError(
                 f"{place}{failure.strerror or failure}",
-                "Check that the disk is mounted, writable by this user and not full.",
+                _ownership_remedy(failure)
+                or "Check that the disk is mounted, writable by this user and not full.",
             )
         case _:
             return None
+
+
+def _ownership_remedy(error: OSError) -> str | None:
+    """Return the remedy if the error is about a file that root left in this user's folder."""
+    if isinstance(error, PermissionError) and isinstance(error.filename, str | os.PathLike):
+        folder, user = os.path.dirname(error.filename), os.geteuid()
+        with suppress(OSError):
+            if os.lstat(error.filename).st_uid == 0 != user == os.stat(folder).st_uid:
+                command = shlex.join(["sudo", "chown", "-R", f"{user}:{os.getegid()}", folder])
+                return f"It belongs to root. Take it back with `{command}`."
+    return None
 
 
 def describe_error(error: BaseException) -> str:

@@ -23,7 +23,9 @@ from h2hdb_ingest.errors import (
     RefusedError,
     StaleDeletionsError,
 )
+from h2hdb_ingest.runtime.durable import make_folder
 from h2hdb_ingest.runtime.logs import log, send_events_to
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.tasks import in_background
 
 # The core waits 5 s for SQLite's lock on each try.
@@ -40,6 +42,9 @@ _WAL_OFFSET, _WAL, _SCHEMA_COUNTER = 18, 2, slice(40, 44)
 class Catalog:
     def __init__(self, config: Config) -> None:
         self.config = config
+        if (log_file := config.core.logger.file) and not log_file.exists():
+            make_folder(log_file.parent)
+            create_owned(log_file, 0o666)
         self.core = h2hdb.H2HDB(config.core)
         self.max_gid = 2**63 - 1 if config.sqlite_path else 2**32 - 1
         # Core calls run one at a time and in order, on their own limiter. Renewing the lease then
@@ -105,7 +110,7 @@ class Catalog:
 
     async def create_schema(self) -> None:
         if path := self.config.sqlite_path:
-            await anyio.Path(path).touch()
+            await to_thread.run_sync(create_owned, path, 0o666)
         await self.call(self.core.migrate)
 
     async def _in_thread[R](
@@ -186,6 +191,7 @@ async def check_schema(catalog: Catalog, *, remember: bool = False) -> None:
     await catalog.call(catalog.core.check_compatibility)
     if schema_key and remember:
         with suppress(OSError):  # The cache only saves time.
+            await to_thread.run_sync(create_owned, Path(cache_file), 0o666)
             await cache_file.write_bytes(schema_key)
 
 

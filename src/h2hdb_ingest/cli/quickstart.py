@@ -7,6 +7,7 @@ import shutil
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import aiofiles
@@ -22,6 +23,8 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Window
 from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.runtime.durable import make_folder
+from h2hdb_ingest.runtime.ownership import open_owned
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
@@ -80,7 +83,9 @@ async def run_quickstart(arguments: Namespace) -> int:
 
 async def _write_if_absent(path: Path, settings: object) -> None:
     with suppress(FileExistsError):
-        async with aiofiles.open(path, "x", encoding="utf-8") as file:
+        async with aiofiles.open(
+            path, "x", encoding="utf-8", opener=partial(open_owned, mode=0o666)
+        ) as file:
             await file.write(json.dumps(settings, indent=2) + "\n")
 
 
@@ -134,7 +139,7 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
             f"There is no gallery in {downloads}",
             "Name a folder with galleries or archives that have metadata; see docs/input.md.",
         )
-    home.mkdir(parents=True, exist_ok=True)
+    make_folder(home)
     return downloads
 
 
@@ -171,7 +176,7 @@ def _settings(home: Path, downloads: Path, arguments: Namespace) -> dict[str, di
 def write_samples(downloads: Path) -> None:
     for gid, title, subject, colour in _SAMPLE_GALLERIES:
         folder = downloads / f"{title} [{gid}]"
-        folder.mkdir(parents=True)
+        make_folder(folder)
         for number in range(1, _SAMPLE_PAGES + 1):
             _sample_page(f"{subject}\npage {number}", colour).save(folder / f"{number}.jpg")
         _sample_page("An advert\nin every gallery", "lightcoral").save(folder / "advert.jpg")

@@ -5,7 +5,6 @@ The local worker encodes whatever did not come back, so a failure here costs onl
 
 import asyncio
 import io
-import os
 import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -27,6 +26,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.imaging.formats import JPEG_END
 from h2hdb_ingest.runtime.durable import require_free_space, temporary_path
+from h2hdb_ingest.runtime.ownership import open_owned
 from h2hdb_ingest.runtime.progress import BUSY_SECONDS, Progress
 from h2hdb_ingest.sources.source import Source
 from h2hdb_ingest.store.files import ARTIFACT_PREFIX
@@ -189,7 +189,7 @@ class _Spool:
             raise RejectedWorkerError("a page came back cut short, or in another size or format")
         with (
             self._lock,
-            open(self.contents.path, "ab", opener=partial(os.open, mode=0o600)) as file,
+            open(self.contents.path, "ab", opener=open_owned) as file,
         ):
             for page, data in encoded:
                 require_free_space(file)

@@ -1,6 +1,5 @@
 """The index's tables, and opening or deleting its file."""
 
-import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +13,7 @@ from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
 from h2hdb_ingest.policy.names import guessed_gid
 from h2hdb_ingest.policy.pages import may_be_page
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import Database
 
 VERSION = 2
@@ -169,7 +169,7 @@ def damaged(cause: str) -> IndexDamagedError:
 async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator[Database]:
     """Open an index of any version. A writer creates it if it is missing."""
     if not read_only:
-        await to_thread.run_sync(lambda: os.close(os.open(path, os.O_CREAT, 0o600)))
+        await to_thread.run_sync(create_owned, path)
     async with Database.open(path, damaged, read_only=read_only) as database:
         if not read_only and await version_of(database) == 0:
             await database.run_script(_SCHEMA)

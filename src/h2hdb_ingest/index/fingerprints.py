@@ -1,6 +1,5 @@
 """The books' fingerprints, cached in a file of their own so that taking them never slows a pass."""
 
-import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.model import Fingerprint
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _SCHEMA = """
@@ -31,7 +31,7 @@ class Fingerprints:
         def damaged(cause: str) -> IngestError:
             return IngestError(cause, "It is only a cache: delete it, and try again.")
 
-        await to_thread.run_sync(lambda: os.close(os.open(path, os.O_CREAT, 0o600)))
+        await to_thread.run_sync(create_owned, path)
         async with Database.open(path, damaged) as database:
             await database.run_script(_SCHEMA)
             yield cls(database)

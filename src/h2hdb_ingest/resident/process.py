@@ -15,6 +15,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.runtime.locks import ProcessLock, is_locked
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.progress import Heartbeat, Progress, Role, keep_heartbeat, write_heartbeat
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.scan.walk import Tree
@@ -88,7 +89,7 @@ async def stopping_on_signal(exit_code: int) -> AsyncIterator[None]:
 
 def request_pass(config: Config) -> None:
     """Create the trigger file, which makes the service start a pass."""
-    config.beside_index(_TRIGGER_FILE).touch()
+    create_owned(config.beside_index(_TRIGGER_FILE), 0o666)
 
 
 def is_pass_requested(config: Config) -> bool:

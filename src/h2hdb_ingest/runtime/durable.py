@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from h2hdb_ingest.errors import causes
+from h2hdb_ingest.runtime.ownership import make_owned_folder, open_owned
 
 FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
@@ -24,7 +25,7 @@ def temporary_path(folder: Path, prefix: str) -> Path:
 def private_file(path: Path) -> Iterator[BufferedRandom]:
     """Create an owner-only file. Flush it when the block ends, or remove it if the block fails."""
     try:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b") as file:
+        with open(open_owned(path, os.O_RDWR | os.O_CREAT | os.O_EXCL), "r+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -93,7 +94,7 @@ def nearest_folder(path: Path) -> Path:
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
+        make_owned_folder(folder)
         sync_folders([folder.parent])
 
 

@@ -8,12 +8,18 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
+
+from h2hdb_ingest.runtime.durable import make_folder
+from h2hdb_ingest.runtime.ownership import open_owned
 
 
 @contextmanager
 def lock_file(path: Path) -> Iterator[int]:
-    flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-    descriptor = os.open(path, flags, 0o600)
+    if path.is_dir():
+        descriptor = os.open(path, os.O_RDONLY)
+    else:
+        descriptor = open_owned(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
     try:
         yield descriptor
     finally:
@@ -42,6 +48,14 @@ async def lock_within(descriptor: int, seconds: float, *, shared: bool = False) 
 async def flock(path: Path) -> AsyncIterator[None]:
     with lock_file(path) as descriptor:
         await lock_within(descriptor, math.inf)
+        yield
+
+
+@asynccontextmanager
+async def lock_folder(folder: Path) -> AsyncIterator[None]:
+    """Create and lock a folder. This guards a file that is replaced by renaming."""
+    await to_thread.run_sync(make_folder, folder)
+    async with flock(folder):
         yield
 
 

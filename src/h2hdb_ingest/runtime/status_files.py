@@ -1,6 +1,5 @@
 """Small JSON files in which a process reports its status to others. They are safe to lose."""
 
-import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Self
 import aiofiles
 import aiofiles.os
 from pydantic import BaseModel, ValidationError
+
+from h2hdb_ingest.runtime.ownership import open_owned
 
 
 class StatusFile(BaseModel):
@@ -21,7 +22,7 @@ class StatusFile(BaseModel):
 
     async def write(self, path: Path, *, mode: int = 0o666) -> None:
         temporary = Path(f"{path}.new")
-        opener = partial(os.open, mode=mode)
+        opener = partial(open_owned, mode=mode)
         async with aiofiles.open(temporary, "w", encoding="utf-8", opener=opener) as file:
             await file.write(self.model_dump_json())
         await aiofiles.os.replace(temporary, path)

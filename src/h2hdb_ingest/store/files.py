@@ -40,9 +40,6 @@ def replace_file(path: Path, content: bytes) -> None:
     temporary_file = durable.temporary_path(path.parent, MARKER_PREFIX)
     with durable.private_file(temporary_file) as file:
         file.write(content)
-        if os.geteuid() == 0:  # The service must be able to read a file written with sudo.
-            owner = path.parent.stat()
-            os.fchown(file.fileno(), owner.st_uid, owner.st_gid)
     durable.rename(temporary_file, path)
     durable.sync_folders([path.parent])
 
