@@ -66,7 +66,7 @@ def test_a_lost_mount_holds_back_even_one_gallery(library, bind):
     assert (library.sync().held_back, set(library.publications())) == (0, {1, 2})
 
 
-def test_only_a_download_that_we_caused_is_withdrawn(library, monkeypatch):
+def test_only_a_download_that_we_caused_is_withdrawn(library):
     folders = library.add_many(4)
     library.sync()
     library.core.request_download(1)
@@ -74,7 +74,6 @@ def test_only_a_download_that_we_caused_is_withdrawn(library, monkeypatch):
         library.remove(folder, queues=gid)
     library.sync()
     library.core.request_download(2)
-    monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
     assert library.call("compact").returncode == 0
     library.add_many(3)
     library.expected_downloads.remove(3)

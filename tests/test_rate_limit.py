@@ -109,8 +109,6 @@ def test_status_says_what_history_costs_and_what_frees_it(library):
     catalog, words = library.answer("status")["catalog"], library.call("status").stdout
     assert catalog["revision_bytes"] == pytest.approx((sizes[4] - sizes[1]) / 3, rel=0.25)
     assert "`compact` would free" in words and "`prune --older-than 0` would free" in words
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
-        result = library.answer("compact")
+    result = library.answer("compact")
     freed = result["bytes_before"] - result["bytes_after"]
     assert catalog["history_bytes"] == pytest.approx(freed, rel=0.25)

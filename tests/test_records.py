@@ -31,8 +31,7 @@ def with_spam(library):
     return library
 
 
-def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
+def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam):
     library = with_spam
     library.call("override", "hide", 3)
     library.sync()

@@ -1,11 +1,13 @@
 """`compact` keeps only the current revision, and is safe against kills and other writers."""
 
 import json
-import os
 import signal
 import sqlite3
 import stat
+import subprocess
+import sys
 import threading
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import h2hdb
@@ -13,16 +15,16 @@ import pytest
 
 from support import wait_until
 from support.checker import signatures
+from support.disks import fill_disk
 from support.galleries import page
 
 CORE = "h2hdb:H2HDB"
-SWAPPING = "h2hdb_ingest.catalog.compaction"
+COMPACTION = "h2hdb_ingest.catalog.compaction"
 
 
 @pytest.fixture
 def no_waits(monkeypatch):
-    """Skip the waits for other users of the catalog, since there are none."""
-    monkeypatch.setattr(f"{SWAPPING}.LINGER_SECONDS", 0)
+    """Skip the wait for a downloader, since there is none."""
     monkeypatch.setattr("h2hdb_ingest.operations.compact._DOWNLOADER_POLL_SECONDS", 0)
 
 
@@ -47,6 +49,12 @@ def with_history(library):
     library.core.record_accepted_submission(2)
     assert library.core.get_pending_redownload_gids() == [1, 3]
     return library
+
+
+@pytest.fixture(params=["delete", "wal"])
+def journal_mode(request, library):
+    library.query(library.config.sqlite_path, f"PRAGMA journal_mode = {request.param}")
+    return request.param
 
 
 def current_state(library):
@@ -79,7 +87,7 @@ def leftovers(library):
 def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_waits):
     catalog, before = with_history.config.sqlite_path, current_state(with_history)
     catalog.chmod(0o640)
-    inode = catalog.stat().st_ino
+    inode, revision = catalog.stat().st_ino, with_history.revision
     done = with_history.call("compact")
     assert (done.returncode, f"kept as {catalog}.old" in done.stdout) == (0, True), done.stderr
     assert (current_state(with_history), with_history.revision, leftovers(with_history)) == (
@@ -87,10 +95,10 @@ def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_wa
         1,
         {"catalog.sqlite3.old"},
     )
-    assert (os.stat(f"{catalog}.old").st_ino, stat.S_IMODE(catalog.stat().st_mode)) == (
-        inode,
-        0o640,
-    )
+    assert catalog.stat().st_ino == inode
+    old = with_history.config.with_sqlite(f"{catalog}.old")
+    assert h2hdb.H2HDB(old.core).get_catalog_revision().revision == revision
+    assert {stat.S_IMODE(path.stat().st_mode) for path in (catalog, old.sqlite_path)} == {0o640}
     sizes = with_history.answer("status")["catalog"]
     assert (sizes["history_bytes"], sizes["backup_bytes"] > sizes["bytes"]) == (0, True)
 
@@ -98,6 +106,67 @@ def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_wa
     summary = with_history.sync()
     assert (summary.books_built, summary.komga_changes, with_history.revision) == (0, 0, 1)
     assert with_history.core.claim_download_turn(lease_seconds=5)
+
+
+def test_an_open_connection_reads_on_and_nothing_is_damaged(with_history, journal_mode, no_waits):
+    catalog, view = with_history.config.sqlite_path, "SELECT * FROM todelete_rm_commands"
+    with_history.query(catalog, "VACUUM")
+    with closing(sqlite3.connect(catalog)) as reader:
+        before = reader.execute(view).fetchall(), current_state(with_history)
+        done = with_history.cli("compact", "--json")
+        assert done.returncode == 0, done.stderr
+        assert (reader.execute(view).fetchall(), current_state(with_history)) == before
+        assert catalog.stat().st_size == json.loads(done.stdout)["bytes_after"]
+        with_history.core.request_gallery_deletion(7)
+        assert len(reader.execute(view).fetchall()) == len(before[0]) + 1
+        with_history.add("New [8]")
+        assert (with_history.sync().books_built, with_history.revision) == (1, 2)
+        assert reader.execute("PRAGMA journal_mode").fetchone() == (journal_mode,)
+    for path in (catalog, f"{catalog}.old"):
+        assert with_history.query(path, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_the_last_requests_are_copied_under_a_lock_that_has_no_gap(
+    with_history, journal_mode, no_waits, strike
+):
+    catalog, attempts = with_history.config.sqlite_path, []
+
+    def request():
+        with_history.core.request_download(92)
+        with_history.core.request_gallery_deletion(93)
+
+    def try_to_write():
+        # From another process, which would get in if this one had dropped its POSIX locks.
+        code = f"import sqlite3; sqlite3.connect({str(catalog)!r}, 0).execute('BEGIN IMMEDIATE')"
+        attempts.append(subprocess.run([sys.executable, "-c", code], capture_output=True).stderr)
+
+    strike(f"{COMPACTION}._overwrite", "before", request)
+    strike(f"{COMPACTION}.copy_requests", "before", try_to_write, 2)
+    strike(f"{COMPACTION}._write_backup", "after", try_to_write)
+    assert with_history.call("compact").returncode == 0
+    state = current_state(with_history)
+    assert (92 in state["downloads"], 93 in state["deletions"]) == (True, True)
+    assert [b"database is locked" in error for error in attempts] == [True, True]
+
+
+def test_a_catalog_in_wal_mode_may_have_any_page_size(with_history, no_waits):
+    with closing(sqlite3.connect(with_history.config.sqlite_path)) as catalog:
+        catalog.executescript("PRAGMA page_size = 8192; VACUUM; PRAGMA journal_mode = WAL")
+    assert (with_history.call("compact").returncode, with_history.revision) == (0, 1)
+
+
+def test_a_reader_that_never_ends_leaves_the_old_catalog(
+    with_history, no_waits, strike, monkeypatch
+):
+    monkeypatch.setattr(f"{COMPACTION}.BUSY_SECONDS", 0.1)
+    catalog, revision = with_history.config.sqlite_path, with_history.revision
+    with closing(sqlite3.connect(catalog, check_same_thread=False)) as reader:
+        begin = "BEGIN; SELECT * FROM sqlite_master"
+        strike(f"{COMPACTION}._write_backup", "after", lambda: reader.executescript(begin))
+        strike(f"{COMPACTION}.remove_temporary_files", "before", reader.rollback, 2)
+        done = with_history.call("compact")
+    assert (done.returncode, "locked by another program" in done.stderr) == (1, True)
+    assert (with_history.revision, leftovers(with_history)) == (revision, set())
 
 
 def test_into_moves_the_catalog_to_mariadb_and_back(with_history, new_library, mariadb):
@@ -147,8 +216,6 @@ def test_it_refuses_what_it_cannot_do_safely(library, new_library):
     assert "itself" in library.call(*into(library, library)).stderr
     (other := new_library()).core.request_download(7)
     assert "not empty" in library.call(*into(library, other)).stderr
-    library.query(library.config.sqlite_path, "PRAGMA journal_mode = WAL")
-    assert "WAL" in library.call("compact").stderr
     assert library.core.claim_download_turn(lease_seconds=5)
 
 
@@ -166,7 +233,7 @@ def test_catalogs_that_differ_are_not_switched(with_history):
 
 
 @pytest.mark.slow
-def test_no_request_is_lost_beside_the_service_and_a_busy_writer(with_history):
+def test_no_request_is_lost_beside_the_service_and_a_busy_writer(with_history, journal_mode):
     with_history.configure("resident", poll_seconds=0.2, settle_seconds=0)
     service = with_history.start()
     service.wait_for("Pass done")
@@ -202,13 +269,13 @@ def test_no_request_is_lost_beside_the_service_and_a_busy_writer(with_history):
     [
         [f"{CORE}.seal_catalog_build", "after", 1],
         ["h2hdb_ingest.store.copies:Copies.forget_revision", "after", 1],
-        ["h2hdb_ingest.runtime.durable.rename", "before", 1],
-        ["h2hdb_ingest.runtime.durable.rename", "after", 1],
+        [f"{COMPACTION}._write_backup", "after", 1],
+        [f"{COMPACTION}._overwrite", "after", 1],
     ],
-    ids=["staged", "store let go", "linked", "renamed"],
+    ids=["staged", "store let go", "old one kept", "overwritten"],
 )
 @pytest.mark.slow
-def test_a_kill_leaves_one_whole_catalog(with_history, no_waits, fault):
+def test_a_kill_leaves_one_whole_catalog(with_history, journal_mode, no_waits, fault):
     before = current_state(with_history)
     assert with_history.start("compact", fault=[*fault, "SIGKILL"]).wait(60) == -signal.SIGKILL
     assert current_state(with_history) == before
@@ -245,16 +312,19 @@ def test_an_unfinished_builds_books_are_not_held_for_ever(with_history, no_waits
     )
 
 
-def test_a_full_disk_leaves_the_old_catalog(new_library, small_disk, empty_catalog):
-    library = new_library()
-    small_disk(library.config.sqlite_path.parent)
-    empty_catalog.copy(library.config.sqlite_path)
+@pytest.mark.quick_cases(2)
+@pytest.mark.parametrize("step", ["create_temporary_catalog", "_overwrite", "_write_backup"])
+def test_a_full_disk_leaves_the_old_catalog(library, journal_mode, small_disk, strike, step):
+    empty = (catalog := library.config.sqlite_path).read_bytes()
+    small_disk(catalog.parent, "12m")
+    catalog.write_bytes(empty)
     library.add_many(1)
     library.sync()
-    free = os.statvfs(folder := library.config.sqlite_path.parent)
-    (folder / "ballast").write_bytes(bytes(free.f_bavail * free.f_frsize - 300_000))
+    ballast, when = catalog.with_name("ballast"), "after" if step == "_write_backup" else "before"
+    strike(f"{COMPACTION}.{step}", when, lambda: fill_disk(ballast, spare=100_000))
     done = library.call("compact")
     assert (done.returncode, "full" in done.stderr, leftovers(library)) == (1, True, {"ballast"})
-    (folder / "ballast").unlink()
+    ballast.unlink()
+    assert library.query(catalog, "PRAGMA integrity_check") == [("ok",)]
     assert library.sync().publications == 1
     assert library.core.get_gallery_ingest_state().phase is h2hdb.GalleryIngestPhase.ready

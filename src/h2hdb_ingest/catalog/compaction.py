@@ -1,28 +1,24 @@
 """Copying a catalog's queues to a new catalog, comparing the two, and switching over."""
 
 import itertools
-import os
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import anyio
-from anyio import to_thread
+from anyio import from_thread, to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import PAGE, deletion_requests
-from h2hdb_ingest.errors import IngestError, RefusedError
+from h2hdb_ingest.errors import CatalogBusyError, IngestError
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, uri
-
-# Longer than the 5 s that the core waits for a lock.
-LINGER_SECONDS = 6
 
 
 async def has_requests(catalog: Catalog) -> bool:
@@ -115,51 +111,114 @@ def backup_of(catalog: Path) -> Path:
     return Path(f"{catalog}.old")
 
 
-def remove_temporary_catalog(catalog: Path) -> None:
-    for suffix in ("-journal", ""):
-        Path(f"{temporary_catalog(catalog)}{suffix}").unlink(missing_ok=True)
+def remove_temporary_files(catalog: Path) -> None:
+    _remove_database(temporary_catalog(catalog))
+    _remove_database(_temporary_backup(catalog))
 
 
 def create_temporary_catalog(catalog: Path) -> None:
-    """Create an empty file beside the catalog, with the same owner and permissions."""
-    with translate_errors(catalog, IngestError), closing(_connect(catalog)) as connection:
-        if connection.execute("PRAGMA journal_mode").fetchone() == ("wal",):
-            raise RefusedError(
-                f"{catalog} is in WAL mode, in which a database cannot be replaced safely",
-                "Use --into, or set its journal_mode back to DELETE.",
-            )
-    remove_temporary_catalog(catalog)
-    (temporary_file := temporary_catalog(catalog)).touch()
-    shutil.copymode(catalog, temporary_file)
-    os.chown(temporary_file, catalog.stat().st_uid, catalog.stat().st_gid)
+    """Create an empty database beside the catalog, with the same permissions and page size."""
+    remove_temporary_files(catalog)
+    with (
+        translate_errors(catalog, IngestError),
+        closing(_connect(catalog)) as live,
+        closing(_create_like(catalog, temporary_catalog(catalog))) as new,
+    ):
+        # A database in WAL mode can only take pages of its own size.
+        (page_size,) = live.execute("PRAGMA page_size").fetchone()
+        new.executescript(f"PRAGMA page_size = {page_size}; VACUUM")
 
 
-@asynccontextmanager
-async def write_lock(catalog: Path) -> AsyncIterator[None]:
-    """Hold SQLite's write lock, which still admits readers, without changing any table."""
-    with closing(_connect(catalog)) as connection:
+async def replace_content(
+    catalog: Path, last_changes: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    """Keep a copy of the catalog, and overwrite it with the temporary one in one transaction.
+
+    `last_changes` may read the catalog and write the temporary one. From its start until the end
+    of that transaction, nobody else can write. The file stays, since others may have it open.
+    """
+    has_backup = False
+
+    def prepare() -> None:
+        nonlocal has_backup
+        from_thread.run(last_changes)
+        _write_backup(catalog)
+        has_backup = True
+
+    try:
         with translate_errors(catalog, IngestError):
-            await to_thread.run_sync(connection.execute, "BEGIN IMMEDIATE")
-        yield
+            await to_thread.run_sync(_overwrite, catalog, prepare)
+    except IngestError:
+        if has_backup:  # The catalog is unchanged, and its disk may be full.
+            _remove_database(backup_of(catalog))
+        raise
 
 
-async def swap(catalog: Path) -> None:
-    """Replace the catalog with the temporary one. Call it inside `write_lock`."""
-    await to_thread.run_sync(_rename, catalog)
-    # Keep the lock a while. A program that opened the old file just before the rename would
-    # otherwise write a request that nobody reads, or mistake the new file's journal for its own.
-    # This way it finds the database locked, and its next try opens the new file.
-    await anyio.sleep(LINGER_SECONDS)
+def _overwrite(catalog: Path, prepare: Callable[[], None]) -> None:
+    """Take the write lock, call `prepare`, and copy the temporary catalog without letting go.
+
+    SQLite copies only into a connection with no open transaction, so BEGIN cannot hold the lock.
+    """
+    with closing(_connect(catalog)) as live, closing(_connect(temporary_catalog(catalog))) as new:
+        if live.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            # In this locking mode the lock outlasts its transaction, and still admits readers.
+            live.executescript("BEGIN IMMEDIATE; PRAGMA locking_mode = EXCLUSIVE; ROLLBACK")
+            prepare()
+            _copy(new, live)
+            return
+        # In WAL mode any idle connection rules that out. But there the copy's own lock admits
+        # readers, and the copy starts again, still locked, when `prepare` changes its source.
+        _copy(new, live, after_first_step=prepare)
+        with suppress(sqlite3.OperationalError):  # A later checkpoint shrinks the file too.
+            live.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _connect(catalog: Path) -> sqlite3.Connection:
-    return sqlite3.connect(uri(catalog), uri=True, timeout=BUSY_SECONDS, check_same_thread=False)
+def _copy(
+    source: sqlite3.Connection,
+    target: sqlite3.Connection,
+    after_first_step: Callable[[], None] | None = None,
+) -> None:
+    def after_step(status: int, remaining: int, total: int) -> None:
+        nonlocal after_first_step
+        if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):  # Python would retry for ever.
+            raise CatalogBusyError(
+                "The catalog is locked by another program, and stays as it is",
+                "End that program's open transaction, and try again.",
+            )
+        if action := after_first_step:
+            after_first_step = None
+            action()
+
+    # A page at a time, so that the first step cannot be the one that commits.
+    source.backup(target, pages=1 if after_first_step else -1, progress=after_step)
 
 
-def _rename(catalog: Path) -> None:
-    # A hard link and one rename, so that a file always exists under the catalog's name.
-    backup_of(catalog).unlink(missing_ok=True)
-    os.link(catalog, backup_of(catalog))
+def _write_backup(catalog: Path) -> None:
+    _remove_database(backup_of(catalog))  # First, to make room.
+    # Through SQLite, since closing a descriptor of our own would drop the lock on the catalog.
+    with (
+        closing(_connect(catalog)) as live,
+        closing(_create_like(catalog, _temporary_backup(catalog))) as backup,
+    ):
+        _copy(live, backup)
+    durable.rename(_temporary_backup(catalog), backup_of(catalog))
     durable.sync_folders([catalog.parent])
-    durable.rename(temporary_catalog(catalog), catalog)
-    durable.sync_folders([catalog.parent])
+
+
+def _temporary_backup(catalog: Path) -> Path:
+    return temporary_catalog(backup_of(catalog))
+
+
+def _create_like(catalog: Path, path: Path) -> sqlite3.Connection:
+    create_owned(path)
+    shutil.copymode(catalog, path)
+    return _connect(path)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(uri(path), uri=True, timeout=BUSY_SECONDS, autocommit=True)
+
+
+def _remove_database(path: Path) -> None:
+    for suffix in ("-journal", "-wal", "-shm", ""):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)

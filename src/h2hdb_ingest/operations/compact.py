@@ -110,16 +110,18 @@ class _Compactor:
         old = self.turn.catalog
         path = await to_thread.run_sync(Path(old.config.catalog_address).resolve)
         new = old.with_config(old.config.with_sqlite(compaction.temporary_catalog(path)))
-        await to_thread.run_sync(compaction.create_temporary_catalog, path)
         try:
+            await to_thread.run_sync(compaction.create_temporary_catalog, path)
             await new.create_schema()
             build_id, result = await self._copy_to(new)
-            result.backup, result.bytes_before = str(compaction.backup_of(path)), _size(path)
             await self._switch(new, path)
+            # In WAL mode the catalog's own file may shrink only later.
+            result.bytes_after = _size(compaction.temporary_catalog(path))
         finally:
-            compaction.remove_temporary_catalog(path)
+            compaction.remove_temporary_files(path)
         await self.run.index.set("build", build_id)
-        result.catalog, result.bytes_after = str(path), _size(path)
+        backup = compaction.backup_of(path)
+        result.catalog, result.backup, result.bytes_before = str(path), str(backup), _size(backup)
         return result
 
     async def _copy_to(self, new: Catalog) -> tuple[str, Compaction]:
@@ -171,12 +173,14 @@ class _Compactor:
         await self._detach()
         await turn.renew()
         turn.stop_renewing()
-        async with compaction.write_lock(path):
+
+        async def copy_last_requests() -> None:
             # If we were paused until the lease ran out, someone else may have had a turn.
             await turn.require_still_ours()
             await compaction.copy_requests(turn.catalog, new)
-            await compaction.swap(path)
-            turn.ended = True
+
+        await compaction.replace_content(path, copy_last_requests)
+        turn.ended = True
 
     async def _detach(self) -> None:
         """Make the stored state valid for either catalog, so that a kill is harmless."""
