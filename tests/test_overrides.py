@@ -11,6 +11,7 @@ from support import on_both_databases, wait_until
 from support.checker import sha256
 from support.downloaders import info_json, pages, write, zipped
 from support.galleries import page
+from support.peers import released_python
 
 LATER = "2025-01-01 00:00"
 COMMIT = "h2hdb:H2HDB.publish_catalog_build_with_projection"
@@ -155,8 +156,7 @@ def test_a_kill_after_the_commit_leaves_no_download_queued(library):
     assert library.sync(instalments=True).publications == 1
 
 
-def test_they_survive_prune_and_compact(chapters, monkeypatch):
-    monkeypatch.setattr("h2hdb_ingest.catalog.compaction.LINGER_SECONDS", 0)
+def test_they_survive_prune_and_compact(chapters):
     override(chapters, "hide", 1)
     chapters.sync()
     chapters.ever_published.clear()
@@ -238,6 +238,52 @@ def test_a_damaged_file_refuses_the_pass_and_any_change(library, damage, line):
         done = library.call(*command)
         assert (done.returncode, f"line {line}:" in done.stderr) == (2, True), done.stderr
     assert (file.read_text(), len(library.publications())) == (damaged, 2)
+
+
+@pytest.mark.parametrize("also_lost", [None, "index_path", "state_path"])
+def test_a_lost_file_refuses_everything_until_it_is_restored_or_given_up(library, also_lost):
+    library.add_many(2)
+    library.sync()
+    override(library, "hide", 1)
+    library.sync()
+    file = library.config.overrides_path
+    backup = file.rename(library.home / "backup")
+    if also_lost:
+        getattr(library.config, also_lost).unlink()
+    commands = ["--once", "--once --dry-run", "compact", "override list", "override undo 1"]
+    for command in [*commands, "override hide 2"] if also_lost != "index_path" else commands:
+        done = library.call(*command.split())
+        assert (done.returncode, f"{file} is gone" in done.stderr) == (2, True), command
+    assert (file.exists(), library.komga_names()) == (False, {"Book [2].cbz"})
+    backup.rename(file)
+    assert library.sync().publications == 1
+    file.unlink()
+    override(library, "undo", "--all")
+    assert library.sync().publications == 2
+
+
+def test_a_file_is_missed_even_if_no_pass_has_read_it(library, strike):
+    library.add_many(2)
+    library.sync()
+    library.remove("Book [2]", queues=2)  # So the pass below writes its own, older state.
+
+    def hide():
+        assert library.cli("override", "hide", 1).returncode == 0
+
+    strike("h2hdb_ingest.sync.decide", "before", hide)
+    library.sync()
+    library.config.overrides_path.unlink()
+    assert "is gone" in library.call("--once").stderr
+
+
+@pytest.mark.slow
+def test_a_file_that_release_1_1_0_applied_is_missed(library):
+    library.add_many(2)
+    for command in (["--once"], ["override", "hide", 1], ["--once"]):
+        assert library.cli(*command, python=released_python("1.1.0")).returncode == 0
+    library.config.overrides_path.unlink()
+    for command in ("override hide 2", "--once --dry-run", "--once", "--once"):
+        assert "is gone" in library.call(*command.split()).stderr, command
 
 
 def test_remove_asks_first_and_status_follows_the_gallery(library, monkeypatch):

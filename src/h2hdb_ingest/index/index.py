@@ -110,4 +110,5 @@ class Index:
         state = await StateFile.read(config.state_path)
         if migrated := await self.get("migrated state"):
             state.merge(StateFile.model_validate_json(migrated))
+        state.had_overrides = state.had_overrides or bool(await self.galleries.applied_overrides())
         return state

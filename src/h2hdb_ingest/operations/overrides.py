@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,7 +12,7 @@ from anyio import to_thread
 from pydantic import BaseModel
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.errors import IndexDamagedError, RefusedError
 from h2hdb_ingest.index.galleries import Identity
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import Signature
@@ -26,6 +27,7 @@ from h2hdb_ingest.policy.overrides import (
 )
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.store.overrides import change_overrides, read_overrides
+from h2hdb_ingest.store.state_file import StateFile
 
 
 class GalleryRef(NamedTuple):
@@ -138,7 +140,7 @@ async def mark_distinct(config: Config, one: str | GalleryRef, other: str | Gall
 
 
 async def undo(config: Config, number: int | None) -> list[int]:
-    """Undo one override, or all for None. Return their numbers."""
+    """Undo one override, or all for None, which accepts a lost file. Return their numbers."""
     undone: list[int] = []
 
     def remove(overrides: Overrides) -> Overrides:
@@ -147,7 +149,7 @@ async def undo(config: Config, number: int | None) -> list[int]:
             raise RefusedError(f"There is no override {number}", "`override list` shows them.")
         return overrides.without(set(undone))
 
-    await change_overrides(config.overrides_path, remove)
+    await _change(config, remove, accept_loss=number is None)
     return undone
 
 
@@ -156,7 +158,8 @@ async def list_overrides(
 ) -> list[ListedOverride]:
     """List the given overrides, or all of them."""
     if entries is None:
-        entries = (await read_overrides(config.overrides_path)).overrides
+        required = await _had_overrides(config)
+        entries = (await read_overrides(config.overrides_path, required=required)).overrides
     matching = {entry.id for entry in entries}
     if config.index_path.exists():
         async with Index.open_read_only(config) as index:
@@ -167,8 +170,27 @@ async def list_overrides(
 
 async def _add(config: Config, entry: Override) -> Override:
     dated = entry.model_copy(update={"made": datetime.now(UTC).replace(microsecond=0)})
-    changed = await change_overrides(config.overrides_path, lambda present: present.plus(dated))
+    changed = await _change(config, lambda present: present.plus(dated))
     return changed.overrides[-1]
+
+
+async def _change(
+    config: Config, change: Callable[[Overrides], Overrides], *, accept_loss: bool = False
+) -> Overrides:
+    required = await _had_overrides(config) and not accept_loss
+    changed = await change_overrides(config.overrides_path, change, required=required)
+    await StateFile.note_overrides(config.state_path)
+    return changed
+
+
+async def _had_overrides(config: Config) -> bool:
+    if (await StateFile.read(config.state_path)).had_overrides:
+        return True
+    if config.index_path.exists():
+        with suppress(IndexDamagedError):
+            async with Index.open_read_only(config) as index:
+                return (await index.read_state_file(config)).had_overrides
+    return False
 
 
 async def _matches(index: Index, entry: Override) -> bool:

@@ -110,8 +110,11 @@ class Pass:
         progress: Progress,
         options: Options,
     ) -> Pass:
-        overrides = await read_overrides(catalog.config.overrides_path)
         state = await index.read_state_file(catalog.config)
+        overrides = await read_overrides(
+            catalog.config.overrides_path, required=state.had_overrides
+        )
+        state.had_overrides |= overrides != Overrides.none()
         return cls(catalog, index, store, progress, options, overrides, state)
 
     @property

@@ -1,4 +1,4 @@
-"""Reading and writing the user's overrides file. A damaged file is an error, never empty."""
+"""Reading and writing the user's overrides file. A damaged or lost file is an error."""
 
 import json
 import re
@@ -11,16 +11,22 @@ from pydantic import ValidationError
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.locks import flock
+from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.store.files import replace_file
 
 
-async def read_overrides(path: Path) -> Overrides:
+async def read_overrides(path: Path, *, required: bool = False) -> Overrides:
+    """Read the file. It is `required` once the state file says that it has existed."""
     try:
         text = (await anyio.Path(path).read_bytes()).decode("utf-8-sig")
         return Overrides.model_validate(json.loads(text))
     except FileNotFoundError:
+        if required:
+            raise RefusedError(
+                f"The overrides file {path} is gone",
+                "Restore it from a backup, or start afresh with `h2hdb-ingest override undo "
+                "--all`, which brings hidden galleries back.",
+            ) from None
         return Overrides.none()
     except UnicodeDecodeError as error:
         line, cause = error.object.count(b"\n", 0, error.start) + 1, "it is not UTF-8"
@@ -38,11 +44,11 @@ async def read_overrides(path: Path) -> Overrides:
     )
 
 
-async def change_overrides(path: Path, change: Callable[[Overrides], Overrides]) -> Overrides:
-    await to_thread.run_sync(durable.make_folder, path.parent)
-    # Lock the folder: a rename replaces the file, and a lock file would belong to one user.
-    async with flock(path.parent):
-        changed = change(await read_overrides(path))
+async def change_overrides(
+    path: Path, change: Callable[[Overrides], Overrides], *, required: bool
+) -> Overrides:
+    async with lock_folder(path.parent):
+        changed = change(await read_overrides(path, required=required))
         await to_thread.run_sync(_write, path, changed)
     return changed
 

@@ -9,6 +9,7 @@ from anyio import to_thread
 from pydantic import BaseModel, ValidationError
 
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.store.files import replace_file
 
 
@@ -20,7 +21,7 @@ class Removed:
 
 
 class StateFile(BaseModel):
-    """Only the holder of the catalog's lease writes it."""
+    """Only the holder of the catalog's lease writes it, except to set `had_overrides`."""
 
     version: Literal[1] = 1
     # The galleries that left the catalog because their folders were gone, by gid.
@@ -31,6 +32,8 @@ class StateFile(BaseModel):
     download_mounts: list[str] = []
     # Komga's folder, the mount point that it was on, and the filesystem that was mounted there.
     komga_mount: tuple[str, str, str] | None = None
+    # Once true, it stays so, and a missing overrides file is a lost one.
+    had_overrides: bool = False
 
     @classmethod
     async def read(cls, path: Path) -> StateFile:
@@ -46,7 +49,17 @@ class StateFile(BaseModel):
 
     async def write(self, path: Path) -> None:
         if self != await self.read(path):
-            await to_thread.run_sync(replace_file, path, self.model_dump_json(indent=1).encode())
+            async with lock_folder(path.parent):
+                self.had_overrides |= (await self.read(path)).had_overrides
+                await self._replace(path)
+
+    @classmethod
+    async def note_overrides(cls, path: Path) -> None:
+        """Set `had_overrides`. This needs no lease."""
+        async with lock_folder(path.parent):
+            if not (state := await cls.read(path)).had_overrides:
+                state.had_overrides = True
+                await state._replace(path)
 
     def merge(self, newer: StateFile) -> None:
         self.removed |= newer.removed
@@ -57,3 +70,6 @@ class StateFile(BaseModel):
     def latest_removed(self) -> list[Removed]:
         by_gid = [self.removed[gid] for gid in sorted(self.removed)]
         return sorted(by_gid, key=lambda removed: removed.removed_at, reverse=True)
+
+    async def _replace(self, path: Path) -> None:
+        await to_thread.run_sync(replace_file, path, self.model_dump_json(indent=1).encode())
