@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 import signal
 
 import pytest
@@ -10,6 +11,7 @@ from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.store.history import RETIRED
 from support import on_both_databases
 from support.checker import rot, signatures
+from support.disks import fill_disk
 from support.galleries import page
 from support.peers import released_python
 
@@ -157,3 +159,50 @@ def test_a_book_that_cannot_be_deleted_stops_nothing(library, old, monkeypatch):
         assert library.logged("Cannot delete a book")[0]["path"] == old
     library.sync()
     assert not old.exists()
+
+
+@pytest.fixture
+def full_store(library, small_disk):
+    """Return three historical books on a disk with no free byte. Two are 40 days old."""
+    small_disk(library.store, "8m")
+    library.add("Book [1]", {"1.jpg": page(1), "notes.bin": random.Random(0).randbytes(400_000)})
+    library.sync()
+    books = [edit(library, "second"), edit(library, "third")]
+    let_days_pass(library, 40)
+    books.append(edit(library, "fourth"))
+    fill_disk(library.store / "ballast")
+    return books
+
+
+def test_a_full_disk_loses_only_the_books_that_are_due(library, full_store):
+    assert library.answer("prune", "--older-than", 50)["books"] == 0
+    freed = {"books": 2, "bytes": sum(book.stat().st_size for book in full_store[:2])}
+    assert library.answer("prune", "--older-than", 30) == freed
+    assert [book.exists() for book in full_store] == [False, False, True]
+    assert library.call("verify").returncode == 0
+
+
+def test_a_full_disk_keeps_protected_books_in_a_store_without_our_tables(library, full_store):
+    (library.store / "ballast").unlink()
+    library.state(f"DROP TABLE {RETIRED}")
+    library.state("INSERT INTO protections VALUES ('a build', ?)", full_store[0].name)
+    library.state("DELETE FROM current_projection")
+    fill_disk(library.store / "ballast")
+    assert library.answer(*ALL)["books"] == 2
+    assert set(library.store.glob("*.cbz")) == {full_store[0], library.artifact(1)}
+
+
+def test_retention_frees_a_full_disk(library, full_store):
+    library.configure("retention", history_days=30)
+    done = library.call("--once")
+    assert done.returncode == 0, done.stderr
+    assert [book.exists() for book in full_store] == [False, False, True]
+
+
+@pytest.mark.slow
+def test_a_kill_on_a_full_disk_is_harmless(library, full_store):
+    fault = ["h2hdb_ingest.runtime.durable.remove_files", "after", 1, "SIGKILL"]
+    assert library.start(*map(str, ALL), fault=fault).wait(60) == -signal.SIGKILL
+    assert library.call("verify").returncode == 0
+    assert library.answer(*ALL)["books"] == 2
+    assert (library.sync().books_built, list(library.store.glob("*.pruned"))) == (0, [])

@@ -31,6 +31,7 @@ from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.runtime.words import byte_size, counted
 from h2hdb_ingest.steps.context import Options, Summary
+from h2hdb_ingest.steps.history import prune_if_full
 
 
 async def run_ingest(arguments: Namespace) -> int:
@@ -47,6 +48,7 @@ async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:
     instalments = catalog.config.resident.instalments
 
     async def take_turn(progress: Progress) -> Summary:
+        await prune_if_full(catalog)
         async with leased_turn(catalog, progress) as turn:
             try:
                 return await run_pass(turn, replace(_options(arguments), instalments=instalments))

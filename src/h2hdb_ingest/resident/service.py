@@ -21,6 +21,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options, Summary
+from h2hdb_ingest.steps.history import prune_if_full
 from h2hdb_ingest.store.files import signature_at
 
 _MAX_BACKOFF_SECONDS = 300
@@ -98,6 +99,8 @@ class _Service:
 
     async def _take_turn(self) -> None:
         await prepare_folders(self._catalog, Options())
+        if self._scan_is_due():
+            await prune_if_full(self._catalog)
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
             self._record_blocked(None)
             self._overrides_seen = self._overrides_signature()

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.locks import flock
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 from h2hdb_ingest.store.copies import MISSING_COPIES_TABLE, Copies, MissingCopies, Spellings
 from h2hdb_ingest.store.files import (
@@ -35,11 +36,13 @@ from h2hdb_ingest.store.state import (
     MARKER,
     create_state,
     ensure_state,
+    is_too_full,
     unsafe_state,
     validate_state,
 )
 
 LOCK = ".h2hdb-cbz-state.lock"
+_PRUNED = ".pruned"
 
 # Our additions to the shared state. Other programs ignore tables that they do not know.
 ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}; {RECORDS_TABLE}"
@@ -164,7 +167,24 @@ class Store:
             await self.history.unpublish(names)
         return await self._prune()
 
+    async def make_room(self, current: AsyncIterable[Iterable[str]], days: float) -> BookTotals:
+        """Delete just enough of what `prune_history` would for the state to be written again.
+
+        Each leaves an empty marker, which needs no free block, until `prune_history` follows. So
+        after a kill in between, it does not count as lost.
+        """
+        freed = BookTotals()
+        async for name in self.history.due(current, days):
+            if not is_too_full(self.root):
+                break
+            size = await to_thread.run_sync(self.measure, [name])
+            if size.books and await to_thread.run_sync(self._replace_with_marker, name):
+                freed += size
+        return freed
+
     async def is_published(self, name: str) -> bool:
+        if self.present([name, name + _PRUNED]) == [name + _PRUNED]:
+            return False
         return bool(await self.state.value("SELECT published FROM artifacts WHERE name = ?", name))
 
     def file_of(self, name: str) -> Path:
@@ -261,10 +281,16 @@ class Store:
         """Delete these books' files, and return the names that could not be deleted."""
         # A link or a folder that has taken a book's place is not ours.
         gone_or_ours = [n for n in names if self.present([n]) or not os.path.lexists(self.root / n)]
-        failures = durable.remove_files(self.root, gone_or_ours)
+        markers = self.present(name + _PRUNED for name in names)
+        failures = durable.remove_files(self.root, gone_or_ours + markers)
         for name, error in failures.items():
             log.warning("Cannot delete a book", path=self.root / name, cause=error.strerror)
         return set(failures)
+
+    def _replace_with_marker(self, name: str) -> bool:
+        with suppress(OSError):  # Without a free inode, making room matters more.
+            create_owned(self.root / (name + _PRUNED))
+        return not durable.remove_files(self.root, [name])
 
     def _rename_into_place(self, temporary_files: Mapping[str, Path]) -> list[Artifact]:
         for name, temporary_file in temporary_files.items():
@@ -275,6 +301,7 @@ class Store:
             else:
                 make_real_folder((self.root / name).parent)
                 durable.rename(temporary_file, self.root / name)
+                (self.root / (name + _PRUNED)).unlink(missing_ok=True)
         durable.sync_folders({(self.root / name).parent for name in temporary_files})
         return [as_artifact(name, os.lstat(self.root / name)) for name in temporary_files]
 

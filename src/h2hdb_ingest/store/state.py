@@ -1,6 +1,7 @@
 """The state database: its schema, and creating, migrating and validating it."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,13 +10,15 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.policy.names import stays_inside
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors
-from h2hdb_ingest.store.files import STATE_PREFIX, replace_file
+from h2hdb_ingest.store.files import STATE_PREFIX, regular_file, replace_file
 from h2hdb_ingest.store.legacy import import_json_state
 
 DATABASE = ".h2hdb-cbz-state.sqlite3"
 MARKER = f"{DATABASE}.ready"
 JSON_STATE = ".h2hdb-cbz-state.json"
 _MARKER_CONTENT = b"1\n"
+# More than the journal of one batch of changes takes, however large the database is.
+_MAX_JOURNAL_BYTES = 16 << 20
 
 SCHEMA = """
 CREATE TABLE state_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -116,6 +119,13 @@ def require_state(store: Path) -> None:
     if not has_state(store):
         remedy = "Check that it is mounted, or run a pass first."
         raise RefusedError(f"{store} holds no store", remedy)
+
+
+def is_too_full(store: Path, spare: int = 0) -> bool:
+    """True if the database exists, and its disk lacks the room to change it plus `spare` bytes."""
+    if not (status := regular_file(store / DATABASE)):
+        return False
+    return shutil.disk_usage(store).free < min(2 * status.st_size, _MAX_JOURNAL_BYTES) + spare
 
 
 def ensure_state(store: Path, library: Path) -> None:
