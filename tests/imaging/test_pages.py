@@ -182,6 +182,20 @@ def test_a_jpeg_short_by_a_few_bytes_is_kept_with_a_warning(side, missing):
     assert distance(result, scene().resize(result.size, LANCZOS)) < 5
 
 
+@pytest.mark.parametrize("side", [768, 60])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+@pytest.mark.parametrize("share", [0.6, 0.99, 0.9999])
+def test_a_png_that_is_cut_short_is_kept_as_far_as_it_goes(side, mode, share):
+    whole = encoded(scene().convert(mode), "PNG", compress_level=0)
+    source = whole[: min(int(len(whole) * share), len(whole) - 5)]
+    suffix, content, warning = render(source, side)
+    result, expected = Image.open(io.BytesIO(content)), shown(whole, side)
+    assert (suffix, result.size, "cut short" in warning) == (".jpg", expected.size, True)
+    top = (0, 0, result.width, result.height // 2)
+    assert distance(result.crop(top), expected.crop(top)) < 1
+    assert render(source, side)[1] == content
+
+
 def claiming(width, height):
     jpeg = page(1)
     at = jpeg.index(b"\xff\xc0") + 5
@@ -194,7 +208,7 @@ def claiming(width, height):
     [
         (b"", ".jpg", "is empty"),
         (b"<html>Not found</html>", ".jpg", "cannot be decoded"),
-        (encoded(scene((900, 900)), "PNG")[:2000], ".png", "cannot be decoded"),
+        (encoded(scene((900, 900)), "PNG")[:30], ".png", "cannot be decoded"),
         (b"\xff\x0a a JPEG XL", ".jxl", "cannot be decoded"),
         (claiming(10_000, 10_000), ".jpg", "has more than 89,478,485 pixels"),
         (claiming(60_000, 60_000), ".jpg", "has more than 89,478,485 pixels"),

@@ -29,6 +29,7 @@ _FORMATS = {
     ".avif": "AVIF",
 }
 _REPAIRS = {".jpg": formats.repair_jpeg, ".png": formats.repair_png}
+_END_MARKERS = {"JPEG": formats.JPEG_END, "MPO": formats.JPEG_END, "PNG": formats.PNG_END}
 # Pillow and libpng raise these for a pixel format, palette or profile that they cannot convert.
 _COLOUR_ERRORS = (OSError, ValueError, TypeError, RuntimeError, ImageCms.PyCMSError)
 _UPRIGHT = {
@@ -63,6 +64,13 @@ class Page:
     @property
     def size(self) -> tuple[int, int]:
         return self._crop[2:] if self._crop else self.image.size
+
+    @property
+    def is_cut_short(self) -> bool:
+        """True if a JPEG or PNG lacks its end marker."""
+        end = _END_MARKERS.get(self.image.format or "")
+        # Skip the header, where a thumbnail has its own end marker.
+        return end is not None and self.data.rfind(end, self.header_bytes) < 0
 
     @property
     def is_reusable(self) -> bool:
@@ -148,6 +156,9 @@ class Page:
         except BadPageError:  # A PNG's chunks can follow its pixels.
             if self.image.format != "PNG":
                 raise
+            if self.is_cut_short:
+                self.image.tile = []  # Keep the rows that Pillow has decoded.
+                return
             self._repair_and_open()
             self._load()
 

@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 from h2hdb_ingest.imaging import codecs
 from h2hdb_ingest.imaging.colour import SRGB_PRIMARIES, ColourSpace
 
-JPEG_END = b"\xff\xd9"
+JPEG_END, PNG_END = b"\xff\xd9", b"\0\0\0\0IEND"
 _JPEG_SCAN = 0xDA
 _JPEG_APP, _JPEG_COMMENT = range(0xE0, 0xF0), 0xFE
 # The segments that affect the picture, each with its minimum valid length.

@@ -79,11 +79,10 @@ def _unchanged(error: Exception) -> Converted:
 def _plan(page: Page, profile: Profile, earlier: bytes | None) -> Converted | Encoding:
     size = policy.fitted_size(*page.size, profile.max_short_side)
     target = "WEBP" if profile.format == "webp" and max(size) <= policy.MAX_WEBP_SIDE else "JPEG"
-    warning = None
+    warning = "is cut short; kept as far as it goes" if page.is_cut_short else None
     if page.image.format in ("JPEG", "MPO"):  # A camera's preview frames are not an animation.
-        # Skip the header, where a thumbnail has its own end marker.
-        if page.data.rfind(JPEG_END, page.header_bytes) < 0:
-            page, warning = Page(page.data + JPEG_END), "is cut short; kept as far as it goes"
+        if warning:
+            page = Page(page.data + JPEG_END)
     elif page.has_frames():
         if page.image.format == "TIFF":
             raise BadPageError("holds several images")
@@ -107,7 +106,8 @@ def _fit(page: Page, profile: Profile) -> Image.Image:
     else:
         if full_size[0] >= size[0] * _HALVE_FROM:
             page.image.draft(None, (full_size[0] // 2, full_size[1] // 2))
-        packed = decode_packed(page.image, page.data) if page.image.size == full_size else None
+        is_whole = page.image.size == full_size and not page.is_cut_short
+        packed = decode_packed(page.image, page.data) if is_whole else None
         image = pic_scale.resize(packed or page.viewed(), size, pic_scale.Resampling.LANCZOS)
     return image if rotation is None else image.transpose(rotation)
 
