@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, LayoutInput, Tag
 from h2hdb_ingest.policy.layout import templated_folders
+from support.peers import released_python
 
 UPLOADED = datetime(2020, 1, 2, tzinfo=UTC)
 
@@ -32,6 +33,8 @@ def folders(template, title="Title", tags=(), locator="Book [7]", uploaded=UPLOA
         ("{title}", {"title": ""}, ["Book [7]"]),
         ("{group}", {"tags": [("group", "b"), ("group", "A")]}, ["A"]),
         ("{language}", {"tags": [("language", "rewrite"), ("language", "thai")]}, ["thai"]),
+        ("{parody}", {"tags": [("parody", "rewrite")]}, ["rewrite"]),
+        ("{artist}", {"tags": [("artist", "speechless"), ("artist", "z")]}, ["speechless"]),
         ("{parody}", {"tags": [("parody", "a/b: {c}?")]}, ["a_b_ {c}_"]),
         ("{title}", {"title": ".."}, ["_"]),
         ("{title}", {"title": " .hidden. "}, ["hidden"]),
@@ -100,3 +103,16 @@ def test_an_operators_file_in_a_books_folder_keeps_its_name(library):
     library.sync()
     assert library.komga_names() == {"1/Book [1].cbz", "1/Book [1] [1].cbz"}
     assert library.answer("status")["reflinks"] in (True, False)
+
+
+@pytest.mark.slow
+def test_an_upgrade_moves_only_the_book_whose_parody_was_dropped(library):
+    library.configure("paths", cbz_folders="{parody}")
+    library.add("Book [1]", tags="parody:rewrite")
+    library.add("Book [2]", tags="parody:other")
+    assert library.cli("--once", python=released_python("1.1.0")).returncode == 0
+    assert library.komga_names() == {"Unknown/Book [1].cbz", "other/Book [2].cbz"}
+    before = (library.komga / "other/Book [2].cbz").stat()
+    assert library.sync().books_built == 0
+    assert library.komga_names() == {"rewrite/Book [1].cbz", "other/Book [2].cbz"}
+    assert (library.komga / "other/Book [2].cbz").stat().st_ctime_ns == before.st_ctime_ns

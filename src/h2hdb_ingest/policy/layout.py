@@ -21,7 +21,9 @@ def templated_folders(template: str, book: LayoutInput, max_bytes: int) -> list[
 
     def first(name: str) -> str:
         # Alphabetically first, so that reordering the tags does not move the book.
-        values = set(header.tag_values(name)) - _NOT_LANGUAGES - {""}
+        values = set(header.tag_values(name)) - {""}
+        if name == "language":
+            values -= _NOT_LANGUAGES
         return min(values, key=lambda value: (value.casefold(), value), default="")
 
     stem = book.name.removesuffix(".cbz")
