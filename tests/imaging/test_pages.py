@@ -187,7 +187,7 @@ def test_a_jpeg_short_by_a_few_bytes_is_kept_with_a_warning(side, missing):
 @pytest.mark.parametrize("share", [0.6, 0.99, 0.9999])
 def test_a_png_that_is_cut_short_is_kept_as_far_as_it_goes(side, mode, share):
     whole = encoded(scene().convert(mode), "PNG", compress_level=0)
-    source = whole[: min(int(len(whole) * share), len(whole) - 5)]
+    source = whole[: min(int(len(whole) * share), len(whole) - 12)]  # At least the end chunk.
     suffix, content, warning = render(source, side)
     result, expected = Image.open(io.BytesIO(content)), shown(whole, side)
     assert (suffix, result.size, "cut short" in warning) == (".jpg", expected.size, True)

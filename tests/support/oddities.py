@@ -146,7 +146,6 @@ COLOURS = {
     "bulky text after the pixels": (png(RED, after=chunk(b"zTXt", BULK)), RED),
     "a bulky profile": (png(RED, chunk(b"iCCP", BULK)), RED),
     "a short chunk": (png(RED, chunk(b"pHYs", b"x")), RED),
-    "no end chunk": (png(RED)[:-12], RED),
     "a short JFIF segment": (jpeg_with(0xE0, b"JFIF\0"), RED),
     "a short Adobe segment": (jpeg_with(0xEE, b"Adobe"), RED),
     "a short profile segment": (jpeg_with(0xE2, b"ICC_PROFILE\0"), RED),
