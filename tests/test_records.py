@@ -1,6 +1,7 @@
 """Each decision is recorded once, and what cannot be worked out again outlasts the index."""
 
 import json
+import shutil
 from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
@@ -16,6 +17,10 @@ def damage_everywhere(library, gid):
     [artifact] = library.publications()[gid].artifacts
     rot(artifact.location)
     rot(library.komga / artifact.name)
+
+
+def fail():
+    raise OSError("cut short")
 
 
 def explained(library, gid):
@@ -43,10 +48,17 @@ def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam
     library.check()
 
 
-def test_a_plan_that_is_not_published_changes_no_record(with_spam, strike):
-    def fail():
-        raise OSError("cut short")
+def test_compacting_waits_for_a_pass_if_only_the_lost_index_knew_the_spam(with_spam):
+    library = with_spam
+    library.call("override", "hide", 3)
+    library.sync()
+    library.config.index_path.unlink()
+    for _ in range(2):
+        refused = library.call("compact")
+        assert (refused.returncode, "--once" in refused.stderr) == (2, True)
 
+
+def test_a_plan_that_is_not_published_changes_no_record(with_spam, strike):
     library = with_spam
     library.remove("Book [3]")
     library.add("A longer title [4]", [1, "second of 1", "advert"], title="Longer", tags="artist:1")
@@ -113,6 +125,68 @@ def test_removals_and_page_warnings_outlast_the_index(library):
     library.expected_downloads.clear()
     library.sync()
     assert library.answer("status")["removed"]["total"] == 0
+
+
+def interrupt(library, strike, target):
+    strike(f"h2hdb_ingest.{target}", "after", fail)
+    with pytest.raises(OSError, match="cut short"):
+        library.run()
+
+
+def test_a_removal_is_recorded_though_its_pass_ends_at_the_commit(library, strike):
+    library.add_many(2)
+    library.sync()
+    library.remove("Book [2]", queues=2)
+    interrupt(library, strike, "catalog.builds:Build.publish")
+    library.sync()
+    assert library.answer("status")["removed"]["total"] == 1
+
+
+def test_a_mount_of_galleries_is_known_once_they_are_published(library, monkeypatch, strike):
+    mounts = {"/": "root", f"{library.downloads}/disk": "disk"}
+    monkeypatch.setattr("h2hdb_ingest.steps.absences.mount_points", lambda: mounts)
+    library.add_many(1)
+    library.add("disk/Book [2]")
+    interrupt(library, strike, "catalog.builds:Build.publish")
+    del mounts[f"{library.downloads}/disk"]
+    library.remove("disk/Book [2]")
+    assert (library.sync().held_back, set(library.publications())) == (1, {1, 2})
+
+
+def test_komgas_mount_is_known_before_the_first_copy(library, monkeypatch, strike):
+    mounts = {"/": "root", str(library.komga): "disk"}
+    monkeypatch.setattr("h2hdb_ingest.steps.project.mount_points", lambda: mounts)
+    library.add_many(2)
+    interrupt(library, strike, "steps.project.apply_changes")
+    del mounts[str(library.komga)]
+    library.komga.rename(library.home / "disk")
+    library.komga.mkdir()
+    library.run()
+    assert library.komga_names() == set()
+
+
+def test_catalogs_in_one_folder_each_have_a_state_file(new_library):
+    first, second = new_library().without_books(), new_library().without_books()
+    beside = first.config.sqlite_path.with_name("second.sqlite3")
+    shutil.copy(second.config.sqlite_path, beside)
+    second.configure("core", database={"sql_type": "sqlite", "database": str(beside)})
+    first.add_many(2)
+    first.run()
+    first.remove("Book [2]")
+    first.run()
+    second.add_many(1, first=7)
+    second.run()
+    assert first.answer("status")["queued_downloads"] == [2]
+    assert second.answer("status")["removed"]["total"] == 0
+
+
+def test_a_release_that_writes_other_comicinfo_rebuilds_the_books(library, monkeypatch):
+    library.add_many(2)
+    library.sync()
+    monkeypatch.setattr("h2hdb_ingest.policy.scope.PLANNING_VERSION", 99)
+    assert library.answer("--once", "--dry-run")["books_to_build"] == 0
+    monkeypatch.setattr("h2hdb_ingest.cbz.stored.comicinfo", lambda *_: b"<ComicInfo/>")
+    assert library.answer("--once", "--dry-run")["books_to_build"] == 2
 
 
 @pytest.mark.parametrize("content", ["", "{", '{"version": 2}'])

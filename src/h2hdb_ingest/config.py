@@ -303,10 +303,10 @@ class Config(_Section):
     @property
     def state_path(self) -> Path:
         """The state file. Every pass may write it, so it needs a folder known to be writable."""
-        if folder := self.paths.artifact_store_path or (
-            self.sqlite_path and self.sqlite_path.parent
-        ):
-            return folder / "h2hdb-ingest-state.json"
+        if store := self.paths.artifact_store_path:
+            return store / "h2hdb-ingest-state.json"
+        if self.sqlite_path:
+            return Path(f"{self.sqlite_path}.h2hdb-ingest-state.json")
         name = f"state-{_short_hash(self.paths.download_path)}.json"
         return (self.paths.index_path or self.overrides_path).with_name(name)
 

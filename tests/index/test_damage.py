@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support.checker import signatures
+from support.checker import rot, signatures
 
 PAGE_BYTES = 4096
 
@@ -120,3 +120,11 @@ def test_a_book_of_the_wrong_size_is_built_again_though_its_manifest_is_whole(li
     book.write_bytes(b"junk" + book.read_bytes())
     (library.komga / "Book [1].cbz").unlink()
     assert library.sync().books_built == 1
+
+
+def test_compacting_rebuilds_a_damaged_index(library):
+    library.add_many(2)
+    library.sync()
+    rot(library.config.index_path)
+    assert library.answer("compact")["publications"] == 2
+    assert library.sync().books_built == 0

@@ -4,13 +4,14 @@ The release runs as a black box. 1.0.0 lacks these features; `test_releases.py` 
 """
 
 import functools
+import glob
 import json
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import let_files_age
-from support.checker import sha256, signatures
+from support.checker import rot, sha256, signatures
 from support.downloaders import comicinfo, ehviewer, info_json, info_txt, pages, write, zipped
 from support.galleries import page
 from support.peers import RELEASES, assert_within, books, released_python
@@ -215,6 +216,18 @@ def test_its_history_can_be_pruned_and_compacted_before_any_pass(library, old, r
     assert_pass_redoes_nothing(library, resized_pages)
     kept = {key: status[key] for key in ("warnings", "removed", "queued_downloads", "hidden")}
     assert_within(kept, library.answer("status"))
+
+
+def test_a_damaged_book_of_its_own_stops_neither_repair_nor_the_first_pass(library, old):
+    [artifact] = library.publications()[13].artifacts
+    for path in (artifact.location, *library.komga.rglob(glob.escape(artifact.name))):
+        rot(path)
+    assert library.answer("verify", "--repair")["repaired"] == 2
+    book = bytearray(artifact.location.read_bytes())
+    book[book.index(b"PK\1\2") + 8] ^= 1  # Its first member now looks encrypted.
+    artifact.location.write_bytes(book)
+    library.add("New [30]")
+    assert library.run().added == 1
 
 
 def test_a_catalog_that_it_has_just_compacted_needs_no_work(library, old, resized_pages):

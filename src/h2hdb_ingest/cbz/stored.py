@@ -1,9 +1,12 @@
 """Reading a stored book: its manifest, its record and its encoded pages. These functions block."""
 
 import hashlib
+import lzma
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
+from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +24,11 @@ _END_RECORD, _END_RECORD_BYTES = b"PK\5\6", 22
 _MAX_REUSED_PAGES = 10_000
 # A page is read outside the memory budget, so a large one is encoded afresh too.
 _MAX_REUSED_BYTES = 16 << 20
-_UNREADABLE = (OSError, KeyError, zipfile.BadZipFile)
+# What zipfile raises on a damaged archive.
+UNREADABLE = (
+    *(OSError, EOFError, LookupError, ValueError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
+)
 
 type EarlierPages = Callable[[SourceFile], bytes | None]
 
@@ -61,7 +68,7 @@ def infer_record(path: Path, members: Iterable[Member], header: Header) -> BookR
 
     Return None if the book cannot be read, or if it leaves out other files than `members` does.
     """
-    with suppress(*_UNREADABLE), zipfile.ZipFile(path) as book:
+    with suppress(*UNREADABLE), zipfile.ZipFile(path) as book:
         _, content = digests_in(book.comment.decode("latin-1"))
         if content != content_digest(file.sha256 for file in _included(members)):
             return None
@@ -84,7 +91,7 @@ def infer_record(path: Path, members: Iterable[Member], header: Header) -> BookR
 
 def was_built_from(path: Path, members: Iterable[Member]) -> bool:
     """True if these files, with the book's own galleryinfo.txt, give its source digest."""
-    with suppress(*_UNREADABLE), zipfile.ZipFile(path) as book:
+    with suppress(*UNREADABLE), zipfile.ZipFile(path) as book:
         metadata, digest = _digest_of(book, GALLERYINFO), ManifestDigest()
         files = {file.name: (file.sha256, file.signature.size) for file, _ in members}
         files[GALLERYINFO] = metadata, book.getinfo(GALLERYINFO).file_size
@@ -99,14 +106,14 @@ def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
     """Yield a function that returns what the gallery's previous book made of a file, or None."""
 
     def look_up(file: SourceFile) -> bytes | None:
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             if book and (member := pages[file.sha256]).file_size <= _MAX_REUSED_BYTES:
                 return book.read(member)
         return None
 
     book, pages = None, {}
     with ExitStack() as stack:
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             if job.earlier and _has_reusable_pages(*job.earlier, job.profile):
                 book = stack.enter_context(zipfile.ZipFile(job.earlier.path))
                 members = map(book.getinfo, _page_names(book))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.database import IS_PAGE
+from h2hdb_ingest.index.database import IS_PAGE, get_meta, set_meta
 from h2hdb_ingest.index.members import IndexedMembers, SpamTable
 from h2hdb_ingest.index.snapshot import LAYOUT_COLUMNS, layout_input
 from h2hdb_ingest.index.sources import load_header
@@ -23,6 +23,7 @@ from h2hdb_ingest.model import (
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.manifests import has_pages_of, is_accepted
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
+from h2hdb_ingest.policy.scope import book_rules
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
 _IS_HELD_BACK = """NOT EXISTS (
@@ -173,6 +174,9 @@ class PlannedBooks:
 
     async def match_known(self, config: Config) -> None:
         """Give each winner the book that is known to match its source, content and settings."""
+        if await get_meta(self._database, "book rules") != (rules := book_rules(config)):
+            await self._database.run("UPDATE books SET source = NULL WHERE source NOT NULL")
+            await set_meta(self._database, "book rules", rules)
         accepts = partial(is_accepted, config.profile, legacy=not config.paths.rebuild_legacy_cbz)
         await self._database.define("is_accepted", 2, accepts)
         await self._database.run(

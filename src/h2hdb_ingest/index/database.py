@@ -19,6 +19,7 @@ from h2hdb_ingest.runtime.sqlite import Database
 VERSION = 2
 
 type MetaKey = Literal[
+    "book rules",
     "build",
     "build limits",
     "copy errors",

@@ -36,7 +36,9 @@ _PUBLISH = (
     """DELETE FROM published
     WHERE key IN (SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan))""",
     "INSERT INTO published SELECT * FROM plan WHERE key NOT IN (SELECT key FROM published)",
-    "DELETE FROM spam WHERE (sha256, galleries, artists) NOT IN planned_spam",
+    """DELETE FROM spam WHERE sha256 IN (
+        SELECT sha256 FROM (SELECT * FROM spam EXCEPT SELECT * FROM planned_spam)
+    )""",
     "INSERT OR IGNORE INTO spam SELECT * FROM planned_spam",
     f"""UPDATE galleries SET ({_DECISION}) = (NULL, NULL, NULL, NULL, NULL)
     WHERE state NOT NULL AND locator NOT IN (SELECT locator FROM decisions)""",

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -19,7 +20,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.rebuild import catch_up
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.scope import build_scope
-from h2hdb_ingest.resident.turn import open_store, prepare_folders
+from h2hdb_ingest.resident.turn import open_store, prepare_folders, rebuilding_damaged_index
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.steps.downloads import forget_returned_galleries
@@ -28,6 +29,7 @@ from h2hdb_ingest.steps.downloads import forget_returned_galleries
 _WAIT_SECONDS = 30
 # A downloader polls until it sees its turn completed, which a new catalog would never show.
 _DOWNLOADER_POLL_SECONDS = 10
+_RUN_A_PASS = "Run `h2hdb-ingest --config FILE --once` first."
 
 
 class Compaction(BaseModel):
@@ -55,16 +57,18 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
     async with leased_turn(catalog, progress, wait_seconds=_WAIT_SECONDS) as turn:
         try:
             await _require_no_downloader(catalog)
-            async with (
-                open_store(catalog, Options()) as store,
-                Index.open(config) as index,
-            ):
-                run = await Pass.begin(catalog, index, store, progress, Options())
-                compactor = await _Compactor.of(run, turn)
-                return await (compactor.fill(into) if into else compactor.replace())
+            return await rebuilding_damaged_index(config, partial(_compact, turn, into))
         finally:
             with anyio.move_on_after(3, shield=True), suppress(IngestError):
                 await turn.release()
+
+
+async def _compact(turn: Turn, into: Config | None) -> Compaction:
+    catalog = turn.catalog
+    async with open_store(catalog, Options()) as store, Index.open(catalog.config) as index:
+        run = await Pass.begin(catalog, index, store, turn.progress, Options())
+        compactor = await _Compactor.of(run, turn)
+        return await (compactor.fill(into) if into else compactor.replace())
 
 
 async def _require_no_downloader(catalog: Catalog) -> None:
@@ -87,13 +91,14 @@ class _Compactor:
     async def of(cls, run: Pass, turn: Turn) -> _Compactor:
         build = await Build.active(turn)
         if build is None or build.scope != build_scope(run.config):
-            raise RefusedError(
-                f"No pass has published {run.config.catalog_address} with these settings",
-                "Run `h2hdb-ingest --config FILE --once` first.",
-            )
+            cause = f"No pass has published {run.config.catalog_address} with these settings"
+            raise RefusedError(cause, _RUN_A_PASS)
         if run.store:
             await require_not_older(run.store, await current_revision(run.catalog))
         await catch_up(run.index.database, run.catalog, run.overrides, run.progress)
+        if run.overrides.galleries("hide") and not await run.index.get("published rules"):
+            cause = "The index is new, so it lacks the hidden galleries, which help to tell spam"
+            raise RefusedError(cause, _RUN_A_PASS)
         return cls(run, turn, build)
 
     async def fill(self, into: Config) -> Compaction:

@@ -3,7 +3,7 @@
 import os
 import zipfile
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -20,8 +20,10 @@ from h2hdb_ingest.catalog.published import (
 )
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import build_one
+from h2hdb_ingest.cbz.stored import UNREADABLE
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.projection import copy_again
 from h2hdb_ingest.model import GALLERYINFO, Placement
@@ -193,12 +195,18 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
     async with store.lock():
         if await store.restore_from_library(name):
             return True
-    spec = None
-    with suppress(IngestError):  # The index may be missing or damaged until the next pass.
-        async with Index.open_read_only(config) as index:
+    async with AsyncExitStack() as stack:
+        spec = None
+        with suppress(IngestError):  # The index may be missing or damaged until the next pass.
+            index = await stack.enter_async_context(Index.open_read_only(config))
             spec = await index.books.spec_of(name)
-    if spec is None:
-        return False
+        # The index stays open, since the worker reads the book's members from it.
+        return spec is not None and await _build_again(config, store, name, spec, progress)
+
+
+async def _build_again(
+    config: Config, store: Store, name: str, spec: BookSpec, progress: Progress
+) -> bool:
     damaged_files = [store.library / path for path in await store.copies.paths_of(name)]
     with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
         job = job_for(spec, config, store, budget)
@@ -215,11 +223,7 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
 def _as_first_built(job: BookJob, damaged_files: list[Path]) -> BookJob:
     """Take the manifest and galleryinfo.txt from a damaged file, since the source may be newer."""
     for path in damaged_files:
-        # What zipfile raises on a damaged archive.
-        with (
-            suppress(OSError, EOFError, LookupError, ValueError, RuntimeError, zipfile.BadZipFile),
-            zipfile.ZipFile(path) as book,
-        ):
+        with suppress(*UNREADABLE), zipfile.ZipFile(path) as book:
             source, content = digests_in(stored := book.comment.decode("ascii"))
             if stored == book_manifest(job.profile, source, content):
                 info = book.read(GALLERYINFO) if GALLERYINFO in book.namelist() else None

@@ -9,7 +9,7 @@ from h2hdb_ingest.policy.overrides import Overrides
 PARSER_VERSION = 1
 SCANNER_VERSION = 1
 DEDUPLICATION_VERSION = 1
-# Raise this one instead to plan every library again without refusing unfinished builds.
+# Raise this one instead to plan and compare every book again, without refusing unfinished builds.
 PLANNING_VERSION = 2
 
 
@@ -29,6 +29,11 @@ def build_scope(config: Config) -> str:
     ]
     versions = [MANIFEST_VERSION, OBSERVATION_VERSION, DEDUPLICATION_VERSION]
     return f"h2hdb-ingest-v1:{digest_of([_reading_scope(paths), versions, book_settings])}"
+
+
+def book_rules(config: Config) -> str:
+    """Return a fingerprint of everything but its gallery that decides whether a book matches."""
+    return f"{build_scope(config)} {PLANNING_VERSION}"
 
 
 def planning_rules(config: Config, overrides: Overrides) -> str:

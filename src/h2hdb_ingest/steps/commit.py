@@ -33,17 +33,16 @@ async def commit(run: Pass, plan: Plan, staged: Staged) -> None:
 
 async def _publish(run: Pass, plan: Plan, staged: Staged) -> None:
     run.progress.begin("publishing")
+    # Saved first, so that a kill loses nothing. Cleaning up drops what did not come about.
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    for locator, gid in (await plan.removed_gids()).items():
+        run.state.removed[gid] = Removed(gid, locator, now)
     if staged.queued_downloads:
-        # Saved first, so that these requests are known to be ours even after a kill.
         caused = set(await plan.dropped_gids()) - (await download_tokens(run.catalog)).keys()
         run.state.queued_downloads |= dict.fromkeys(caused)
-        await run.save_state()
+    await run.save_state()
     try:
         await staged.build.publish()
     except StaleDeletionsError:
         log.info("A deletion was requested meanwhile; refreshing the build")
         raise PlanAgainError from None
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    for locator, gid in (await plan.removed_gids()).items():
-        run.state.removed[gid] = Removed(gid, locator, now)
-    await run.save_state()

@@ -118,6 +118,7 @@ async def _is_unmounted(run: Pass, library: Path) -> bool:
     if folder == current[0] and has_other_disk and await to_thread.run_sync(_is_empty, library):
         return True
     run.state.komga_mount = current
+    await run.save_state()
     return False
 
 
