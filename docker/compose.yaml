@@ -54,7 +54,9 @@ services:
     healthcheck: {disable: true}
     depends_on:
       migrate: {condition: service_completed_successfully}
-    environment: *ingest-environment
+    environment:
+      <<: *ingest-environment
+      FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}
     ports: ["${WEB_LISTEN:-127.0.0.1:8765}:8765"]
     volumes: *ingest-volumes
 
