@@ -2,8 +2,8 @@
 
 import logging
 import sqlite3
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -26,11 +26,13 @@ from h2hdb_ingest.errors import (
 from h2hdb_ingest.runtime.durable import make_folder
 from h2hdb_ingest.runtime.logs import log, send_events_to
 from h2hdb_ingest.runtime.ownership import create_owned
-from h2hdb_ingest.runtime.tasks import in_background
+from h2hdb_ingest.runtime.tasks import in_background, in_daemon_thread, probe
 
 # The core waits 5 s for SQLite's lock on each try.
 _BUSY_TRIES = 12
 _MIN_TIMEOUT_SECONDS = 20
+# Prometheus waits ten seconds for the metrics.
+_READY_SECONDS = 8
 _MIGRATE_REMEDY = (
     "To create or upgrade it, save the content of the `core` section as core.json and run "
     "`python -m h2hdb migrate --config core.json`."
@@ -50,6 +52,7 @@ class Catalog:
         # Core calls run one at a time and in order, on their own limiter. Renewing the lease then
         # waits for one call at most, not for hashing threads or a race for the database's lock.
         self._limiter = anyio.CapacityLimiter(1)
+        self._has_answered = False
 
     def with_config(self, config: Config) -> Catalog:
         """Return a catalog for `config` that logs to the same handlers as this one."""
@@ -79,16 +82,25 @@ class Catalog:
         return await self.call_once(partial(method, *args, **kwargs))
 
     async def call_once[R](self, call: Callable[[], R], *, abandon_on_cancel: bool = False) -> R:
-        if self.config.sqlite_path:
-            return await self._in_thread(call, self._limiter, abandon_on_cancel)
+        if path := self.config.sqlite_path:
+            with self._translating_errors():
+                return await to_thread.run_sync(
+                    _call_sqlite,
+                    path,
+                    call,
+                    limiter=self._limiter,
+                    abandon_on_cancel=abandon_on_cancel,
+                )
+        if not self._has_answered:  # So that no command begins with minutes of waiting.
+            with suppress(RefusedError):  # This call may be the one that creates the schema.
+                await self.check_ready()
+            self._has_answered = True
         # The MariaDB driver has no timeout, and a call that outlasts the lease is useless anyway.
         seconds = max(self.config.resident.lease_seconds, _MIN_TIMEOUT_SECONDS)
-        with anyio.move_on_after(seconds):
-            return await self._in_thread(call, self._limiter, abandon=True)
-        raise CatalogError(
-            f"The catalog at {self.config.catalog_address} has not answered for {seconds} s",
-            "Check that the database is running and reachable.",
-        )
+        with anyio.move_on_after(seconds), self._translating_errors():
+            async with self._limiter:
+                return await in_daemon_thread(call)
+        raise self._no_answer(seconds)
 
     async def maintain(self) -> Any:
         """Run the core's maintenance, which may take hours. Fail if the server stops answering."""
@@ -96,39 +108,44 @@ class Catalog:
         async def poll_server() -> None:
             while True:
                 await anyio.sleep(self.config.resident.heartbeat_seconds)
-                await self.check_ready()
+                await self.call_once(self.core.check_readiness)
 
         maintenance = self.core.run_scheduled_database_maintenance
         if self.config.sqlite_path:
             return await self.call(maintenance)
         async with in_background(poll_server):
-            return await self._in_thread(maintenance, anyio.CapacityLimiter(1), abandon=True)
+            with self._translating_errors():
+                return await in_daemon_thread(maintenance)
 
     async def check_ready(self) -> None:
-        """Check the schema version quickly, without waiting for maintenance."""
-        await self.call_once(self.core.check_readiness, abandon_on_cancel=True)
+        """Check the schema version within seconds, without waiting for maintenance."""
+        if self.config.sqlite_path:
+            await self.call_once(self.core.check_readiness, abandon_on_cancel=True)
+            return
+        with self._translating_errors(), suppress(TimeoutError):
+            await probe(self.config.catalog_address, self.core.check_readiness, _READY_SECONDS)
+            return
+        raise self._no_answer(_READY_SECONDS)
 
     async def create_schema(self) -> None:
         if path := self.config.sqlite_path:
             await to_thread.run_sync(create_owned, path, 0o666)
         await self.call(self.core.migrate)
 
-    async def _in_thread[R](
-        self, call: Callable[[], R], limiter: anyio.CapacityLimiter, abandon: bool
-    ) -> R:
+    def _no_answer(self, seconds: float) -> CatalogError:
+        return CatalogError(
+            f"The catalog at {self.config.catalog_address} has not answered for {seconds} s",
+            "Check that the database is running and reachable.",
+        )
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
         try:
-            return await to_thread.run_sync(
-                self._call_blocking, call, limiter=limiter, abandon_on_cancel=abandon
-            )
+            yield
         except Exception as error:  # Filtered below, as the core does not export all of its errors.
             if not _is_database_error(error):
                 raise
             raise self._translate_error(error) from error
-
-    def _call_blocking[R](self, call: Callable[[], R]) -> R:
-        if path := self.config.sqlite_path:
-            path.stat()  # The core would leave an empty file at a mistyped or unmounted path.
-        return call()
 
     def _translate_error(self, error: Exception) -> IngestError:
         catalog = f"The catalog at {self.config.catalog_address}"
@@ -159,6 +176,11 @@ class Catalog:
                     f"{catalog} failed: {str(error).rstrip('.') or type(error).__name__}",
                     "Check that the database is running, reachable and has space.",
                 )
+
+
+def _call_sqlite[R](path: Path, call: Callable[[], R]) -> R:
+    path.stat()  # The core would leave an empty file at a mistyped or unmounted path.
+    return call()
 
 
 def _is_database_error(error: Exception) -> bool:
