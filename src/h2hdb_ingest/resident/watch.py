@@ -27,11 +27,14 @@ _MAX_PENDING = 256
 # A download that has stalled for this long is left to the periodic scan.
 _STALLED_SECONDS = 3600
 _OVERLAP_SECONDS = 2
+# watchfiles gathers events for up to 1.6 s, and an error loses those that it has.
+_LOST_EVENTS_NS = 3 * 10**9
 
 
 @dataclass
 class _PendingFolder:
     stamp: str | None = None
+    is_candidate: bool = False
     since: float = field(default_factory=time.monotonic)
 
 
@@ -45,10 +48,21 @@ class Watcher:
         self._watched: set[str] = set()
         self._watching = anyio.CancelScope()
         self._warned = False
+        self._scanned_ns = 0
         tasks.start_soon(self._poll_pending)
+
+    @property
+    def settling(self) -> int:
+        """The number of changed galleries that have not settled yet."""
+        return sum(pending.is_candidate for pending in self._pending.values())
+
+    def forget_watches(self) -> None:
+        """Make the next `watch` start afresh, since watches stay with a folder that has moved."""
+        self._watched = set()
 
     def watch(self, locators: Sequence[str], since_ns: int) -> None:
         """Watch the root and these folders, which were last scanned after `since_ns`."""
+        self._scanned_ns = since_ns
         if (wanted := {"", *locators}) != self._watched:
             self._tasks.start_soon(self._catch_up, wanted - self._watched, since_ns)
             # The old watch outlasts the new one's start, so that no event falls between them.
@@ -63,7 +77,9 @@ class Watcher:
             return not (folder := self._tree.inspect(locator)) or folder.newest_ns >= since_ns
 
         await anyio.sleep(_OVERLAP_SECONDS)
-        for locator in await to_thread.run_sync(lambda: list(filter(touched, locators))):
+        since_ns = max(since_ns, self._scanned_ns)  # A pass may have ended meanwhile.
+        ordered = sorted(locators, reverse=True)  # The root changes most, so it is seen last.
+        for locator in await to_thread.run_sync(list, filter(touched, ordered)):
             self._mark(locator)
 
     async def _listen(self, locators: set[str], scope: anyio.CancelScope) -> None:
@@ -73,18 +89,19 @@ class Watcher:
             # galleries.
             for attempt in (paths, [str(self._tree.root)]):
                 try:
-                    await self._keep_watching(attempt)
+                    await self._keep_watching(attempt, locators)
                 except* OSError as errors:
                     self._warn(causes(errors)[0])
             self._watched = set()
 
-    async def _keep_watching(self, paths: list[str]) -> None:
+    async def _keep_watching(self, paths: list[str], locators: set[str]) -> None:
         while True:
             try:
                 await self._mark_on_events(paths)
             except* RuntimeError:  # Raised for an event whose file name is not UTF-8.
-                await anyio.sleep(_OVERLAP_SECONDS)
-                self.has_changes = True
+                # Merely reading such a file is an event, so look for a real change. The watch is
+                # off meanwhile, or looking could raise the error again.
+                await self._catch_up(locators, time.time_ns() - _LOST_EVENTS_NS)
 
     async def _mark_on_events(self, paths: list[str]) -> None:
         async for changes in watchfiles.awatch(
@@ -122,7 +139,7 @@ class Watcher:
             if parent := os.path.dirname(locator):
                 self._mark(parent)
             return
-        stamp = f"{folder.stamp}{subfolders}"
+        stamp, pending.is_candidate = f"{folder.stamp}{subfolders}", folder.is_candidate
         if stamp != pending.stamp:
             pending.stamp, pending.since = stamp, time.monotonic()
             for subfolder in set(subfolders) - self._watched:
