@@ -156,6 +156,7 @@ def test_a_dry_run_on_a_new_catalog_creates_nothing(library):
     ],
 )
 async def test_health_asks_whether_loop_and_work_advance(library, silent, stalled, phase, verdict):
+    library.add_many(1)
     library.store.mkdir()
     progress = Progress(phase, advanced_at=time.time() - stalled)
     heartbeat = Heartbeat(written_at=time.time() - silent, progress=progress)

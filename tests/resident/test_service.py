@@ -200,7 +200,7 @@ def test_it_survives_a_lost_mount_and_health_reports_it(library):
     failures = [service.wait_for("Pass failed", count) for count in (1, 2, 3)]
     assert "There is no gallery" in failures[0]["cause"]
     assert [failure["retry_in_seconds"] for failure in failures] == [0.2, 0.4, 0.8]
-    wait_until(lambda: "passes in a row failed" in library.cli("health").stdout)
+    wait_until(lambda: "passes in a row failed" in library.cli("status").stdout)
     assert library.cli("health").returncode == 1
     away.rename(library.downloads / "Book [1]")
     service.wait_for("Recovered")

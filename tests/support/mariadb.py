@@ -34,6 +34,9 @@ class MariaDB:
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         wait_until(lambda: is_listening(self.port))
 
+    def send_signal(self, number):
+        self._process.send_signal(number)
+
     def stop(self):
         self._process.terminate()
         self._process.wait()

@@ -4,7 +4,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
@@ -26,7 +25,12 @@ from h2hdb_ingest.errors import (
 )
 from h2hdb_ingest.operations.dry_run import dry_run
 from h2hdb_ingest.resident.history import record_failure
-from h2hdb_ingest.resident.process import check_startup, heartbeat_file, stopping_on_signal
+from h2hdb_ingest.resident.process import (
+    FailedStart,
+    check_startup,
+    heartbeat_file,
+    stopping_on_signal,
+)
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.runtime.progress import Progress, Role
 from h2hdb_ingest.runtime.words import byte_size, counted
@@ -40,7 +44,16 @@ async def run_ingest(arguments: Namespace) -> int:
         return await ingest_once(catalog, arguments)
     from h2hdb_ingest.resident.service import serve  # Late: `--once` needs no watchfiles.
 
-    await _supervise(catalog, arguments, "service", partial(serve, catalog))
+    async def run_service(progress: Progress) -> None:
+        FailedStart.clear(catalog.config)
+        await serve(catalog, progress)
+
+    try:
+        await _supervise(catalog, arguments, "service", run_service)
+    except Exception as error:  # Every failure is recorded, then raised again.
+        await FailedStart.record(catalog.config, error)
+        raise
+    FailedStart.clear(catalog.config)
     return 0
 
 

@@ -7,6 +7,7 @@ from h2hdb_ingest.cli.output import print_json, print_lines, quiet_catalog
 from h2hdb_ingest.index.galleries import Problem
 from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations.explain import Explanation, explain
+from h2hdb_ingest.operations.health import Health
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.store.artifacts import BookTotals
@@ -23,6 +24,7 @@ async def run_status(arguments: Namespace) -> int:
 
 
 def _status_lines(status: Status) -> Iterator[str]:
+    yield from _health_lines(status.health)
     yield f"Revision:   {status.revision or 'none yet'}"
     if not status.has_index:
         yield "Index:      missing, so the counts are 0 until the next pass"
@@ -38,24 +40,14 @@ def _status_lines(status: Status) -> Iterator[str]:
             f"Last pass:  {local_time(last.finished)}, {last.seconds:,.1f} s: "
             f"{last.added:,} added, {last.changed:,} changed, {last.removed:,} removed"
         )
-    if waiting := status.waiting:
-        yield (
-            f"Waiting:    {waiting.added:,} added, {waiting.changed:,} changed and "
-            f"{waiting.removed:,} removed, until {local_time(waiting.until)}"
-        )
-        yield "  resident.catalog_mb_per_day is used up; --once publishes them now"
     if "service" not in status.running:
-        yield "Service:    not running"
+        yield f"Service:    {status.health.service}"
     for role, progress in status.running.items():
         label = "Service:" if role == "service" else "One pass:"
         yield f"{label:<12}{progress.phase} {progress.amount}".rstrip()
         for space in progress.space:
             warning = "; it will not fit" if space.needed > space.free else ""
             yield f"  {space.path}: {space}{warning}"
-        if progress.failures:
-            yield f"Failing:    {counted(progress.failures, 'time')}: {progress.last_error}"
-        if progress.blocked_by:
-            yield f"Blocked:    {progress.blocked_by}"
     if cluster := status.cluster:
         yield f"Cluster:    in the pass of {local_time(cluster.begun)}"
         yield from (f"  {line}" for line in cluster.sentences())
@@ -72,6 +64,15 @@ def _status_lines(status: Status) -> Iterator[str]:
     yield f"Warnings:   {status.warnings.total:,}"
     yield from (f"  {notice.locator}: {notice.warning}" for notice in status.warnings.items)
     yield from _more(status.warnings.omitted)
+
+
+def _health_lines(health: Health) -> Iterator[str]:
+    if health.healthy:
+        yield "Health:     healthy"
+    for condition in health.conditions:
+        yield f"{f'{condition.level.capitalize()}:':<12}{condition.cause}"
+        if condition.remedy:
+            yield f"  {condition.remedy}"
 
 
 def _disk_usage_lines(status: Status) -> Iterator[str]:

@@ -23,7 +23,7 @@ from h2hdb_ingest.index.galleries import Notice, Problem, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.komga.projection import CopyError
-from h2hdb_ingest.operations.health import check_catalog, check_service
+from h2hdb_ingest.operations.health import Health, assess
 from h2hdb_ingest.policy.costs import Totals, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.resident.history import Usage
 from h2hdb_ingest.resident.process import running_passes
@@ -36,6 +36,8 @@ from h2hdb_ingest.store.artifacts import StoreSize, read_store
 from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state_file import Removed
 
+_MAX_ITEMS = 10_000
+
 
 class CatalogSize(BaseModel):
     """The catalog's sizes. All but `bytes`, which is unknown for MariaDB, are estimates."""
@@ -47,6 +49,7 @@ class CatalogSize(BaseModel):
 
 
 class Status(BaseModel):
+    health: Health = Health()
     revision: int
     has_index: bool
     has_unfinished_build: bool
@@ -76,10 +79,17 @@ class Status(BaseModel):
     cluster: ClusterUsage | None = None
 
 
-async def status(catalog: Catalog, limit: int = 10_000) -> Status:
+async def status(catalog: Catalog, limit: int = _MAX_ITEMS) -> Status:
     """Return the status, with at most `limit` items in each list."""
-    config = catalog.config
     await catalog.check_ready()
+    health = await assess(catalog)
+    if mount := health.named("mount"):
+        raise IngestError(mount.cause, mount.remedy)
+    return (await _read_figures(catalog, limit)).model_copy(update={"health": health})
+
+
+async def _read_figures(catalog: Catalog, limit: int) -> Status:
+    config = catalog.config
     status = Status(
         revision=await current_revision(catalog),
         has_index=config.index_path.exists(),
@@ -145,37 +155,29 @@ class Statistics:
     status: Status | None = None
     usage: Usage | None = None
     error: IngestError | None = None
-    catalog_error: IngestError | None = None
     galleries: dict[State, int] = field(default_factory=dict)
     # By the name of the place: store, komga or catalog.
     free_bytes: dict[str, int] = field(default_factory=dict)
 
 
-async def collect_statistics(catalog: Catalog) -> Statistics:
+async def collect_statistics(catalog: Catalog, health: Health) -> Statistics:
+    """Return the figures, without waiting again for what `health` has found not to answer."""
+    if mount := health.named("mount"):
+        return Statistics(error=IngestError(mount.cause, mount.remedy))
     config, statistics = catalog.config, Statistics()
     try:
         statistics.free_bytes = await to_thread.run_sync(_free_bytes, config)
         if config.index_path.exists():
             async with Index.open_read_only(config) as index:
                 statistics.galleries = await index.galleries.counts()
-        found = await status(catalog)
+        if failure := health.named("catalog"):
+            raise IngestError(failure.cause, failure.remedy)
+        await catalog.check_ready()
+        found = await _read_figures(catalog, _MAX_ITEMS)
         statistics.status, statistics.usage = found, Usage.now(config, found.store)
     except (IngestError, OSError) as error:
         statistics.error = as_ingest_error(error)
-        try:
-            await check_catalog(catalog)
-        except IngestError as failure:
-            statistics.catalog_error = failure
     return statistics
-
-
-async def health_problem(config: Config, statistics: Statistics) -> IngestError | None:
-    """Return why `health` would fail, without asking the catalog again."""
-    try:
-        await check_service(config)
-    except (IngestError, OSError) as error:
-        return as_ingest_error(error)
-    return statistics.catalog_error
 
 
 def _free_bytes(config: Config) -> dict[str, int]:

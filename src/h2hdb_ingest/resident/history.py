@@ -60,6 +60,12 @@ class PassHistory(StatusFile):
     passes: list[PassEntry] = Field(default_factory=list)
     usage: list[Usage] = Field(default_factory=list)
     failures: int = 0
+    # The last good pass, and Komga's folder if that pass left books in it.
+    last: Summary | None = None
+    komga_folder: str | None = None
+
+    def has_filled(self, komga_folder: Path) -> bool:
+        return self.komga_folder == as_text(str(komga_folder))
 
     @property
     def failures_in_a_row(self) -> int:
@@ -75,20 +81,28 @@ def history_path(config: Config) -> Path:
 
 
 async def record_pass(config: Config, summary: Summary, store: Store | None) -> None:
-    await _append(config, PassEntry(**summary.model_dump()), store)
+    await _append(config, PassEntry(**summary.model_dump()), store, summary)
 
 
 async def record_failure(config: Config, cause: str) -> None:
-    await _append(config, PassEntry(finished=datetime.now(UTC), error=as_text(cause)), None)
+    await _append(config, PassEntry(finished=datetime.now(UTC), error=as_text(cause)))
 
 
-async def _append(config: Config, entry: PassEntry, store: Store | None) -> None:
+async def _append(
+    config: Config, entry: PassEntry, store: Store | None = None, summary: Summary | None = None
+) -> None:
     try:
         history = await PassHistory.of(config)
         last = history.passes[-1] if history.passes else None
         if last and last.changed_nothing and entry.changed_nothing and last.error == entry.error:
             entry.times += history.passes.pop().times
         history.passes = [*history.passes, entry][-_MAX_PASSES:]
+        if summary:
+            history.last = summary
+            if not (store and summary.publications):
+                history.komga_folder = None
+            elif not summary.copy_errors:
+                history.komga_folder = as_text(str(store.library))
         if entry.error:
             history.failures += 1
         elif not history.usage or history.usage[-1].at.date() != entry.finished.date():

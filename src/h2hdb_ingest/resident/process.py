@@ -4,25 +4,55 @@ import os
 import signal
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
+from typing import Literal
 
 import anyio
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog, check_schema
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.errors import IngestError, RefusedError, as_ingest_error, describe_error
+from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.locks import ProcessLock, is_locked
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.progress import Heartbeat, Progress, Role, keep_heartbeat, write_heartbeat
+from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.scan.walk import Tree
 
 # `docker stop` kills after ten seconds.
 _GRACE_SECONDS = 9
 _TRIGGER_FILE = "trigger"
+_FAILED_START_FILE = "failed-start.json"
+
+
+class FailedStart(StatusFile):
+    """The status file that says why the service could not start. Docker and systemd hide that."""
+
+    version: Literal[1] = 1
+    at: datetime
+    cause: str
+    remedy: str
+
+    @classmethod
+    async def last(cls, config: Config) -> FailedStart | None:
+        return await cls.read(config.beside_index(_FAILED_START_FILE))
+
+    @classmethod
+    async def record(cls, config: Config, error: Exception) -> None:
+        known = as_ingest_error(error) or IngestError(describe_error(error))
+        failed = cls(at=datetime.now(UTC), cause=as_text(known.cause), remedy=as_text(known.remedy))
+        with suppress(OSError):  # Its folder is not created, since it may only be unmounted.
+            await failed.write(config.beside_index(_FAILED_START_FILE), mode=0o600)
+
+    @staticmethod
+    def clear(config: Config) -> None:
+        with suppress(OSError):
+            config.beside_index(_FAILED_START_FILE).unlink()
 
 
 async def check_startup(
@@ -50,9 +80,13 @@ async def heartbeat_file(catalog: Catalog, progress: Progress, role: Role) -> As
             yield
 
 
+def is_running(config: Config, role: Role) -> bool:
+    return is_locked(config.beside_index(f"{role}.lock"))
+
+
 async def read_heartbeat(config: Config, role: Role) -> Heartbeat | None:
     """Return the latest heartbeat of the process with this role, or None if none is running."""
-    if not is_locked(config.beside_index(f"{role}.lock")):
+    if not is_running(config, role):
         return None
     return await Heartbeat.read(config.beside_index(f"{role}.json"))
 

@@ -8,12 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 import anyio
+from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.errors import LeaseBusyError, as_ingest_error, causes, describe_error
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.resident.history import record_failure
+from h2hdb_ingest.resident.places import Places
 from h2hdb_ingest.resident.process import is_pass_requested, take_pass_request
 from h2hdb_ingest.resident.turn import prepare_folders, run_pass
 from h2hdb_ingest.resident.watch import Watcher
@@ -50,6 +52,7 @@ class _Service:
         self._watcher = watcher
         self._scan_at = self._paused_until = -math.inf
         self._overrides_seen: Signature | None = None
+        self._places: Places | None = None
         self._warn_at: float | None = None
         self._retry_seconds: float = _FIRST_RETRY_SECONDS
 
@@ -92,17 +95,28 @@ class _Service:
         with anyio.move_on_after(self._settings.poll_seconds):
             await self._until(lambda: not was_due and self._scan_is_due())
 
-    @staticmethod
-    async def _until(condition: Callable[[], bool]) -> None:
-        while not condition():  # noqa: ASYNC110
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._progress.settling = self._watcher.settling
             await anyio.sleep(_TICK_SECONDS)
 
+    async def _check_places(self) -> Places:
+        """Make a scan due if a folder has gone, come back or been replaced."""
+        places = await to_thread.run_sync(Places.now, self._catalog.config)
+        if self._places not in (None, places):
+            self._scan_at = -math.inf
+            self._watcher.forget_watches()
+        self._places = places
+        return places
+
     async def _take_turn(self) -> None:
+        before = await self._check_places()
         await prepare_folders(self._catalog, Options())
         if self._scan_is_due():
             await prune_if_full(self._catalog)
         async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
             self._record_blocked(None)
+            self._progress.settling = 0
             self._overrides_seen = self._overrides_signature()
             self._watcher.has_changes, started_ns = False, time.time_ns()
             options = Options(instalments=self._settings.instalments)
@@ -113,6 +127,9 @@ class _Service:
                     options, settle=self._settings.settle_seconds, rate_limited=rate_limited
                 )
             summary = await run_pass(turn, options)
+        # A pass creates and fills the other folders itself, which must not cause another pass.
+        after = await to_thread.run_sync(Places.now, self._catalog.config)
+        self._places = before._replace(store=after.store, komga=after.komga)
         if self._progress.failures:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None
@@ -147,6 +164,10 @@ class _Service:
         self._scan_at = -math.inf
         with suppress(OSError):  # The request behind this failure must not cut the delay short.
             take_pass_request(self._catalog.config)
+        places = await self._check_places()
         with anyio.move_on_after(delay):
             await anyio.sleep(self._settings.poll_seconds)
-            await self._until(lambda: is_pass_requested(self._catalog.config))
+            while places == await self._check_places():  # A disk that comes back ends the delay.
+                with anyio.move_on_after(self._settings.poll_seconds):
+                    await self._until(lambda: is_pass_requested(self._catalog.config))
+                    return

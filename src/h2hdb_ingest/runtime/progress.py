@@ -43,6 +43,8 @@ class Progress:
     last_error: str | None = None
     # Why the service cannot start its next turn.
     blocked_by: str | None = None
+    # The changed galleries that the service watches until they stop changing.
+    settling: int = 0
     # For this phase, including its share of later instalments.
     seconds_left: float | None = None
     later_galleries: int = 0
@@ -99,7 +101,7 @@ async def write_heartbeat(
         if (process_lock and await process_lock.renew()) or is_due:
             await Heartbeat(written_at=time.time(), progress=progress).write(path)
             return True
-    except OSError as error:  # The pass itself reports a full or missing disk.
+    except OSError as error:  # `health` finds a full or missing disk by itself.
         log.debug("Cannot write the status file", path=path, cause=error.strerror)
     return False
 
@@ -112,7 +114,7 @@ async def keep_heartbeat(
     logged_at = time.monotonic()
     while True:
         busy = progress.phase != "idle"
-        state = (busy, progress.failures, progress.blocked_by)
+        state = (busy, progress.failures, progress.blocked_by, progress.settling)
         is_due = busy or state != written_state or time.monotonic() - written_at >= IDLE_SECONDS
         if await write_heartbeat(progress, path, process_lock, is_due=is_due):
             written_at, written_state = time.monotonic(), state

@@ -12,7 +12,6 @@ from prometheus_client import (
 )
 from starlette.responses import JSONResponse, Response
 
-from h2hdb_ingest.operations.status import health_problem
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.process import running_passes
@@ -24,17 +23,19 @@ _PREFIX = "h2hdb_ingest_"
 
 
 async def api_status(ctx: RequestContext) -> Response:
-    statistics = await ctx.app.statistics.get(_WAIT_SECONDS)
+    health, statistics = await ctx.app.report(_WAIT_SECONDS)
     if statistics.error or not statistics.status:
-        return JSONResponse({"error": as_text(str(statistics.error))}, 503)
-    status = statistics.status.model_copy(update={"running": await running_passes(ctx.app.config)})
+        failure = {"error": as_text(str(statistics.error)), "health": health.model_dump()}
+        return JSONResponse(failure, 503)
+    running = await running_passes(ctx.app.config)
+    status = statistics.status.model_copy(update={"health": health, "running": running})
     return Response(status.model_dump_json(ensure_ascii=True), media_type="application/json")
 
 
 async def metrics(ctx: RequestContext) -> Response:
     """Return the metrics. An unknown figure is left out, so that no alert takes it for zero."""
-    config, statistics = ctx.app.config, await ctx.app.statistics.get(_WAIT_SECONDS)
-    history, registry = await PassHistory.of(config), CollectorRegistry()
+    health, statistics = await ctx.app.report(_WAIT_SECONDS)
+    history, registry = await PassHistory.of(ctx.app.config), CollectorRegistry()
 
     def gauge(name: str, description: str, value: float | None) -> None:
         if value is not None:
@@ -45,7 +46,12 @@ async def metrics(ctx: RequestContext) -> Response:
         for key, value in values.items():
             family.labels(key.replace(" ", "_")).set(value)
 
-    gauge("healthy", "1 if `health` would exit 0", await health_problem(config, statistics) is None)
+    gauge("healthy", "1 if `health` would exit 0", health.healthy)
+    conditions = Gauge(
+        f"{_PREFIX}condition", "1 for what is wrong or waits", ["level", "name"], registry=registry
+    )
+    for condition in health.conditions:
+        conditions.labels(condition.level, condition.name).set(1)
     gauge(
         "consecutive_failures",
         "Passes that failed since the last good one",

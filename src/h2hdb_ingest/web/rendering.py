@@ -49,6 +49,7 @@ _templates.filters |= {
     "leaf": leaf,
     "local": local_time,
     "number": "{:,}".format,
+    "upper_first": lambda text: text[:1].upper() + text[1:],
 }
 
 

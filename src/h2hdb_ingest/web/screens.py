@@ -11,7 +11,6 @@ from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations import review
 from h2hdb_ingest.operations.lookalikes import SearchResult
 from h2hdb_ingest.operations.overrides import list_overrides
-from h2hdb_ingest.operations.status import health_problem
 from h2hdb_ingest.operations.thumbnails import find_original
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.history import PassHistory, Usage
@@ -47,13 +46,14 @@ class _ThumbnailParams(BaseModel):
 
 
 async def overview(ctx: RequestContext) -> Response:
-    config, statistics = ctx.app.config, await ctx.app.statistics.get(_WAIT_SECONDS)
+    config = ctx.app.config
+    health, statistics = await ctx.app.report(_WAIT_SECONDS)
     history = await PassHistory.of(config)
     usage = sorted(filter(None, [*history.usage, statistics.usage]), key=lambda day: day.at)
     return ctx.render(
         "overview",
         statistics=statistics,
-        health_problem=await health_problem(config, statistics),
+        health=health,
         running=await running_passes(config),
         is_pass_requested=is_pass_requested(config),
         passes=history.passes[::-1],

@@ -10,14 +10,19 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.config import load_config
+from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import read_queues
-from h2hdb_ingest.operations.status import collect_statistics
+from h2hdb_ingest.operations.health import Condition, Health, assess
+from h2hdb_ingest.operations.status import Statistics, collect_statistics
 from h2hdb_ingest.operations.thumbnails import Thumbnails
+from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import history_path
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.store.files import signature_at
@@ -25,6 +30,7 @@ from h2hdb_ingest.store.files import signature_at
 # A cached value lasts this many times as long as it took to compute, within these limits.
 _TTL_FACTOR = 20
 _MIN_TTL_SECONDS, _MAX_TTL_SECONDS = 1, 60
+_MAX_HEALTH_AGE_SECONDS = 20
 # During a pass, each read of the index is followed by a pause this many times as long.
 _PAUSE_FACTOR, _MAX_PAUSE_SECONDS = 3, 1
 
@@ -33,13 +39,21 @@ class Cached[T]:
     """A value that is computed only on demand, so that an idle page lets the disks sleep."""
 
     def __init__(
-        self, compute: Callable[[], Awaitable[T]], stamp: Callable[[], object], tasks: TaskGroup
+        self,
+        compute: Callable[[], Awaitable[T]],
+        stamp: Callable[[], object],
+        tasks: TaskGroup,
+        max_age: float = math.inf,
     ) -> None:
-        """The value expires early whenever the result of `stamp` changes."""
+        """The value expires early whenever the result of `stamp` changes.
+
+        One that is more than `max_age` seconds old is never returned.
+        """
+        self._max_age = max_age
         self._compute, self._stamp, self._tasks = compute, stamp, tasks
         self._outcome: T | Exception | None = None
         self._last_stamp: object = None
-        self._expires_at = -math.inf
+        self._expires_at = self._usable_until = -math.inf
         self._refreshing: anyio.Event | None = None
 
     async def get(self, wait_seconds: float) -> T:
@@ -50,7 +64,8 @@ class Cached[T]:
             self._refreshing = anyio.Event()
             self._tasks.start_soon(self._refresh, self._refreshing)
         if self._refreshing:
-            with anyio.move_on_after(math.inf if self._outcome is None else wait_seconds):
+            is_usable = anyio.current_time() < self._usable_until
+            with anyio.move_on_after(wait_seconds if is_usable else math.inf):
                 await self._refreshing.wait()
         if isinstance(self._outcome, Exception):
             raise self._outcome
@@ -63,8 +78,10 @@ class Cached[T]:
             self._outcome = await self._compute()
         except Exception as error:  # A bug fails the waiting requests, not the server.
             self._outcome = error
-        ttl = _TTL_FACTOR * (anyio.current_time() - started)
-        self._expires_at = anyio.current_time() + min(max(ttl, _MIN_TTL_SECONDS), _MAX_TTL_SECONDS)
+        now = anyio.current_time()
+        ttl = max(_TTL_FACTOR * (now - started), _MIN_TTL_SECONDS)
+        self._expires_at = now + min(ttl, _MAX_TTL_SECONDS, self._max_age / 2)
+        self._usable_until = now + self._max_age
         self._refreshing = None
         done.set()
 
@@ -113,11 +130,37 @@ class AppState:
         self.config = catalog.config
         self.thumbnails = thumbnails
         self.search = Search(config_file, tasks)
-        # Only these two read the catalog. They are cached because a SQLite reader blocks writers.
-        self.statistics = Cached(partial(collect_statistics, catalog), self._last_pass, tasks)
+        self._catalog, self._config_file, self._last_health = catalog, config_file, Health()
+        # Only these read the catalog. They are cached because a SQLite reader blocks writers.
+        self._health = Cached(self._assess, self._last_pass, tasks, _MAX_HEALTH_AGE_SECONDS)
+        self._statistics = Cached(
+            lambda: collect_statistics(catalog, self._last_health),
+            lambda: (self._last_pass(), [each.name for each in self._last_health.at("unhealthy")]),
+            tasks,
+        )
         self.queues = Cached(partial(read_queues, catalog), self._last_pass, tasks)
         self._index_lock = anyio.Lock()
         self._paused_until = -math.inf
+
+    async def report(self, wait_seconds: float) -> tuple[Health, Statistics]:
+        """Return the health and the figures, or recent ones if new ones take too long."""
+        deadline = anyio.current_time() + wait_seconds
+        health = (await self._health.get(wait_seconds)).model_copy()
+        statistics = await self._statistics.get(deadline - anyio.current_time())
+        if statistics.error and not (health.named("catalog") or health.named("mount")):
+            error = as_text(str(statistics.error))
+            health.add(Condition("attention", "figures", "some figures cannot be read", error))
+        return health, statistics
+
+    async def _assess(self) -> Health:
+        health = await assess(self._catalog)
+        if health.service == "not running":
+            try:  # A service that cannot read its settings does not know where to leave a trace.
+                await to_thread.run_sync(load_config, self._config_file)
+            except RefusedError as error:
+                health.conditions.insert(0, Condition.of("unhealthy", "configuration", error))
+        self._last_health = health
+        return health
 
     @asynccontextmanager
     async def index_lock(self) -> AsyncIterator[None]:
