@@ -168,6 +168,7 @@ class Resident(_Section):
     settle_seconds: float = Field(default=5, ge=0)
     catalog_mb_per_day: float | None = Field(default=1000, gt=0)
     instalments: bool = False
+    komga_first: bool = False
 
     @model_validator(mode="after")
     def _check_heartbeat_interval(self) -> Self:
@@ -280,6 +281,11 @@ class Config(_Section):
         """The catalog's location, without credentials."""
         database = self.core.database
         return str(self.sqlite_path or f"{database.host}:{database.port}/{database.database}")
+
+    @property
+    def is_komga_first(self) -> bool:
+        """True if Komga's folder may be ahead of the catalog."""
+        return self.resident.komga_first and self.paths.cbz_path is not None
 
     @property
     def index_path(self) -> Path:

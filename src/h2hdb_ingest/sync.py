@@ -8,8 +8,8 @@ from h2hdb_ingest.steps.context import Pass, PlanAgainError, PlanOutdatedError
 from h2hdb_ingest.steps.decide import decide
 from h2hdb_ingest.steps.find_books import find_books
 from h2hdb_ingest.steps.name_books import name_books
-from h2hdb_ingest.steps.observe import observe
-from h2hdb_ingest.steps.project import finish_interrupted_projection, project
+from h2hdb_ingest.steps.observe import observe, observe_staged
+from h2hdb_ingest.steps.project import finish_interrupted_projection, project, project_ahead
 from h2hdb_ingest.steps.recover import recover
 from h2hdb_ingest.steps.scan import scan_downloads
 from h2hdb_ingest.steps.stage import stage
@@ -19,31 +19,40 @@ from h2hdb_ingest.steps.stage import stage
 _MAX_OUTDATED_PLANS = 3
 
 
-async def synchronize(run: Pass, turn: Turn) -> None:
-    """Take the steps of a pass in order. Each adds its figures to `run.summary`."""
-    await recover(run)
-    await finish_interrupted_projection(run, turn)
-    scan, outdated = await scan_downloads(run), 0
+async def synchronize(run: Pass, turn: Turn | None) -> None:
+    """Take the steps of a pass in order. Each adds its figures to `run.summary`.
+
+    A partial pass has no turn, so it updates Komga's folder and leaves the catalog for later.
+    """
+    if turn:
+        await recover(run)
+        await finish_interrupted_projection(run, turn)
+    scan, outdated = await scan_downloads(run, folders=run.options.folders), 0
     while True:
+        staged, force = None, outdated >= _MAX_OUTDATED_PLANS
         try:
-            plan = await decide(run)
+            plan = await decide(run, scan)
             missing = await find_books(run, plan)
             await build_books(run, scan, plan, missing)
             await name_books(run, plan)
-            staged = await stage(run, turn, scan, plan)
-            # Held throughout, so that no newer revision commits between ours and our copies.
-            async with run.lock_store():
-                await observe(run, scan, plan, staged, force=outdated >= _MAX_OUTDATED_PLANS)
-                await commit(run, plan, staged)
-                copy_errors = await project(run, staged.build)
-        except PlanAgainError:
+            if run.config.is_komga_first:
+                async with run.lock_store():
+                    await observe(run, scan, plan, force=force)
+                    await project_ahead(run, scan, plan)
+            if turn:
+                staged = await stage(run, turn, scan, plan)
+                # Held throughout, so that no newer revision commits between ours and our copies.
+                async with run.lock_store():
+                    await observe_staged(run, scan, plan, staged, force=force)
+                    await commit(run, plan, staged)
+                    await project(run, staged.build)
+        except PlanAgainError:  # From `build_books` or `commit`.
             continue
-        except PlanOutdatedError:
-            # What changed is now held back. The first time, it is read again.
-            if (outdated := outdated + 1) == 1 or scan.is_partial:
+        except PlanOutdatedError:  # From observing, which has held back what changed.
+            if (outdated := outdated + 1) == 1 or scan.has_more:
                 scan = await scan_downloads(run, scan.instalment)
             continue
-        await clean_up(run, turn, scan, plan, staged, copy_errors)
-        if not scan.is_partial:
+        await clean_up(run, turn, scan, plan, staged)
+        if not scan.has_more:
             return
         scan, outdated = await scan_downloads(run, scan.instalment + 1), 0

@@ -31,9 +31,20 @@ class PublishedBook(NamedTuple):
     modified: datetime
 
 
-async def active_build_id(catalog: Catalog) -> str | None:
+class ActiveBuild(NamedTuple):
+    """Both are None until a build has been published."""
+
+    id: str | None = None
+    snapshot_digest: str | None = None
+
+
+async def active_build(catalog: Catalog) -> ActiveBuild:
     build = await catalog.call(catalog.core.get_active_catalog_build)
-    return build.build_id if build else None
+    return ActiveBuild(build.build_id, build.discovery_tree_sha256) if build else ActiveBuild()
+
+
+async def active_build_id(catalog: Catalog) -> str | None:
+    return (await active_build(catalog)).id
 
 
 async def unfinished_scope(catalog: Catalog) -> str | None:

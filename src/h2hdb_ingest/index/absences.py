@@ -11,13 +11,13 @@ from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # The gallery is absent, and its gid has not turned up in a new place.
-_HAS_VANISHED = """published.locator NOT IN present AND published.gid NOT IN (
+_HAS_VANISHED = """known.locator NOT IN present AND known.gid NOT IN (
     SELECT gid FROM galleries WHERE gid NOT NULL AND locator IN present
-    AND locator NOT IN (SELECT locator FROM published)
+    AND locator NOT IN (SELECT locator FROM known)
 )"""
 # `other` is an archive of the same name. The range lets SQLite use the primary key.
-_HAS_SAME_STEM = """other.locator > stem(published.locator) || '.'
-AND other.locator < stem(published.locator) || '/' AND stem(other.locator) = stem(published.locator)
+_HAS_SAME_STEM = """other.locator > stem(known.locator) || '.'
+AND other.locator < stem(known.locator) || '/' AND stem(other.locator) = stem(known.locator)
 """
 
 
@@ -26,18 +26,21 @@ class Absences:
     _database: Database
 
     async def exist(self) -> bool:
-        query = "SELECT 1 FROM published WHERE locator NOT IN present LIMIT 1"
+        query = "SELECT 1 FROM known WHERE locator NOT IN present LIMIT 1"
         return bool(await self._database.value(query))
 
     async def any_gid_replaced(self) -> bool:
         """True if another gid was read at a published gallery's locator."""
-        query = """SELECT 1 FROM published JOIN galleries USING (locator)
-        WHERE galleries.gid != published.gid AND galleries.source NOT NULL LIMIT 1"""
+        query = """SELECT 1 FROM known JOIN galleries USING (locator)
+        WHERE galleries.gid != known.gid AND galleries.source NOT NULL LIMIT 1"""
         return bool(await self._database.value(query))
+
+    async def any_vanished(self) -> bool:
+        return bool(await self._database.value(f"SELECT 1 FROM known WHERE {_HAS_VANISHED}"))
 
     async def locators(self) -> AsyncIterator[list[str]]:
         async for rows in self._database.pages(
-            """SELECT locator FROM published WHERE locator NOT IN present
+            """SELECT locator FROM known WHERE locator NOT IN present
             AND locator > ? ORDER BY locator"""
         ):
             yield [row["locator"] for row in rows]
@@ -45,7 +48,7 @@ class Absences:
     async def vanished(self, deletion_requests: Iterable[int]) -> AsyncIterator[list[str]]:
         """Yield the absent galleries that have not moved and have no deletion request."""
         async for rows in self._database.pages(
-            f"""SELECT locator FROM published WHERE {_HAS_VANISHED} AND gid NOT IN {LISTED}
+            f"""SELECT locator FROM known WHERE {_HAS_VANISHED} AND gid NOT IN {LISTED}
             AND locator > ? ORDER BY locator""",
             listed(deletion_requests),
             size=4096,
@@ -61,16 +64,16 @@ class Absences:
         """Map vanished galleries to something unread with their gid or name, and its cause."""
         found = {}
         for join, condition in (
-            ("skipped AS other CROSS JOIN published USING (gid)", "true"),
-            (f"published CROSS JOIN skipped AS other ON {_HAS_SAME_STEM}", "true"),
+            ("skipped AS other CROSS JOIN known USING (gid)", "true"),
+            (f"known CROSS JOIN skipped AS other ON {_HAS_SAME_STEM}", "true"),
             (
-                f"published CROSS JOIN galleries AS other ON {_HAS_SAME_STEM}",
+                f"known CROSS JOIN galleries AS other ON {_HAS_SAME_STEM}",
                 "problem = 'held back' AND +other.locator IN present",
             ),
         ):
             for locator, other, cause in await self._database.run(
-                f"""SELECT published.locator, other.locator, cause FROM {join}
-                WHERE {condition} AND {_HAS_VANISHED} AND published.gid NOT IN {LISTED}""",
+                f"""SELECT known.locator, other.locator, cause FROM {join}
+                WHERE {condition} AND {_HAS_VANISHED} AND known.gid NOT IN {LISTED}""",
                 listed(deletion_requests),
             ):
                 found[locator] = other, cause
@@ -80,14 +83,18 @@ class Absences:
         """Return the folders that were published with pages, and now have only an archive."""
         has = "EXISTS (SELECT 1 FROM files WHERE source = {}.source AND {}(name))".format
         return await self._database.column(
-            f"""SELECT locator FROM published JOIN galleries USING (locator, gid)
-            WHERE galleries.source != published.source AND NOT {has("galleries", "may_be_page")}
-            AND {has("galleries", "is_archive")} AND {has("published", "may_be_page")}"""
+            f"""SELECT locator FROM known JOIN galleries USING (locator, gid)
+            WHERE galleries.source != known.source AND NOT {has("galleries", "may_be_page")}
+            AND {has("galleries", "is_archive")} AND {has("known", "may_be_page")}"""
         )
 
-    async def has_any_below(self, folder: str, *, published: bool = False) -> bool:
-        """True if the scan found a gallery in this folder, or else if one is published there."""
-        table = "published" if published else "present"
+    async def any_found_in(self, folder: str) -> bool:
+        return await self._has_any_in("present", folder)
+
+    async def any_published_in(self, folder: str) -> bool:
+        return any([await self._has_any_in(table, folder) for table in ("accepted", "published")])
+
+    async def _has_any_in(self, table: str, folder: str) -> bool:
         query = f"""SELECT 1 FROM {table}
         WHERE locator = ?1 OR locator > ?1 || '/' AND locator < ?1 || '0' LIMIT 1"""
         return bool(await self._database.value(query, folder))
@@ -104,8 +111,8 @@ class Absences:
     ) -> list[tuple[str, str, SourceFile | None]]:
         """Return the hash, locator and one page of each vanished gallery with such metadata."""
         rows = await self._database.run(
-            f"""SELECT metadata, published.locator, {FILE_COLUMNS}
-            FROM published CROSS JOIN sources ON id = published.source
+            f"""SELECT metadata, known.locator, {FILE_COLUMNS}
+            FROM known CROSS JOIN sources ON id = known.source
             LEFT JOIN files ON files.source = id AND {IS_PAGE}
             WHERE {_HAS_VANISHED} AND metadata IN {LISTED} GROUP BY id""",
             listed(hashes),

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.database import IS_PAGE, get_meta, set_meta
+from h2hdb_ingest.index.database import IS_PAGE, SPAM_TABLES, get_meta, set_meta
 from h2hdb_ingest.index.members import IndexedMembers, SpamTable
 from h2hdb_ingest.index.snapshot import LAYOUT_COLUMNS, layout_input
 from h2hdb_ingest.index.sources import load_header
@@ -33,7 +33,7 @@ _SPEC_COLUMNS = (
     "{0}.locator, {0}.source, {0}.keeps_spam, {0}.content, header, digest, sources.bytes"
 )
 _WITH_PUBLISHED_BOOK = """missing CROSS JOIN plan USING (key)
-LEFT JOIN published AS old ON old.gid = plan.gid AND old.artifact NOT NULL
+LEFT JOIN accepted AS old ON old.gid = plan.gid AND old.artifact NOT NULL
 LEFT JOIN books ON books.artifact = old.artifact"""
 
 
@@ -102,13 +102,15 @@ class Books:
 
     async def spec_of(self, artifact: str) -> BookSpec | None:
         """Return what this book is published for, if it is current."""
-        rows = await self._database.run(
-            f"""SELECT {_SPEC_COLUMNS.format("published")}
-            FROM published JOIN sources ON id = source WHERE gid = ? AND artifact = ?""",
-            artifact_gid(artifact),
-            artifact,
-        )
-        return _spec(self._database, rows[0], "spam") if rows else None
+        for table in ("accepted", "published"):
+            for row in await self._database.run(
+                f"""SELECT {_SPEC_COLUMNS.format(table)}
+                FROM {table} JOIN sources ON id = source WHERE gid = ? AND artifact = ?""",
+                artifact_gid(artifact),
+                artifact,
+            ):
+                return _spec(self._database, row, SPAM_TABLES[table])
+        return None
 
 
 @dataclass(frozen=True)
@@ -181,17 +183,17 @@ class PlannedBooks:
         await self._database.define("is_accepted", 2, accepts)
         await self._database.run(
             """UPDATE plan SET artifact = (
-                SELECT books.artifact FROM books LEFT JOIN published USING (gid, artifact)
+                SELECT books.artifact FROM books LEFT JOIN accepted USING (gid, artifact)
                 WHERE books.gid = plan.gid AND books.source = plan.source
                 AND manifest NOT NULL AND is_accepted(manifest, plan.content)
-                ORDER BY published.key IS NULL, books.artifact
+                ORDER BY accepted.key IS NULL, books.artifact
             ) WHERE selected AND artifact IS NULL"""
         )
 
     async def keep_for_held_back(self) -> None:
         """Let a held-back gallery keep its published book, even if that no longer matches."""
         await self._database.run(
-            f"""UPDATE plan SET artifact = (SELECT artifact FROM published WHERE key = plan.key)
+            f"""UPDATE plan SET artifact = (SELECT artifact FROM known WHERE key = plan.key)
             WHERE selected AND artifact IS NULL AND {_IS_HELD_BACK}"""
         )
 
@@ -228,7 +230,7 @@ class PlannedBooks:
         await self._database.run_script(
             f"""DROP TABLE IF EXISTS temp.missing;
             CREATE TEMP TABLE missing AS SELECT key, file_count, bytes,
-                gid NOT IN (SELECT gid FROM published) AS is_new
+                gid NOT IN (SELECT gid FROM accepted) AS is_new
             FROM plan JOIN sources ON id = source
             WHERE selected AND artifact IS NULL AND NOT ({skip_held_back} AND {_IS_HELD_BACK})
             ORDER BY bytes DESC, key"""
@@ -243,20 +245,16 @@ class PlannedBooks:
         await self._database.run(
             """DELETE FROM books WHERE artifact NOT IN (
                 SELECT artifact FROM published WHERE artifact NOT NULL
+                UNION ALL SELECT artifact FROM accepted WHERE artifact NOT NULL
                 UNION ALL SELECT artifact FROM plan WHERE artifact NOT NULL
             )"""
         )
 
-    async def begin_naming(self) -> None:
-        await self._database.run_script(
-            "DROP TABLE IF EXISTS temp.taken; CREATE TEMP TABLE taken (name TEXT PRIMARY KEY)"
-        )
-
     async def unnamed(self) -> AsyncIterator[list[UnnamedBook]]:
         async for rows in self._database.pages(
-            f"""SELECT key, plan.gid, plan.locator, coalesce(published.friendly_name, ''),
+            f"""SELECT key, plan.gid, plan.locator, coalesce(accepted.friendly_name, ''),
                 {LAYOUT_COLUMNS}
-            FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN published USING (key)
+            FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN accepted USING (key)
             WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
         ):
             yield [UnnamedBook(gid, layout_input(*rest)) for _, gid, *rest in rows]
@@ -264,17 +262,16 @@ class PlannedBooks:
     async def try_names(self, names: Mapping[str, str]) -> set[str]:
         """Give each locator's book its name unless that is taken. Return the locators named."""
         keys = {locator: collision_key(name) for locator, name in names.items()}
-        query = f"SELECT * FROM taken WHERE name IN {LISTED}"
-        taken, named = set(await self._database.column(query, listed(keys.values()))), {}
+        query = f"""SELECT name_key FROM plan WHERE name_key IN {LISTED} UNION ALL
+        SELECT name_key FROM accepted WHERE name_key IN {LISTED} AND locator NOT IN affected"""
+        taken, named = set(await self._database.column(query, *[listed(keys.values())] * 2)), []
         for locator, key in keys.items():
             if key not in taken:
                 taken.add(key)
-                named[locator] = names[locator]
-        query = f"INSERT OR IGNORE INTO taken SELECT * FROM {LISTED}"
-        await self._database.run(query, listed(taken))
-        query = "UPDATE plan SET friendly_name = ?2 WHERE locator = ?1"
-        await self._database.run_many(query, named.items())
-        return set(named)
+                named.append((locator, names[locator], key))
+        query = "UPDATE plan SET friendly_name = ?2, name_key = ?3 WHERE locator = ?1"
+        await self._database.run_many(query, named)
+        return {locator for locator, *_ in named}
 
 
 def _spec(database: Database, row: Row, spam_table: SpamTable) -> BookSpec:

@@ -9,15 +9,17 @@ from typing import Literal
 from anyio import to_thread
 
 from h2hdb_ingest.errors import IndexDamagedError
+from h2hdb_ingest.index.members import SpamTable
 from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
-from h2hdb_ingest.policy.names import guessed_gid
+from h2hdb_ingest.policy.names import collision_key, guessed_gid
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import Database
 
 VERSION = 2
 
+type SnapshotTable = Literal["plan", "accepted", "published"]
 type MetaKey = Literal[
     "book rules",
     "build",
@@ -26,6 +28,7 @@ type MetaKey = Literal[
     "Komga scan due",
     "last pass",
     "migrated state",
+    "page overrides",
     "plan inputs",
     "published rules",
     "rate limit",
@@ -38,7 +41,7 @@ IS_PAGE = f"files.name != '{GALLERYINFO}'"
 PAGES_BY_HASH = "files INDEXED BY files_by_hash"
 INDEX_HASHES = f"CREATE INDEX IF NOT EXISTS files_by_hash ON files (sha256, source) WHERE {IS_PAGE}"
 
-# The columns of `published`, which the plan shares.
+# The columns of a snapshot. `name_key` is the same for file names that would collide.
 SNAPSHOT_COLUMNS = """
     key TEXT PRIMARY KEY,
     name TEXT NOT NULL,
@@ -50,12 +53,13 @@ SNAPSHOT_COLUMNS = """
     selected INTEGER NOT NULL DEFAULT 0,
     artifact TEXT,
     friendly_name TEXT,
-    keeps_spam INTEGER NOT NULL DEFAULT 0
+    keeps_spam INTEGER NOT NULL DEFAULT 0,
+    name_key TEXT
 """
 # The columns of `galleries` that a plan fills in. `overrides` is a JSON list of [id, verb].
 DECISION_COLUMNS = "state TEXT, winner TEXT, shared TEXT, rule TEXT, overrides TEXT"
 
-GALLERIES_TABLE = f"""
+_GALLERIES_TABLE = f"""
 CREATE TABLE galleries (
     locator TEXT PRIMARY KEY,
 
@@ -83,13 +87,37 @@ CREATE TABLE galleries (
     changes INTEGER,
     changes_expire_at REAL,
 
-    -- What the published plan decided: 'published', 'duplicate' or 'hidden', and why.
+    -- What the accepted plan decided: 'published', 'duplicate' or 'hidden', and why.
     {DECISION_COLUMNS}
 ) WITHOUT ROWID;
 CREATE INDEX galleries_by_gid ON galleries (gid);
 """
 # A row with no artists is a page that an override drops.
 SPAM_COLUMNS = "(sha256 BLOB PRIMARY KEY, galleries INTEGER, artists INTEGER) WITHOUT ROWID"
+# Each snapshot, with the table of the pages that its books leave out.
+SPAM_TABLES: dict[SnapshotTable, SpamTable] = {
+    "plan": "planned_spam",
+    "accepted": "spam",
+    "published": "published_spam",
+}
+
+# What version 1 lacks altogether.
+ADDED_TABLES = f"""
+{_GALLERIES_TABLE}
+CREATE INDEX sources_by_locator ON sources (locator);
+CREATE INDEX sources_by_content ON sources (raw_content);
+
+-- The last plan to be accepted, which Komga's folder follows. It differs from `published` only
+-- while the catalog is behind, with `resident.komga_first`.
+CREATE TABLE accepted ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
+CREATE INDEX accepted_by_gid ON accepted (gid);
+CREATE INDEX accepted_by_content ON accepted (content);
+CREATE INDEX accepted_by_name ON accepted (name_key);
+
+CREATE TABLE published_spam {SPAM_COLUMNS};
+-- The rest of the plan is temporary, but workers read this from their own connections.
+CREATE TABLE planned_spam {SPAM_COLUMNS};
+"""
 
 _SCHEMA = f"""
 BEGIN;
@@ -97,7 +125,7 @@ CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
 
 CREATE TABLE hashes (path TEXT PRIMARY KEY, signature TEXT, sha256 BLOB) WITHOUT ROWID;
 
--- A source is a gallery's metadata and files as one scan read them. The published source
+-- A source is a gallery's metadata and files as one scan read them. The accepted source
 -- outlives changes to the folder, which is how a held-back gallery stays in the catalog.
 CREATE TABLE sources (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -126,8 +154,6 @@ CREATE TABLE files (
 CREATE INDEX files_in_order ON files (source, position);
 {INDEX_HASHES};
 
-{GALLERIES_TABLE}
-
 -- Without a manifest, a book is damaged or has not been opened yet.
 -- `source` is the one that the book was last found to match.
 CREATE TABLE books (
@@ -141,20 +167,18 @@ CREATE TABLE books (
 );
 CREATE INDEX books_by_gid ON books (gid);
 
--- The catalog's active build, and the pages that its books leave out.
+-- The catalog's active build.
 CREATE TABLE published ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
 CREATE INDEX published_by_gid ON published (gid);
 CREATE TABLE spam {SPAM_COLUMNS};
-
--- The rest of the plan is temporary, but workers read this from their own connections.
-CREATE TABLE planned_spam {SPAM_COLUMNS};
-
+{ADDED_TABLES}
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
 _TABLES = set(re.findall(r"CREATE TABLE (\w+)", _SCHEMA))
 _FUNCTIONS = {
     "casefold": str.casefold,
+    "collision_key": collision_key,
     "guessed_gid": guessed_gid,
     "is_archive": is_archive,
     "may_be_page": may_be_page,

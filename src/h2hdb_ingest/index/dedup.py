@@ -1,4 +1,4 @@
-"""Deduplicating a plan: spam, overrides, one owner for each content, one winner for each gid."""
+"""Deduplicating a plan: overrides, one owner for each content, one winner for each gid."""
 
 import json
 from collections import defaultdict
@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from h2hdb_ingest.config import Deduplication
-from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH
+from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH, SnapshotTable
 from h2hdb_ingest.index.sources import load_header
-from h2hdb_ingest.index.spam import digest_contents, find_spam
+from h2hdb_ingest.index.spam import find_spam
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.overrides import Overrides
@@ -24,9 +24,6 @@ type _Preferences = Mapping[str, tuple[int, int]]
 
 async def deduplicate(database: Database, settings: Deduplication, overrides: Overrides) -> None:
     """Choose the plan's winners, and record in `decisions` what became of each gallery."""
-    # Hidden galleries still count as evidence, so that hiding one changes no other book.
-    await find_spam(database, settings, overrides)
-    await digest_contents(database)
     await database.run("INSERT INTO decisions (locator, gid) SELECT locator, gid FROM plan")
     await _hide(database, overrides)
     await _note_page_overrides(database, overrides)
@@ -55,7 +52,7 @@ async def adopt_winners(database: Database, settings: Deduplication, overrides: 
 async def record_defeats(
     database: Database,
     settings: Deduplication,
-    snapshot: Literal["plan", "published"],
+    snapshot: SnapshotTable,
     decisions: Literal["decisions", "galleries"],
 ) -> None:
     """Record for each duplicate the gallery that beat it, what they share, and the rule."""
@@ -111,8 +108,8 @@ async def _winners(
         best: dict[Any, Candidate] = {}
         async for rows in database.stream(
             f"""SELECT {column}, name, plan.locator, header, EXISTS (
-                SELECT 1 FROM published
-                WHERE key = plan.key AND selected AND published.{column} = plan.{column}
+                SELECT 1 FROM accepted
+                WHERE key = plan.key AND selected AND accepted.{column} = plan.{column}
             ) FROM plan JOIN sources ON id = source WHERE {among} AND {column} IN {LISTED}""",
             listed(row[0] for row in contested),
             size=256,

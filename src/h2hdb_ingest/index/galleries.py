@@ -17,19 +17,19 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 type State = Literal["published", "duplicate", "hidden", "held back", "not imported"]
 STATES: tuple[State, ...] = get_args(State.__value__)
 
-_GALLERIES = "galleries LEFT JOIN published USING (locator)"
+_GALLERIES = "galleries LEFT JOIN accepted USING (locator)"
 # A published gallery that can no longer be imported counts as published until it is removed.
 _PROBLEM = "iif(problem = 'not imported' AND state NOT NULL, NULL, problem)"
 # The gid of what is at a locator now. A gid guessed from a name is never acted on.
 _CURRENT_GID = """iif(galleries.source NOT NULL, galleries.gid, coalesce(
-    published.gid, iif(problem = 'not imported', NULL, nullif(galleries.gid, guessed_gid(locator)))
+    accepted.gid, iif(problem = 'not imported', NULL, nullif(galleries.gid, guessed_gid(locator)))
 ))"""
-_SOURCE = "coalesce(published.source, galleries.source)"
+_SOURCE = "coalesce(accepted.source, galleries.source)"
 _RETRY_AT = "iif(failed_stamp = stamp AND failures > 1, retry_at, NULL)"
 _RECORDS = f"""
-SELECT locator, coalesce(published.gid, {_CURRENT_GID}) AS gid, state, {_PROBLEM} AS problem, cause,
+SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}) AS gid, state, {_PROBLEM} AS problem, cause,
     remedy, {_RETRY_AT} AS retry_at, winner, shared, rule, overrides, name, artifact,
-    (SELECT name FROM published WHERE locator = winner) AS winner_name, {_SOURCE} AS source,
+    (SELECT name FROM accepted WHERE locator = winner) AS winner_name, {_SOURCE} AS source,
     (SELECT header FROM sources WHERE id = {_SOURCE}) AS header,
     (SELECT bytes FROM sources WHERE id = {_SOURCE}) AS bytes
 FROM {_GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
@@ -145,7 +145,7 @@ class Galleries:
     async def find(self, text: str, limit: int) -> list[str]:
         """Return the locators with this gid or, if there are none, with this text in their name."""
         query = f"""SELECT locator FROM {_GALLERIES}
-        WHERE CAST(published.gid AS TEXT) = ?1
+        WHERE CAST(accepted.gid AS TEXT) = ?1
             OR CAST(galleries.gid AS TEXT) = ?1 AND (?2 OR problem IS NOT 'not imported')
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, problem IS 'not imported', locator LIMIT {limit}"""
@@ -165,7 +165,7 @@ class Galleries:
         return await select(
             self._database,
             lambda locator, _: str(locator),
-            f"""SELECT locator, coalesce(published.gid, galleries.gid) AS gid FROM {_GALLERIES}
+            f"""SELECT locator, coalesce(accepted.gid, galleries.gid) AS gid FROM {_GALLERIES}
             WHERE (?1 IS NULL OR ?1 IN (state, {_PROBLEM})) AND {matches if text else "true"}""",
             state,
             window=window,
@@ -185,10 +185,10 @@ class Galleries:
         return await select(self._database, _problem, query, kind, cause, window=window)
 
     async def commonest_reason(self) -> str | None:
-        """Return the cause and remedy that hold back the most galleries of the current scan."""
+        """Return the cause and remedy that hold back the most galleries, as far as is known."""
         reason: str | None = await self._database.value(
             """SELECT cause || '. ' || remedy FROM galleries
-            WHERE problem = 'held back' AND +locator IN present
+            WHERE problem = 'held back' AND (+locator IN present OR locator NOT IN affected)
             GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1"""
         )
         return reason
@@ -197,12 +197,12 @@ class Galleries:
         """List the warnings about published sources and books. Books with no pages come first."""
         values = [] if locator is None else [locator]
         # For all galleries, it is quicker to start from the few rows that have warnings.
-        join, wanted = ("JOIN", "published.locator = ?1") if values else ("CROSS JOIN", "true")
-        query = f"""SELECT published.locator, value
-        FROM sources {join} published ON source = sources.id, json_each(warnings)
+        join, wanted = ("JOIN", "accepted.locator = ?1") if values else ("CROSS JOIN", "true")
+        query = f"""SELECT accepted.locator, value
+        FROM sources {join} accepted ON source = sources.id, json_each(warnings)
         WHERE warnings != '[]' AND {wanted}
         UNION ALL SELECT locator, value
-        FROM books {join} published USING (gid, artifact), json_each(warnings)
+        FROM books {join} accepted USING (gid, artifact), json_each(warnings)
         WHERE warnings != '[]' AND {wanted}"""
         order = f"value != '{NO_PAGES}', locator"
         return await select(self._database, Notice, query, *values, window=window, order=order)
@@ -223,9 +223,9 @@ class Galleries:
     async def identity_of(self, locator: str) -> Identity | None:
         """Identify the gallery that is at this locator now, which may not be the published one."""
         for gid, *contents in await self._database.run(
-            f"""SELECT {_CURRENT_GID}, iif(published.gid = {_CURRENT_GID}, content, NULL), (
+            f"""SELECT {_CURRENT_GID}, iif(accepted.gid = {_CURRENT_GID}, content, NULL), (
                 SELECT raw_content FROM sources
-                WHERE id = coalesce(galleries.source, published.source)
+                WHERE id = coalesce(galleries.source, accepted.source)
             ) FROM {_GALLERIES} WHERE locator = ?""",
             locator,
         ):
@@ -237,7 +237,7 @@ class Galleries:
         rows = await self._database.run(
             f"""SELECT locator, is_gone FROM {_GALLERIES} WHERE {_CURRENT_GID} = ?1 AND locator IN (
                 SELECT locator FROM galleries WHERE gid = ?1
-                UNION SELECT locator FROM published WHERE gid = ?1
+                UNION SELECT locator FROM accepted WHERE gid = ?1
             ) ORDER BY locator""",
             gid,
         )

@@ -10,6 +10,7 @@ import anyio
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.absences import Absences
+from h2hdb_ingest.index.affected import Affected
 from h2hdb_ingest.index.books import Books
 from h2hdb_ingest.index.database import (
     MetaKey,
@@ -36,10 +37,12 @@ class Index:
         # A pass writes through these.
         self.scan = ScanResults(database)
         self.retries = Retries(database)
+        self.affected = Affected(database)
         self.absences = Absences(database)
         self.hashes = IndexedHashes(database)
         self.books = Books(database)
         # These only read.
+        self.accepted = IndexedSnapshot(database, "accepted")
         self.published = IndexedSnapshot(database, "published")
         self.galleries = Galleries(database)
         self.pages = Pages(database)

@@ -15,7 +15,7 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate
 
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
-type SpamTable = Literal["spam", "planned_spam"]
+type SpamTable = Literal["planned_spam", "spam", "published_spam"]
 
 
 def source_file(name: str, disk_name: bytes, sha256: bytes, signature: str) -> SourceFile:

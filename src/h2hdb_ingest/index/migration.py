@@ -4,8 +4,7 @@ import json
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import (
-    GALLERIES_TABLE,
-    SPAM_COLUMNS,
+    ADDED_TABLES,
     VERSION,
     damaged,
     set_meta,
@@ -17,7 +16,7 @@ from h2hdb_ingest.store.state_file import Removed, StateFile
 
 _TABLES = {"meta", "hashes", "readings", "files", "folders", "spam", "books", "published"}
 # Release 1.0.0 lacks these.
-_ADDED_TABLES = {
+_LATER_TABLES = {
     "setbacks_v1": "locator, stamp, failures, retry_at, retry_with_free",
     "restless_v1": "locator, stamp, changes, forget_at",
     "not_imported_v1": "locator, gid, stamp, cause, remedy",
@@ -45,9 +44,13 @@ ALTER TABLE books ADD source INTEGER;
 ALTER TABLE published RENAME reading TO source;
 ALTER TABLE published ADD keeps_spam INTEGER NOT NULL DEFAULT 0;
 UPDATE published SET keeps_spam = 1 WHERE source IN spared_v1;
-CREATE TABLE planned_spam {SPAM_COLUMNS};
+ALTER TABLE published ADD name_key TEXT;
+UPDATE published SET name_key = collision_key(friendly_name) WHERE friendly_name NOT NULL;
 
-{GALLERIES_TABLE}
+{ADDED_TABLES}
+INSERT INTO accepted SELECT * FROM published;
+INSERT INTO published_spam SELECT * FROM spam;
+
 INSERT INTO galleries (locator, gid, stamp, racy, source, problem, cause, remedy, logged_cause)
 SELECT locator, gid, stamp, racy, reading, iif(cause IS NULL, NULL, 'held back'), cause, remedy,
     announced FROM folders;
@@ -82,18 +85,18 @@ async def migrate(database: Database, settings: Deduplication) -> None:
     if missing := _TABLES - tables:
         raise damaged(f"{database.path} is damaged: it lacks {min(missing)}")
     async with database.transaction():
-        if not _ADDED_TABLES.keys() <= tables:
+        if not _LATER_TABLES.keys() <= tables:
             await database.run(_READ_LONG_HEADERS_AGAIN)
-        for table, columns in _ADDED_TABLES.items():
+        for table, columns in _LATER_TABLES.items():
             await database.run(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         # A pass moves this on to the state file. Until then, readers find it here.
         await set_meta(database, "migrated state", (await _state(database)).model_dump_json())
         for statement in _MIGRATION.split(";\n"):  # A script would end the transaction.
             await database.run(statement)
         await database.run_many("UPDATE meta SET key = ?2 WHERE key = ?1", _META_KEYS.items())
-        for table in ("folders", *_ADDED_TABLES):
+        for table in ("folders", *_LATER_TABLES):
             await database.run(f"DROP TABLE {table}")
-        await record_defeats(database, settings, "published", "galleries")
+        await record_defeats(database, settings, "accepted", "galleries")
 
 
 async def _state(database: Database) -> StateFile:

@@ -13,14 +13,14 @@ from h2hdb_ingest.runtime.sqlite import Database, listed
 
 # An override drops a page even from a gallery that keeps its spam.
 _IS_LEFT_OUT = """(spam.artists = 0 OR NOT EXISTS (
-    SELECT 1 FROM published AS own WHERE own.source = files.source AND own.keeps_spam
+    SELECT 1 FROM accepted AS own WHERE own.source = files.source AND own.keeps_spam
 ))"""
 _IS_DROPPED = f"EXISTS (SELECT 1 FROM spam WHERE spam.sha256 = files.sha256 AND {_IS_LEFT_OUT})"
 _IS_IN_BOOK = f"may_be_page(name) AND NOT {_IS_DROPPED}"
 _GID_OF = "SELECT CAST(header AS TEXT) ->> 'gid' FROM sources WHERE id ="
 _PAGES = f"""SELECT ({_GID_OF} ?1), sha256, disk_name, {_IS_DROPPED} AS dropped, position
 FROM files WHERE source = ?1 AND {IS_PAGE}"""
-_DROPPED_FROM = f"""{{}} AS files CROSS JOIN published USING (source)
+_DROPPED_FROM = f"""{{}} AS files CROSS JOIN accepted USING (source)
 WHERE files.sha256 = spam.sha256 AND {IS_PAGE} AND {_IS_LEFT_OUT}"""
 
 
@@ -74,7 +74,7 @@ class Pages:
 
     async def dropped_from(self, locator: str, window: Window) -> Listing[SpamPage]:
         query = f"""SELECT disk_name, sha256, galleries, artists, position
-        FROM published CROSS JOIN files USING (source) JOIN spam USING (sha256)
+        FROM accepted CROSS JOIN files USING (source) JOIN spam USING (sha256)
         WHERE locator = ? AND {IS_PAGE} AND {_IS_LEFT_OUT}"""
         return await select(
             self._database, _spam_page, query, locator, window=window, order="position"
@@ -114,7 +114,7 @@ class Pages:
         sha256 = await self._database.value(
             """SELECT sha256 FROM files WHERE disk_name = ?2 AND source = coalesce(
                 (SELECT source FROM galleries WHERE locator = ?1),
-                (SELECT source FROM published WHERE locator = ?1)
+                (SELECT source FROM accepted WHERE locator = ?1)
             )""",
             locator,
             disk_name,
@@ -127,7 +127,7 @@ class Pages:
         for locator, *file in await self._database.run(
             f"""SELECT locator, {FILE_COLUMNS} FROM (
                 SELECT locator, source FROM galleries WHERE gid = ?1
-                UNION SELECT locator, source FROM published WHERE gid = ?1
+                UNION SELECT locator, source FROM accepted WHERE gid = ?1
             ) CROSS JOIN files USING (source) WHERE +sha256 = ?2 ORDER BY source DESC LIMIT 1""",
             gid,
             bytes.fromhex(sha256),

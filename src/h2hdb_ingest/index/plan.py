@@ -2,14 +2,22 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.books import PlannedBooks
-from h2hdb_ingest.index.database import DECISION_COLUMNS, SNAPSHOT_COLUMNS, get_meta, set_meta
+from h2hdb_ingest.index.database import (
+    DECISION_COLUMNS,
+    SNAPSHOT_COLUMNS,
+    SPAM_TABLES,
+    SnapshotTable,
+    get_meta,
+    set_meta,
+)
 from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import last_source_id
+from h2hdb_ingest.index.spam import digest_contents, find_spam
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.policy.overrides import Overrides
@@ -18,9 +26,11 @@ from h2hdb_ingest.runtime.sqlite import Database
 type Effect = Literal[
     "add", "rebuild", "update", "remove", "skip", "hold back", "move", "not import"
 ]
+# What a plan is compared with: the catalog alone, or Komga's folder too.
+type Baseline = Literal["published", "known"]
 
-# Publishing copies `plan` to `published`, and `decisions` to `galleries`. Hidden galleries are
-# in `decisions` alone.
+# Accepting copies `plan` to `accepted`, and `decisions` to `galleries`. Hidden galleries are in
+# `decisions` alone. In a partial pass, both tables have only the affected galleries.
 _TABLES = f"""
 DROP TABLE IF EXISTS temp.plan;
 CREATE TEMP TABLE plan ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
@@ -32,18 +42,13 @@ _ADD = "INSERT OR IGNORE INTO plan (key, name, locator, source, gid)"
 _HIDDEN = "SELECT {} FROM decisions WHERE state = 'hidden'".format
 _IS_REMOVED = f"gid NOT IN (SELECT gid FROM plan) AND gid NOT IN ({_HIDDEN('gid')})"
 _DECISION = "state, winner, shared, rule, overrides"
-_PUBLISH = (
-    """DELETE FROM published
-    WHERE key IN (SELECT key FROM (SELECT * FROM published EXCEPT SELECT * FROM plan))""",
-    "INSERT INTO published SELECT * FROM plan WHERE key NOT IN (SELECT key FROM published)",
-    """DELETE FROM spam WHERE sha256 IN (
-        SELECT sha256 FROM (SELECT * FROM spam EXCEPT SELECT * FROM planned_spam)
-    )""",
-    "INSERT OR IGNORE INTO spam SELECT * FROM planned_spam",
+_RECORD_DECISIONS = (
     f"""UPDATE galleries SET ({_DECISION}) = (NULL, NULL, NULL, NULL, NULL)
-    WHERE state NOT NULL AND locator NOT IN (SELECT locator FROM decisions)""",
+    WHERE state NOT NULL AND locator IN affected
+    AND locator NOT IN (SELECT locator FROM decisions)""",
     f"""INSERT INTO galleries (locator, {_DECISION}) SELECT * FROM (
-        SELECT locator, {_DECISION} FROM decisions EXCEPT SELECT locator, {_DECISION} FROM galleries
+        SELECT locator, {_DECISION} FROM decisions
+        EXCEPT SELECT locator, {_DECISION} FROM galleries WHERE locator IN affected
     ) WHERE true ON CONFLICT DO UPDATE SET ({_DECISION})
     = (excluded.state, excluded.winner, excluded.shared, excluded.rule, excluded.overrides)""",
 )
@@ -90,14 +95,6 @@ class Change:
     reason: str | None = None
 
 
-class Differences(NamedTuple):
-    """The numbers of galleries in which a plan differs from what is published."""
-
-    added: int
-    changed: int
-    removed: int
-
-
 class Plan:
     """The current plan, kept in SQLite so that memory does not grow with the library."""
 
@@ -105,12 +102,15 @@ class Plan:
         self.snapshot = IndexedSnapshot(database, "plan")
         self.books = PlannedBooks(database)
         self._database = database
-        self._is_reused = is_reused
+        self._is_reused = self._is_accepted = is_reused
 
     @classmethod
     async def empty(cls, database: Database) -> Plan:
         await set_meta(database, "plan inputs", None)
-        await database.run_script(f"{_TABLES}; CREATE INDEX temp.plan_by_content ON plan (content)")
+        await database.run_script(
+            f"""{_TABLES}; CREATE INDEX temp.plan_by_content ON plan (content);
+            CREATE INDEX temp.plan_by_name ON plan (name_key) WHERE name_key NOT NULL"""
+        )
         return cls(database)
 
     @classmethod
@@ -118,14 +118,14 @@ class Plan:
         """Plan every gallery that stays or joins. A published one keeps its catalog name."""
         plan = await cls.empty(database)
         await database.run(
-            f"""{_ADD} SELECT key, name, locator, coalesce(galleries.source, published.source),
-                iif(galleries.source IS NULL, published.gid, galleries.gid)
-            FROM published LEFT JOIN galleries USING (locator) WHERE locator IN present"""
+            f"""{_ADD} SELECT key, name, locator, coalesce(galleries.source, known.source),
+                iif(galleries.source IS NULL, known.gid, galleries.gid)
+            FROM known LEFT JOIN galleries USING (locator) WHERE locator IN present"""
         )
         # A gallery that has moved and cannot be read at its new place must not look deleted.
         found = "SELECT gid FROM galleries WHERE locator IN present AND source"
         await database.run(
-            f"""{_ADD} SELECT key, name, locator, source, gid FROM published
+            f"""{_ADD} SELECT key, name, locator, source, gid FROM known
             WHERE gid IN ({found} IS NULL) AND gid NOT IN ({found} NOT NULL)
             AND gid NOT IN (SELECT gid FROM plan)"""
         )
@@ -147,29 +147,39 @@ class Plan:
         await database.run_script(f"{_TABLES}; INSERT INTO plan SELECT * FROM published")
         return cls(database, is_reused=True)
 
-    async def allow_reuse(self, rules: str | None) -> None:
-        """Note that the published plan follows from the last scan. None says that it may not."""
-        inputs = rules and await _inputs(self._database, rules)
-        await set_meta(self._database, "plan inputs", inputs)
+    async def allow_reuse(self, rules: str) -> None:
+        """Note that the published plan follows from the last scan."""
+        await set_meta(self._database, "plan inputs", await _inputs(self._database, rules))
+
+    async def forbid_reuse(self) -> None:
+        await set_meta(self._database, "plan inputs", None)
+
+    async def leave_out_spam(
+        self, settings: Deduplication, overrides: Overrides, *, partial: bool = False
+    ) -> None:
+        # This comes before hiding, so that hiding one gallery changes no other book.
+        await find_spam(self._database, settings, overrides, partial=partial)
+        await digest_contents(self._database)
 
     async def deduplicate(self, settings: Deduplication, overrides: Overrides) -> None:
         await deduplicate(self._database, settings, overrides)
 
-    async def mark_published(self, build_id: str | None) -> None:
-        """Make the plan and its decisions the published ones, in one transaction."""
-        async with self._database.transaction():
-            for statement in () if self._is_reused else _PUBLISH:
-                await self._database.run(statement)
-            await set_meta(self._database, "build", build_id)
+    async def accept(self) -> None:
+        """Make the plan and its decisions the ones that commands show and Komga follows."""
+        if not self._is_accepted:
+            async with self._database.transaction():
+                await _copy_snapshot(self._database, "plan", "accepted", "locator IN affected")
+                for statement in _RECORD_DECISIONS:
+                    await self._database.run(statement)
+            self._is_accepted = True
 
-    async def differences(self) -> Differences:
-        [counts] = await self._database.run(
-            """SELECT count(*) - count(published.key),
-                count(*) FILTER (WHERE plan.source != published.source),
-                (SELECT count(*) FROM published) - count(published.key)
-            FROM plan LEFT JOIN published USING (key, gid)"""
-        )
-        return Differences(*counts)
+    async def mark_published(self, build_id: str | None) -> None:
+        """Accept the plan and record it as the catalog's, in one transaction."""
+        async with self._database.transaction():
+            if not self._is_reused:
+                await self.accept()
+                await _copy_snapshot(self._database, "accepted", "published", "true")
+            await set_meta(self._database, "build", build_id)
 
     async def changes(self, *, with_books: bool) -> AsyncIterator[list[Change]]:
         """Yield what publishing would do. A winner without a book counts as one to be built."""
@@ -180,20 +190,20 @@ class Plan:
         """Return the gids whose galleries are all hidden."""
         return set(await self._database.column(f"{_HIDDEN('gid')} EXCEPT SELECT gid FROM plan"))
 
-    async def dropped_gids(self) -> list[int]:
+    async def hidden_or_removed_gids(self, table: Baseline) -> list[int]:
         """Return the gid of each published gallery whose gid the plan lacks, hidden or gone."""
-        query = "SELECT gid FROM published WHERE gid NOT IN (SELECT gid FROM plan)"
+        query = f"SELECT gid FROM {table} WHERE gid NOT IN (SELECT gid FROM plan)"
         return await self._database.column(query)
 
-    async def removed_gids(self) -> dict[str, int]:
+    async def removed_gids(self, table: Baseline) -> dict[str, int]:
         """Return the published galleries whose gids leave without being hidden, by locator."""
-        query = f"SELECT locator, gid FROM published WHERE {_IS_REMOVED}"
+        query = f"SELECT locator, gid FROM {table} WHERE {_IS_REMOVED}"
         return await self._database.mapping(query)
 
     async def removed_locators(self) -> AsyncIterator[list[str]]:
         """Yield the published locators that the plan lacks, apart from hidden ones."""
         async for rows in self._database.pages(
-            f"""SELECT locator FROM published WHERE locator NOT IN (SELECT locator FROM plan)
+            f"""SELECT locator FROM known WHERE locator NOT IN (SELECT locator FROM plan)
             AND locator NOT IN ({_HIDDEN("locator")}) AND locator > ? ORDER BY locator"""
         ):
             yield [row["locator"] for row in rows]
@@ -201,10 +211,30 @@ class Plan:
     async def changed_stamps(self) -> AsyncIterator[dict[str, str]]:
         """Yield the stamps of the galleries that the plan adds or changes, by locator."""
         async for rows in self._database.pages(
-            """SELECT locator, stamp FROM galleries JOIN plan USING (locator, source)
-            WHERE source NOT IN (SELECT source FROM published) AND locator > ? ORDER BY locator"""
+            """SELECT locator, stamp FROM plan CROSS JOIN galleries USING (locator, source)
+            WHERE (source NOT IN (SELECT source FROM published)
+                OR source NOT IN (SELECT source FROM accepted))
+            AND locator > ? ORDER BY locator"""
         ):
             yield {row["locator"]: row["stamp"] for row in rows}
+
+
+async def _copy_snapshot(
+    database: Database, source: SnapshotTable, target: SnapshotTable, among: str
+) -> None:
+    """Write only the rows that differ. The target's rows outside `among` are kept."""
+    for new, old, key, where in (
+        (source, target, "key", among),
+        (SPAM_TABLES[source], SPAM_TABLES[target], "sha256", "true"),
+    ):
+        await database.run(
+            f"""DELETE FROM {old} WHERE {key} IN (
+                SELECT {key} FROM (SELECT * FROM {old} WHERE {where} EXCEPT SELECT * FROM {new})
+            )"""
+        )
+        await database.run(
+            f"INSERT INTO {old} SELECT * FROM {new} WHERE {key} NOT IN (SELECT {key} FROM {old})"
+        )
 
 
 async def _inputs(database: Database, rules: str) -> str:

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from h2hdb_ingest.catalog import published
-from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import SourceRecord
+from h2hdb_ingest.errors import LeaseLostError
+from h2hdb_ingest.index.affected import Affected
 from h2hdb_ingest.index.books import Book, Books
 from h2hdb_ingest.index.database import damaged, get_meta, set_meta
 from h2hdb_ingest.index.dedup import adopt_winners
@@ -24,11 +25,12 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 async def catch_up(
     database: Database, catalog: Catalog, overrides: Overrides, progress: Progress
 ) -> None:
-    """Make `published` mirror the active build, without reading any source file or book."""
+    """Make both snapshots mirror the active build, without reading any source file or book."""
     build_id = await published.active_build_id(catalog)
     if build_id and await get_meta(database, "build") == build_id:
         return
     # The build is read into a plan first, so that no reader sees half of it.
+    await Affected(database).begin()
     plan = await Plan.empty(database)
     if build_id:
         await _copy_build(database, catalog, build_id, progress)
@@ -38,13 +40,22 @@ async def catch_up(
     await plan.mark_published(build_id)
 
 
-async def confirm_published(database: Database, build: Build | None) -> None:
-    """Raise IndexDamagedError unless `published` is what this, the active build, holds."""
+async def require_same_build(database: Database, catalog: Catalog) -> published.ActiveBuild:
+    """Return the active build, which must be the one that the index mirrors."""
+    build = await published.active_build(catalog)
+    if build.id != await get_meta(database, "build"):
+        raise LeaseLostError("Another publisher has published a newer build")
+    return build
+
+
+async def confirm_published(database: Database, catalog: Catalog) -> None:
+    """Raise IndexDamagedError unless `published` is what the active build holds."""
+    build = await require_same_build(database, catalog)
     digest = await IndexedSnapshot(database, "published").digest()
-    if build and digest == build.snapshot_digest:
+    if digest == build.snapshot_digest:
         return
     # Another program's build has a digest of its own kind, so ours was noted when we read it.
-    if f"{build and build.id} {digest}" != await get_meta(database, "rebuilt digest"):
+    if f"{build.id} {digest}" != await get_meta(database, "rebuilt digest"):
         raise damaged(f"{database.path} is damaged: it disagrees with the catalog")
 
 
@@ -84,7 +95,7 @@ async def _copy_records(
         sources[record.name], sealed[source] = source, (record.header, seal)
     await seal_sources(database, sealed)
     await database.run_many(
-        "INSERT INTO plan VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL, 0)",
+        "INSERT INTO plan VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL, 0, NULL)",
         [
             (
                 *(gallery_key(r.name), r.name, r.locator, sources[r.name]),
@@ -129,6 +140,7 @@ async def _copy_books(database: Database, catalog: Catalog, build_id: str, store
                 [Book(Artifact(n, b.size, b.modified)) for n, b in books.items()]
             )
             await database.run_many(
-                "UPDATE plan SET artifact = ?, friendly_name = ? WHERE key = ?",
+                """UPDATE plan SET artifact = ?, friendly_name = ?2, name_key = collision_key(?2)
+                WHERE key = ?""",
                 [(name, b.friendly_name, gallery_key(b.gallery_name)) for name, b in books.items()],
             )

@@ -97,7 +97,7 @@ class ScanResults:
     async def new_among(self, gids: Mapping[str, int | None]) -> set[str]:
         """Return the locators that have no state yet, and whose gids are not published."""
         query = """SELECT candidate.key FROM json_each(?) AS candidate
-        WHERE NOT EXISTS (SELECT 1 FROM published WHERE gid = value) AND NOT EXISTS (
+        WHERE NOT EXISTS (SELECT 1 FROM known WHERE gid = value) AND NOT EXISTS (
             SELECT 1 FROM galleries
             WHERE locator = candidate.key AND (state NOT NULL OR problem = 'held back')
         )"""
@@ -154,12 +154,12 @@ class ScanResults:
         async with database.transaction():
             await database.run(
                 """DELETE FROM galleries WHERE problem = 'not imported' AND state IS NULL
-                AND locator NOT IN (SELECT locator FROM skipped)"""
+                AND locator IN affected AND locator NOT IN (SELECT locator FROM skipped)"""
             )
             await database.run(_RECORD_SKIPPED)
-        return int(
-            await database.value("SELECT count(*) FROM skipped WHERE locator NOT IN present")
-        )
+        query = """SELECT count(*) FROM galleries WHERE problem = 'not imported'
+        AND (locator IN (SELECT locator FROM skipped) OR locator NOT IN affected)"""
+        return int(await database.value(query))
 
     async def count_galleries(self) -> int:
         query = "SELECT count(gid) FROM present CROSS JOIN galleries USING (locator)"
@@ -169,7 +169,7 @@ class ScanResults:
         """Return how many galleries are held back, and how many of them the next scan retries."""
         [(held_back, to_retry)] = await self._database.run(
             """SELECT count(*), count(*) FILTER (WHERE stamp IS NULL)
-            FROM galleries WHERE problem = 'held back' AND locator IN present"""
+            FROM galleries WHERE problem = 'held back'"""
         )
         return held_back, to_retry
 
@@ -186,11 +186,13 @@ class ScanResults:
     async def forget_absent(self) -> None:
         """Delete the galleries that the scan did not find, unless they are still published."""
         database = self._database
-        is_absent = "locator NOT IN present AND locator NOT IN (SELECT locator FROM skipped)"
+        is_absent = """locator IN affected AND locator NOT IN present
+        AND locator NOT IN (SELECT locator FROM skipped)"""
         async with database.transaction():
             await database.run(
                 f"""DELETE FROM galleries
-                WHERE {is_absent} AND locator NOT IN (SELECT locator FROM published)"""
+                WHERE {is_absent} AND locator NOT IN (SELECT locator FROM published)
+                AND locator NOT IN (SELECT locator FROM accepted)"""
             )
             await database.run(
                 f"""UPDATE galleries SET (is_gone, gid, stamp, source, problem, cause, remedy)
@@ -219,13 +221,14 @@ class ScanResults:
         await self._database.run_many(_RECORD_RESULT, rows)
         await self.mark_present(result.locator for result in results)
         # A source that equals the published one replaces it, since it has fresher signatures.
-        await self._database.run(
-            f"""UPDATE published SET source = galleries.source
-            FROM galleries JOIN sources AS new ON new.id = galleries.source
-            WHERE galleries.locator IN {LISTED} AND published.locator = galleries.locator
-            AND new.fingerprint = (SELECT fingerprint FROM sources WHERE id = published.source)""",
-            listed(as_text(result.locator) for result in results),
-        )
+        for table in ("known", "accepted", "published"):
+            await self._database.run(
+                f"""UPDATE {table} AS old SET source = galleries.source
+                FROM galleries JOIN sources AS new ON new.id = galleries.source
+                WHERE galleries.locator IN {LISTED} AND old.locator = galleries.locator
+                AND new.fingerprint = (SELECT fingerprint FROM sources WHERE id = old.source)""",
+                listed(as_text(result.locator) for result in results),
+            )
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""The plan, or the published snapshot, read out as records for the catalog and for Komga."""
+"""A snapshot, read out as records for the catalog and for Komga."""
 
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
+from h2hdb_ingest.index.database import SPAM_TABLES, SnapshotTable
 from h2hdb_ingest.index.members import FILE_COLUMNS
 from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.model import Artifact, Entry, Gallery, LayoutInput, Seal
@@ -21,10 +22,18 @@ selected, friendly_name, artifact, books.size, books.modified"""
 _RECORD = "header, file_count, metadata, observation, digest, raw_content"
 
 
+class Differences(NamedTuple):
+    """The numbers of galleries in which a snapshot differs from the catalog."""
+
+    added: int
+    changed: int
+    removed: int
+
+
 @dataclass(frozen=True)
 class IndexedSnapshot:
     _database: Database
-    _table: Literal["plan", "published"]
+    _table: SnapshotTable
 
     def _select(self, *more: str) -> str:
         return f"""SELECT {", ".join([_ENTRY, *more])}
@@ -55,8 +64,7 @@ class IndexedSnapshot:
 
     async def spam_among(self, hashes: Sequence[str]) -> list[str]:
         marks = ",".join("?" * len(hashes))
-        table = "planned_spam" if self._table == "plan" else "spam"
-        query = f"SELECT sha256 FROM {table} WHERE sha256 IN ({marks})"
+        query = f"SELECT sha256 FROM {SPAM_TABLES[self._table]} WHERE sha256 IN ({marks})"
         return [
             spam.hex() for spam in await self._database.column(query, *map(bytes.fromhex, hashes))
         ]
@@ -80,6 +88,18 @@ class IndexedSnapshot:
             f"SELECT count(*), count(*) FILTER (WHERE selected) FROM {self._table}"
         )
         return galleries, winners
+
+    async def differences(self, *, with_decisions: bool = False) -> Differences:
+        """Count a gallery as changed if its files are or, with `with_decisions`, its fate is."""
+        columns = "{0}.source" + ", {0}.selected, {0}.artifact, {0}.friendly_name" * with_decisions
+        differs = f"({columns.format('snapshot')}) IS NOT ({columns.format('published')})"
+        [counts] = await self._database.run(
+            f"""SELECT count(*) - count(published.key),
+                count(published.key) FILTER (WHERE {differs}),
+                (SELECT count(*) FROM published) - count(published.key)
+            FROM {self._table} AS snapshot LEFT JOIN published USING (key, gid)"""
+        )
+        return Differences(*counts)
 
     async def lacking(self, gids: Iterable[int]) -> list[int]:
         query = f"SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM {self._table})"
@@ -115,7 +135,7 @@ class IndexedSnapshot:
         self, *, only_if_published: bool = False
     ) -> AsyncIterator[dict[str, LayoutInput]]:
         """Yield what decides each book's path in Komga's folder, by artifact name."""
-        kept = "JOIN published USING (key, artifact)" if only_if_published else ""
+        kept = "JOIN accepted USING (key, artifact)" if only_if_published else ""
         async for rows in self._database.pages(
             f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {LAYOUT_COLUMNS}
             FROM {self._table} AS snapshot {kept} CROSS JOIN sources ON id = snapshot.source

@@ -113,11 +113,12 @@ async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Se
 
 
 async def forget_unused_sources(database: Database, root: Path) -> None:
-    """Delete the sources that are neither published nor a gallery's latest, and their hashes."""
+    """Delete the sources that are in no snapshot and not a gallery's latest, and their hashes."""
     paths = """SELECT ?1 || '/' || locator || '/' || CAST(disk_name AS TEXT)
     FROM sources JOIN files ON source = id"""
     async for rows in database.pages(
         """SELECT id FROM sources WHERE id NOT IN (SELECT source FROM published)
+        AND id NOT IN (SELECT source FROM accepted)
         AND NOT EXISTS (SELECT 1 FROM galleries WHERE locator = sources.locator AND source = id)
         AND id > ? ORDER BY id""",
         after=0,

@@ -13,12 +13,14 @@ from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 from h2hdb_ingest.runtime.sqlite_files import PAGE_ROWS
 
-_IS_PLANNED_PAGE = f"{IS_PAGE} AND +source IN (SELECT source FROM plan)"
+_IS_PLANNED_PAGE = f"""{IS_PAGE} AND (+source IN (SELECT source FROM plan) OR EXISTS (
+    SELECT 1 FROM accepted WHERE source = files.source AND locator NOT IN affected
+))"""
 _FREQUENT_FILES = f"""
 WITH holders AS (
     SELECT sha256, source, count(*) AS copies FROM {PAGES_BY_HASH}
     WHERE {_IS_PLANNED_PAGE} AND sha256 IN (
-        SELECT sha256 FROM {PAGES_BY_HASH} WHERE {IS_PAGE}
+        SELECT sha256 FROM {PAGES_BY_HASH} WHERE {IS_PAGE} AND {{}}
         GROUP BY sha256 HAVING count(*) >= {SPAM_OCCURRENCES}
     ) GROUP BY sha256, source
 )
@@ -29,7 +31,7 @@ WHERE sha256 IN (
     SELECT sha256 FROM holders GROUP BY sha256 HAVING sum(copies) >= {SPAM_OCCURRENCES}
 )
 GROUP BY sha256
-"""
+""".format
 # Of several uploads of one work, the first in this order counts, whenever each was read.
 _SOURCES_WITH_FILE = f"""
 SELECT source, artists FROM {PAGES_BY_HASH} CROSS JOIN sources ON id = source
@@ -41,13 +43,20 @@ max((SELECT count(*) FROM ({_HASHES} ?1)), (SELECT count(*) FROM ({_HASHES} ?2))
 _CACHED_PAIRS = 10_000
 
 
-async def find_spam(database: Database, settings: Deduplication, overrides: Overrides) -> None:
-    """Fill `planned_spam` with the files that the rule or an override leaves out."""
+async def find_spam(
+    database: Database, settings: Deduplication, overrides: Overrides, *, partial: bool = False
+) -> None:
+    """Fill `planned_spam` with the files that the rule or an override leaves out.
+
+    A partial pass judges only the affected hashes, and keeps what the last plan found of the rest.
+    """
+    is_judged = "sha256 IN affected_hashes" if partial else "true"
     await database.run(INDEX_HASHES)
     await database.define("is_spam", 2, is_spam)
     await database.run_script(
         f"""DROP TABLE IF EXISTS temp.found_spam;
-        CREATE TEMP TABLE found_spam AS SELECT sha256, galleries, artists FROM ({_FREQUENT_FILES})
+        CREATE TEMP TABLE found_spam AS
+        SELECT sha256, galleries, artists FROM ({_FREQUENT_FILES(is_judged)})
         WHERE {settings.spam} AND is_spam(artists, most_artists)"""
     )
     check = _SameWorkCheck(database)
@@ -60,7 +69,7 @@ async def find_spam(database: Database, settings: Deduplication, overrides: Over
         for verb in ("keep-page", "drop-page")
     )
     async with database.transaction():
-        await database.run("DELETE FROM planned_spam")
+        await database.run(f"DELETE FROM planned_spam WHERE {is_judged}")
         await database.run("INSERT INTO planned_spam SELECT * FROM found_spam")
         await database.run_many("DELETE FROM planned_spam WHERE sha256 = ?", kept)
         await database.run_many(
@@ -106,11 +115,11 @@ class _SameWorkCheck:
 async def digest_contents(database: Database) -> None:
     """Give each planned gallery its content digest. One that is mostly spam keeps all of it."""
     await database.run("UPDATE plan SET content = raw_content FROM sources WHERE id = source")
-    affected = await database.column(
+    with_spam = await database.column(
         f"""SELECT DISTINCT source FROM planned_spam CROSS JOIN {PAGES_BY_HASH} USING (sha256)
-        WHERE {IS_PAGE}"""
+        WHERE {IS_PAGE} AND +source IN (SELECT source FROM plan)"""
     )
-    for sources in itertools.batched(affected, PAGE_ROWS, strict=False):
+    for sources in itertools.batched(with_spam, PAGE_ROWS, strict=False):
         contents = await _contents(database, sources)
         await database.run_many(
             "UPDATE plan SET (keeps_spam, content) = (?, ?) WHERE source = ?",

@@ -107,10 +107,14 @@ async def intact_copies(store: Store, paths: Iterable[str], *, inodes: bool) -> 
 
 
 async def find_changes(
-    store: Store, books: AsyncIterable[Collection[Placement]], *, inodes: bool
+    store: Store,
+    books: AsyncIterable[Collection[Placement]],
+    gids: Collection[int] | None = None,
+    *,
+    inodes: bool,
 ) -> Intent:
     await claim_our_copies(store)
-    intent = await store.copies.new_intent()
+    intent = await store.copies.new_intent(gids)
     async for page in books:
         await intent.add(page, await intact_copies(store, (b.path for b in page), inodes=inodes))
     return intent

@@ -55,8 +55,7 @@ async def _dry_run(
         ):
             run = await Pass.begin(catalog, index, store, progress, options)
             await recover(run)
-            await scan_downloads(run)
-            plan = await decide(run)
+            plan = await decide(run, await scan_downloads(run))
             missing = await find_books(run, plan)
             await name_books(run, plan)
             changes = [change async for page in _changes(run, plan) for change in page]

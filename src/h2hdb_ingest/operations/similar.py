@@ -79,7 +79,7 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
             WorkerPool(config.paths.cbz_workers, niceness=_NICENESS) as pool,
         ):
             workers = _Workers(pool, budget, progress)
-            current = index.published.artifacts()
+            current = index.accepted.artifacts()
             progress.begin("taking fingerprints", await cache.keep_only(current), "books")
             async for names in cache.missing():
                 taken = await workers.map(fingerprint_of, [(store / name,) for name in names])

@@ -42,6 +42,13 @@ def planning_rules(config: Config, overrides: Overrides) -> str:
     return f"{build_scope(config)} {digest_of(choices)} {PLANNING_VERSION}"
 
 
+def urgent_rules(config: Config, overrides: Overrides) -> str:
+    """Return a fingerprint of the rules whose change does not wait for the rate limit."""
+    if config.is_komga_first:
+        return f"{planning_rules(config, Overrides.none())} Komga first"
+    return planning_rules(config, overrides)
+
+
 def _reading_scope(paths: Paths) -> str:
     # Default values are left out, so that scopes from earlier releases stay the same.
     extra = ["other formats"] if paths.other_formats else []

@@ -4,7 +4,7 @@ import errno
 import itertools
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,19 +74,27 @@ class Tree:
             f"{_MOUNT_REMEDY} If you did remove them all, run with --once --allow-removals.",
         )
 
-    def walk(self, locator: str = "", *, in_gallery: bool = False) -> Iterator[Folder]:
-        """Yield every folder and archive at or below `locator` that is not part of a gallery."""
+    def walk(
+        self, locator: str = "", *, in_gallery: bool = False, only: Collection[str] | None = None
+    ) -> Iterator[Folder]:
+        """Yield every folder and archive at or below `locator` that is not part of a gallery.
+
+        With `only`, yield just what is in those places or on the way to them.
+        """
         if not (listing := self._list(locator)):
             return
         has_parts = self._classify(listing)
-        for name in listing.external_links:
+        only = None if only is None or locator in only else only
+        is_wanted = bool if only is None else _next_names(locator, only).__contains__
+        for name in filter(is_wanted, listing.external_links):
             yield Folder(os.path.join(locator, name), problem=_linked_folder_error())
         # Locator order makes instalments take galleries in the order in which a plan names them,
         # and makes writes to the index sequential.
-        for name in sorted([*listing.archives, *(f"{name}/" for name in listing.subfolders)]):
+        subfolders = (f"{name}/" for name in filter(is_wanted, listing.subfolders))
+        for name in sorted([*filter(is_wanted, listing.archives), *subfolders]):
             below = os.path.join(locator, name.removesuffix("/"))
             if name.endswith("/"):
-                yield from self._descend(below, has_parts or in_gallery)
+                yield from self._descend(below, has_parts or in_gallery, only)
             elif archive := self._archive(below):
                 yield archive
         if not in_gallery or listing.folder.problem or self._is_separate_gallery(listing):
@@ -219,9 +227,11 @@ class Tree:
             )
         return archive if archive.file_count or not _is_gone(self.path(locator)) else None
 
-    def _descend(self, locator: str, in_gallery: bool) -> Iterator[Folder]:
+    def _descend(
+        self, locator: str, in_gallery: bool, only: Collection[str] | None
+    ) -> Iterator[Folder]:
         if locator.count("/") < MAX_DEPTH:
-            yield from self.walk(locator, in_gallery=in_gallery)
+            yield from self.walk(locator, in_gallery=in_gallery, only=only)
         else:
             cause = f"It lies more than {MAX_DEPTH} folders deep"
             yield Folder(locator, problem=GalleryError(cause, "Move it nearer the top."))
@@ -298,6 +308,12 @@ class Tree:
 
     def _is_inside_root(self, locator: str) -> bool:
         return Path(os.path.realpath(self.path(locator))).is_relative_to(self.root)
+
+
+def _next_names(folder: str, locators: Collection[str]) -> set[str]:
+    """Return the names in `folder` that lead to these locators."""
+    prefix = os.path.join(folder, "")
+    return {path[len(prefix) :].partition("/")[0] for path in locators if path.startswith(prefix)}
 
 
 def _is_gone(path: str) -> bool:

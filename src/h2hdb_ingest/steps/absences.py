@@ -115,7 +115,7 @@ async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[R
         folder
         for folder, count in losses.items()
         if (count >= SUSPICIOUS_REMOVALS or folder in run.state.download_mounts)
-        and not await absences.has_any_below(folder)
+        and not await absences.any_found_in(folder)
         and await to_thread.run_sync(run.tree.inspect, folder) is not None
     }
     remedy = "Check its mount. If you did remove them, run with --once --allow-removals."
@@ -169,7 +169,7 @@ async def _note_mounts(run: Pass) -> None:
     inside = f"{run.tree.root}/"
     mounts = {as_text(m.removeprefix(inside)) for m in mount_points() if m.startswith(inside)}
     for former in set(run.state.download_mounts) - mounts:
-        if await run.index.absences.has_any_below(former, published=True):
+        if await run.index.absences.any_published_in(former):
             mounts.add(former)
     run.state.download_mounts = sorted(mounts)
 

@@ -6,6 +6,7 @@ from h2hdb_ingest.catalog.published import download_tokens
 from h2hdb_ingest.errors import StaleDeletionsError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.costs import revision_bytes
+from h2hdb_ingest.policy.scope import urgent_rules
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass, PlanAgainError
 from h2hdb_ingest.steps.rate_limit import count_revision
@@ -21,12 +22,12 @@ async def commit(run: Pass, plan: Plan, staged: Staged) -> None:
         return
     if not staged.build.was_published:
         await _publish(run, plan, staged)
-        added, changed, removed = await plan.differences()
+        added, changed, removed = await plan.snapshot.differences()
         summary.added += added
         summary.changed += changed
         summary.removed += removed
     await plan.mark_published(staged.build.id)
-    await run.index.set("published rules", run.rules)
+    await run.index.set("published rules", urgent_rules(run.config, run.overrides))
     if staged.is_rate_limited:
         await count_revision(run, revision_bytes(await plan.snapshot.totals()))
 
@@ -35,10 +36,13 @@ async def _publish(run: Pass, plan: Plan, staged: Staged) -> None:
     run.progress.begin("publishing")
     # Saved first, so that a kill loses nothing. Cleaning up drops what did not come about.
     now = datetime.now(UTC).isoformat(timespec="seconds")
-    for locator, gid in (await plan.removed_gids()).items():
+    for locator, gid in (await plan.removed_gids("published")).items():
         run.state.removed[gid] = Removed(gid, locator, now)
     if staged.queued_downloads:
-        caused = set(await plan.dropped_gids()) - (await download_tokens(run.catalog)).keys()
+        caused = (
+            set(await plan.hidden_or_removed_gids("published"))
+            - (await download_tokens(run.catalog)).keys()
+        )
         run.state.queued_downloads |= dict.fromkeys(caused)
     await run.save_state()
     try:

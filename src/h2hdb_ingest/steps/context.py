@@ -40,15 +40,18 @@ class Options:
     settle: float = 0
     # True only for passes that the service starts by itself.
     rate_limited: bool = False
+    # The folders that a partial pass scans. None means the whole download folder.
+    folders: frozenset[str] | None = None
 
 
 class Waiting(BaseModel):
-    """Changes that are ready, but wait for the rate limit."""
+    """Changes that are ready, but that the catalog has yet to get."""
 
     added: int
     changed: int
     removed: int
     until: datetime
+    in_komga: bool = False
 
 
 class Summary(BaseModel):
@@ -80,6 +83,7 @@ class Summary(BaseModel):
 
     # The rest tells the service when to make its next pass, and what to watch until then.
     next_work_at: float = Field(default=math.inf, exclude=True)
+    rescan_at: float = Field(default=math.inf, exclude=True)
     should_retry: bool = Field(default=False, exclude=True)
     building_seconds: float = Field(default=0, exclude=True)
     folders_to_watch: list[str] = Field(default=[], exclude=True)

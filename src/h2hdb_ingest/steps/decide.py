@@ -5,23 +5,41 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.scan import Scan
 
 
-async def decide(run: Pass) -> Plan:
+async def decide(run: Pass, scan: Scan) -> Plan:
     run.progress.begin("deduplicating")
-    if plan := await Plan.reuse(run.index.database, run.rules):
+    if not scan.is_partial and (plan := await Plan.reuse(run.index.database, run.rules)):
         return plan
+    plan = await (_plan_affected(run) if scan.is_partial else _plan_all(run))
+    await plan.deduplicate(run.config.deduplication, run.overrides)
+    await run.index.affected.note_page_overrides(run.overrides)
+    return plan
+
+
+async def _plan_all(run: Pass) -> Plan:
     plan = await Plan.from_scan(run.index.database)
     if not run.options.allow_removals:
         await _guard_against_lost_mount(run, plan)
-    await plan.deduplicate(run.config.deduplication, run.overrides)
+    await plan.leave_out_spam(run.config.deduplication, run.overrides)
     return plan
+
+
+async def _plan_affected(run: Pass) -> Plan:
+    """Plan the scanned and overridden galleries, and add others until no more are affected."""
+    await run.index.affected.add_overridden(run.overrides)
+    while True:
+        plan = await Plan.from_scan(run.index.database)
+        await plan.leave_out_spam(run.config.deduplication, run.overrides, partial=True)
+        if not await run.index.affected.add_related(run.overrides):
+            return plan
 
 
 async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     requested = set(await deletion_requests(run.catalog))
-    vanished = sum(gid not in requested for gid in await plan.dropped_gids())
-    published, _ = await run.index.published.size()
+    vanished = sum(gid not in requested for gid in await plan.hidden_or_removed_gids("known"))
+    published = await run.index.affected.count_known()
     if not published:  # The catalog is either new, or from before staged builds.
         async for gids in publication_gids(run.catalog):
             vanished += len(await plan.snapshot.lacking(set(gids) - requested))

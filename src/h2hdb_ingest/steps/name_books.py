@@ -38,7 +38,6 @@ async def name_books(run: Pass, plan: Plan) -> None:
         path = without_archive_suffix(locator) if run.paths.other_formats else locator
         return friendly_names(path, book.gid, layout.longest_name)
 
-    await plan.books.begin_naming()
     # Published books choose first, because Komga's read progress follows the name.
     for names_for in (published_name, all_names):
         async for books in plan.books.unnamed():

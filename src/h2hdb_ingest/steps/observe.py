@@ -1,4 +1,4 @@
-"""Observe: check the download folder one last time, just before the commit."""
+"""Observe: check the download folder one last time, just before a plan takes effect."""
 
 from collections.abc import AsyncIterator
 
@@ -7,7 +7,7 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.index.rebuild import confirm_published
+from h2hdb_ingest.index.rebuild import confirm_published, require_same_build
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.tasks import pages_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH
@@ -18,24 +18,29 @@ from h2hdb_ingest.steps.scan import Scan
 from h2hdb_ingest.steps.stage import Staged
 
 
-async def observe(run: Pass, scan: Scan, plan: Plan, staged: Staged, *, force: bool) -> None:
+async def observe_staged(run: Pass, scan: Scan, plan: Plan, staged: Staged, *, force: bool) -> None:
+    """Observe before a commit, if there is one to come."""
+    if not staged.build.was_published:
+        if scan.has_more:
+            await _require_harmless_instalment(run, scan, plan, staged)
+        await observe(run, scan, plan, force=force)
+
+
+async def observe(run: Pass, scan: Scan, plan: Plan, *, force: bool) -> None:
     """Hold back whatever the plan adds, changes or removes that is no longer so on disk.
 
     Raises PlanOutdatedError if there was any. With `force`, only a false removal counts.
     """
-    if staged.build.was_published:
-        return
-    # The removals checked below come from the index, so its list of galleries must be whole.
-    await confirm_published(run.index.database, staged.replaces)
-    if scan.is_partial:
-        await _require_harmless_instalment(run, scan, plan, staged)
     run.progress.begin("observing", unit="galleries")
+    checks = [*([] if force else [_changed(run, plan)]), _returned(run, plan)]
+    if scan.is_partial:  # It found no gallery missing.
+        await require_same_build(run.index.database, run.catalog)
+    else:
+        # The removals come from the index, so its list of galleries must be whole.
+        await confirm_published(run.index.database, run.catalog)
+        checks.append(_moved(run, plan))
     is_outdated = False
-    for check in [
-        *([] if force else [_changed(run, plan)]),
-        _returned(run, plan),
-        _moved(run, plan),
-    ]:
+    for check in checks:
         async for reasons in check:
             await run.index.scan.hold_back(reasons)
             is_outdated |= bool(reasons)
@@ -46,7 +51,7 @@ async def observe(run: Pass, scan: Scan, plan: Plan, staged: Staged, *, force: b
 
 async def _require_harmless_instalment(run: Pass, scan: Scan, plan: Plan, staged: Staged) -> None:
     """Check that leaving galleries for later queues no download and loses no deletion request."""
-    if staged.queued_downloads > len(await plan.dropped_gids()):
+    if staged.queued_downloads > len(await plan.hidden_or_removed_gids("published")):
         raise IngestError(
             "The catalog knows galleries that this instalment leaves out, and would queue them",
             "Set resident.instalments to false for one pass.",
@@ -77,7 +82,7 @@ async def _returned(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
 
 async def _moved(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
     """A folder that moved during the scan, to a place already walked, was seen at neither."""
-    if not (removed := await plan.removed_gids()):
+    if not (removed := await plan.removed_gids("known")):
         return
     async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_BATCH):
         gids = {gid_of(folder.locator) for folder in page if folder.is_gallery}

@@ -1,4 +1,4 @@
-"""Project: sync Komga's folder with the published build, and acknowledge that to the catalog."""
+"""Project: sync Komga's folder with the accepted plan, and acknowledge a build to the catalog."""
 
 import errno
 import itertools
@@ -11,10 +11,12 @@ from pydantic import TypeAdapter
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import active_build_id
+from h2hdb_ingest.catalog.published import active_build_id, current_revision
 from h2hdb_ingest.errors import LeaseLostError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.rebuild import confirm_published
+from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
@@ -23,6 +25,7 @@ from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.scan import Scan
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Intent
 
@@ -34,19 +37,38 @@ _SCAN_DUE_NOW = "yes"
 _COPY_ERRORS = TypeAdapter(CopyErrors)
 
 
-async def project(run: Pass, build: Build) -> CopyErrors:
-    """Return the files that could not be synced. The caller holds the store's lock."""
+async def project(run: Pass, build: Build) -> None:
+    """The caller holds the store's lock."""
     # Another publisher may have committed while we were paused or waiting for the lock.
     receipt = await receipt_of(run.catalog, build.id)
     if receipt is None or await active_build_id(run.catalog) != build.id:
         raise LeaseLostError("Another publisher has published a newer build")
-    run.summary.revision = revision = receipt.revision
-    errors = await _sync_folder(run, run.store, build, revision) if run.store else CopyErrors()
+    run.summary.revision = receipt.revision
+    if run.store and not (run.config.is_komga_first and receipt.acknowledged):
+        await _sync_folder(run, run.store, run.index.accepted, receipt.revision)
     if not receipt.acknowledged:
-        await build.acknowledge(revision)
+        await build.acknowledge(receipt.revision)
     if run.store:
         await run.store.release(build.id, published=True)
-    return errors
+
+
+async def project_ahead(run: Pass, scan: Scan, plan: Plan) -> None:
+    """Accept a plan that the catalog lacks, and show it in Komga. The caller holds the lock."""
+    run.summary.revision = revision = await current_revision(run.catalog)
+    gids = await run.index.affected.gids() if scan.is_partial else None
+    await plan.accept()
+    await run.index.affected.refresh_known()
+    await note_if_ahead(run)
+    if run.store:
+        await _sync_folder(run, run.store, plan.snapshot, revision, gids)
+    await ask_komga_to_scan(run)
+
+
+async def note_if_ahead(run: Pass) -> None:
+    """Save whether Komga's folder is ahead of the catalog, which `verify` must know."""
+    if run.config.is_komga_first or run.state.is_komga_ahead:
+        run.state.is_komga_ahead = any(await run.index.accepted.differences(with_decisions=True))
+    await run.save_state()
 
 
 async def finish_interrupted_projection(run: Pass, turn: Turn) -> None:
@@ -59,9 +81,12 @@ async def finish_interrupted_projection(run: Pass, turn: Turn) -> None:
             await project(run, active)
 
 
-async def intent_for_published(run: Pass, store: Store) -> Intent:
-    books = (await Layout.of(store, run.paths)).place(run.index.published.layout_inputs())
-    return await find_changes(store, books, inodes=run.paths.trust_inodes)
+async def intent_for(
+    run: Pass, store: Store, snapshot: IndexedSnapshot, gids: list[int] | None = None
+) -> Intent:
+    """Compare Komga's folder with a snapshot. With `gids`, the snapshot has only those."""
+    books = (await Layout.of(store, run.paths)).place(snapshot.layout_inputs())
+    return await find_changes(store, books, gids, inodes=run.paths.trust_inodes)
 
 
 async def last_copy_errors(index: Index) -> CopyErrors:
@@ -73,25 +98,26 @@ async def ask_komga_to_scan(run: Pass) -> None:
     if not (run.config.komga and (due := await run.index.get("Komga scan due"))):
         return
     if due != _SCAN_DUE_NOW and float(due) > time.time():
-        run.summary.schedule(float(due))
+        run.summary.rescan_at = float(due)
         return
     run.summary.komga_error = await request_scan(run.config.komga)
     if run.summary.komga_error:
         run.summary.should_retry = True
     elif due == _SCAN_DUE_NOW:
-        _, books = await run.index.published.size()
-        again_at = time.time() + RESCAN_SECONDS + books / _BOOKS_SCANNED_A_SECOND
-        await run.index.set("Komga scan due", str(again_at))
-        run.summary.schedule(again_at)
+        _, books = await run.index.accepted.size()
+        run.summary.rescan_at = time.time() + RESCAN_SECONDS + books / _BOOKS_SCANNED_A_SECOND
+        await run.index.set("Komga scan due", str(run.summary.rescan_at))
     else:
         await run.index.set("Komga scan due", None)
 
 
-async def _sync_folder(run: Pass, store: Store, build: Build, revision: int) -> CopyErrors:
+async def _sync_folder(
+    run: Pass, store: Store, snapshot: IndexedSnapshot, revision: int, gids: list[int] | None = None
+) -> None:
     run.progress.begin("checking Komga")
-    intent, inodes = await intent_for_published(run, store), run.paths.trust_inodes
-    if changes := await intent.count_changes():
-        await confirm_published(run.index.database, build)
+    intent, inodes = await intent_for(run, store, snapshot, gids), run.paths.trust_inodes
+    if (changes := await intent.count_changes()) and gids is None:
+        await confirm_published(run.index.database, run.catalog)
     if await _is_unmounted(run, store.library):
         # Copies made now would fill the disk below the mount point, and be hidden later.
         error = OSError(errno.ENOMEDIUM, "it is empty, and the disk that it was on is not mounted")
@@ -101,10 +127,10 @@ async def _sync_folder(run: Pass, store: Store, build: Build, revision: int) -> 
             await run.index.set("Komga scan due", _SCAN_DUE_NOW)
         errors = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
     await run.index.set("copy errors", _COPY_ERRORS.dump_json(errors).decode())
-    await store.history.update(run.index.published.artifacts())
+    if gids is None:
+        await store.history.update(run.index.published.artifacts())
     run.summary.komga_changes += changes - errors.count
     run.summary.copy_errors = errors.count
-    return errors
 
 
 async def _is_unmounted(run: Pass, library: Path) -> bool:

@@ -13,7 +13,7 @@ from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.steps.context import Options, Pass
-from h2hdb_ingest.steps.project import intent_for_published
+from h2hdb_ingest.steps.project import intent_for
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state import has_state
@@ -71,7 +71,7 @@ async def _require_same_scope(catalog: Catalog) -> None:
 
 async def _look_for_copies(run: Pass, store: Store) -> None:
     """Mark the published books' places in Komga as pending, so that exact copies are claimed."""
-    intent = await intent_for_published(run, store)
+    intent = await intent_for(run, store, run.index.accepted)
     await intent.write(await current_revision(run.catalog))
 
 

@@ -46,9 +46,11 @@ class Scan:
     postponed: Workload
     # The gids that were taken whatever the instalment's size.
     required_gids: set[int]
+    # True if only some folders were scanned.
+    is_partial: bool
 
     @property
-    def is_partial(self) -> bool:
+    def has_more(self) -> bool:
         return self.postponed.galleries > 0
 
 
@@ -62,11 +64,18 @@ class _Walk:
     postponed_unknown_gid: bool = False
 
 
-async def scan_downloads(run: Pass, instalment: int = 0) -> Scan:
+async def scan_downloads(
+    run: Pass, instalment: int = 0, *, folders: frozenset[str] | None = None
+) -> Scan:
+    """Scan these folders alone if that is safe, or else the whole download folder."""
     started, index, allow_removals = time.monotonic(), run.index, run.options.allow_removals
     quota = await quota_for(run, instalment)
-    walk, has_unknown_gids = await _walk_and_read(run, quota)
-    if not (
+    walk, has_unknown_gids = await _walk_and_read(run, quota, folders)
+    if is_partial := folders is not None:
+        # Only the whole folder shows whether a gallery has moved, or a disk is missing.
+        if await index.absences.any_vanished() or await index.absences.any_gid_replaced():
+            return await scan_downloads(run)
+    elif not (
         allow_removals
         or walk.has_gallery
         or walk.postponed.galleries
@@ -78,6 +87,7 @@ async def scan_downloads(run: Pass, instalment: int = 0) -> Scan:
     if walk.queued.galleries and not allow_removals:
         await hold_back_archived(run)
     await index.scan.log_problems(run.tree.root)
+    await index.affected.add_found(with_hashes=is_partial)
 
     run.progress.has_more_rounds = walk.postponed.galleries > 0
     summary = run.summary
@@ -95,29 +105,34 @@ async def scan_downloads(run: Pass, instalment: int = 0) -> Scan:
         not_imported=summary.not_imported,
         seconds=round(time.monotonic() - started, 1),
     )
-    return Scan(instalment, walk.postponed, quota.required_gids)
+    return Scan(instalment, walk.postponed, quota.required_gids, is_partial)
 
 
-async def _walk_and_read(run: Pass, quota: Quota) -> tuple[_Walk, bool]:
+async def _walk_and_read(
+    run: Pass, quota: Quota, folders: frozenset[str] | None = None
+) -> tuple[_Walk, bool]:
     """Return the walk's totals, and whether anything still settling has an unknown gid."""
     index, allow_empty = run.index, run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
     await index.scan.begin(scan_scope(run.config))
+    await index.affected.begin(folders)
     free_bytes = await to_thread.run_sync(run.store.free_bytes) if run.store else 0
     await index.retries.retry_due(free_bytes, _build_limits(run))
-    walk = await _walk(run, quota)
+    walk = await _walk(run, quota, folders)
     if walk.postponed_unknown_gid and (quota.requires_new_gid or await index.absences.exist()):
         # A gallery that has moved or is to be deleted may be among them, so none can wait.
         return await _walk_and_read(run, Quota())
     if walk.postponed.galleries and quota.is_unused:  # Each of them is larger than the quota.
         return await _walk_and_read(run, quota.grown())
     if walk.new.galleries:
-        share = await index.published.book_share()
+        share = await index.accepted.book_share()
         size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
         await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
     has_unknown_gids = await _read_queued(run, walk.queued)
     if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
         return await _walk_and_read(run, Quota())  # As above, but only reading shows it.
+    if folders and (others := await index.affected.same_gids_elsewhere()):
+        return await _walk_and_read(run, quota, folders.union(others))  # It may have moved.
     return walk, has_unknown_gids
 
 
@@ -128,12 +143,12 @@ def _build_limits(run: Pass) -> str:
     return digest_of([__version__, build_scope(run.config), memory, dropped])
 
 
-async def _walk(run: Pass, quota: Quota) -> _Walk:
+async def _walk(run: Pass, quota: Quota, only: frozenset[str] | None) -> _Walk:
     """List every folder and archive, and queue those that have to be read."""
     run.progress.begin("scanning", unit="folders")
     walk = _Walk()
     watched: list[tuple[bool, int, str]] = []
-    folders = map(partial(_with_unique_locator, run.tree), run.tree.walk())
+    folders = map(partial(_with_unique_locator, run.tree), run.tree.walk(only=only))
     async for page in pages_from_thread(folders, FOLDERS_PER_BATCH):
         walk.has_gallery |= any(folder.is_gallery for folder in page)
         watched = heapq.nlargest(WATCHED_FOLDERS, watched + _ranked_for_watching(page))

@@ -7,10 +7,10 @@ from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.catalog.published import current_revision, has_stale_deletion_request
 from h2hdb_ingest.errors import BuildConflictError
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.policy.scope import build_scope
+from h2hdb_ingest.policy.scope import build_scope, urgent_rules
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass, Waiting
-from h2hdb_ingest.steps.rate_limit import next_revision_at
+from h2hdb_ingest.steps.rate_limit import next_revision_at, waiting_until
 from h2hdb_ingest.steps.scan import Scan
 
 
@@ -19,8 +19,6 @@ class Staged:
     """A sealed build, or the active one if nothing is to be published now."""
 
     build: Build
-    # The active build, which a sealed one is to replace.
-    replaces: Build | None = None
     # How many downloads the core will queue when the build is published.
     queued_downloads: int = 0
     is_rate_limited: bool = False
@@ -32,25 +30,26 @@ async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
     digest, active = await plan.snapshot.digest(), await Build.active(turn)
     is_rate_limited = await _is_rate_limited(run, scan, active)
     if (build := await _resume_unfinished(run, turn, plan, digest)) is None:
-        if active and await _says_the_same(run, active, digest):
+        if active and await _matches_plan(run, active, digest):
             return Staged(active)
         if active and is_rate_limited and (until := await next_revision_at(run)):
-            waiting = Waiting(**(await plan.differences())._asdict(), until=until)
+            waiting = await waiting_until(run, plan.snapshot, until)
             log.info(
                 "Changes wait for resident.catalog_mb_per_day", **waiting.model_dump(mode="json")
             )
             return Staged(active, waiting=waiting)
         build = await Build.begin(turn, build_scope(run.config))
         await _fill(run, plan, build, digest)
-    return Staged(build, active, await build.prepare_operations(), is_rate_limited)
+    return Staged(build, await build.prepare_operations(), is_rate_limited)
 
 
 async def _is_rate_limited(run: Pass, scan: Scan, active: Build | None) -> bool:
-    """An import, a new setting and an override are the user's doing, so they never wait."""
-    if not (run.options.rate_limited and active) or scan.is_partial or scan.instalment:
+    """An import, a setting or an override is the user's doing, so Komga never waits for one."""
+    if not (run.options.rate_limited and active) or scan.has_more or scan.instalment:
         return False
-    published_rules = await run.index.get("published rules")
-    return active.scope == build_scope(run.config) and published_rules in (None, run.rules)
+    if active.scope != build_scope(run.config):
+        return False
+    return await run.index.get("published rules") in (None, urgent_rules(run.config, run.overrides))
 
 
 async def _resume_unfinished(run: Pass, turn: Turn, plan: Plan, digest: str) -> Build | None:
@@ -68,7 +67,7 @@ async def _resume_unfinished(run: Pass, turn: Turn, plan: Plan, digest: str) -> 
     return None
 
 
-async def _says_the_same(run: Pass, active: Build, digest: str) -> bool:
+async def _matches_plan(run: Pass, active: Build, digest: str) -> bool:
     if (active.scope, active.snapshot_digest) != (build_scope(run.config), digest):
         return False
     receipt = await receipt_of(run.catalog, active.id)

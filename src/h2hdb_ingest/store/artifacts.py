@@ -46,6 +46,8 @@ _PRUNED = ".pruned"
 
 # Our additions to the shared state. Other programs ignore tables that they do not know.
 ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}; {RECORDS_TABLE}"
+# A book may reach Komga's folder before the catalog.
+_IS_PUBLISHED = "(published OR name IN (SELECT artifact_name FROM current_projection))"
 _PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNUSED} AND name > ? ORDER BY 1"
 
 
@@ -185,7 +187,9 @@ class Store:
     async def is_published(self, name: str) -> bool:
         if self.present([name, name + _PRUNED]) == [name + _PRUNED]:
             return False
-        return bool(await self.state.value("SELECT published FROM artifacts WHERE name = ?", name))
+        return bool(
+            await self.state.value(f"SELECT {_IS_PUBLISHED} FROM artifacts WHERE name = ?", name)
+        )
 
     def file_of(self, name: str) -> Path:
         return self.root / name
@@ -220,11 +224,11 @@ class Store:
         )
 
     async def count_published(self) -> int:
-        return int(await self.state.value("SELECT count(*) FROM artifacts WHERE published"))
+        return int(await self.state.value(f"SELECT count(*) FROM artifacts WHERE {_IS_PUBLISHED}"))
 
     async def published(self) -> AsyncIterator[list[str]]:
         """Yield the names of all published artifacts, in batches."""
-        query = "SELECT name FROM artifacts WHERE published AND name > ? ORDER BY name"
+        query = f"SELECT name FROM artifacts WHERE {_IS_PUBLISHED} AND name > ? ORDER BY name"
         async for rows in self.state.pages(query):
             yield [row["name"] for row in rows]
 

@@ -1,7 +1,7 @@
 """The state's record of Komga's folder: current, pending and missing copies, and folder names."""
 
 import itertools
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
-_UNWANTED = "FROM current_projection WHERE path_name NOT IN (SELECT path_name FROM wanted)"
+_UNWANTED = "FROM current_projection WHERE +path_name NOT IN (SELECT path_name FROM wanted)"
+_OF_GIDS = "AND artifact_name IN (SELECT name FROM artifacts WHERE gid IN intended_gids)"
 _MISSING_COPIES = "h2hdb_ingest_strays_v1"
 MISSING_COPIES_TABLE = f"""CREATE TABLE IF NOT EXISTS {_MISSING_COPIES} (
     path_name TEXT, artifact_name TEXT, modified_ns INTEGER, UNIQUE (path_name, modified_ns)
@@ -111,15 +112,23 @@ class Copies:
         query = "SELECT current_revision IS ? AND pending_revision IS NULL FROM projection_revision"
         return bool(await self._state.value(query, revision))
 
-    async def new_intent(self) -> Intent:
-        """Start an empty intent, replacing any earlier one. It is durable only after `write`."""
+    async def new_intent(self, gids: Collection[int] | None = None) -> Intent:
+        """Start an empty intent, replacing any earlier one. It is durable only after `write`.
+
+        With `gids`, it leaves the copies of all other gids alone.
+        """
         await self._state.run_script(
             """DROP TABLE IF EXISTS temp.wanted;
             CREATE TEMP TABLE wanted (
                 path_name TEXT PRIMARY KEY, artifact_name TEXT, gid INTEGER, stale INTEGER
-            ) WITHOUT ROWID"""
+            ) WITHOUT ROWID;
+            DROP TABLE IF EXISTS temp.intended_gids;
+            CREATE TEMP TABLE intended_gids (gid INTEGER PRIMARY KEY)"""
         )
-        return Intent(self._state)
+        await self._state.run(
+            f"INSERT INTO intended_gids SELECT * FROM {LISTED}", listed(gids or ())
+        )
+        return Intent(self._state, _UNWANTED if gids is None else f"{_UNWANTED} {_OF_GIDS}")
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,7 @@ class Intent:
     """Every copy that Komga's folder should hold once the projection has finished."""
 
     _state: Database
+    _unwanted: str
 
     async def add(self, wanted: Iterable[Placement], intact: set[Placement]) -> None:
         await self._state.run_many(
@@ -135,7 +145,7 @@ class Intent:
         )
 
     async def count_changes(self) -> int:
-        query = f"SELECT (SELECT count(*) FROM wanted WHERE stale) + (SELECT count(*) {_UNWANTED})"
+        query = f"SELECT (SELECT count(*) FROM wanted WHERE stale) + count(*) {self._unwanted}"
         return int(await self._state.value(query))
 
     async def to_move(self) -> AsyncIterator[list[tuple[str, Placement]]]:
@@ -162,7 +172,7 @@ class Intent:
         """Yield the unwanted copies, except those whose gid has yet to be placed at a new path."""
         return _placements(
             self._state,
-            f"""{_UNWANTED} AND artifact_name NOT IN (
+            f"""{self._unwanted} AND artifact_name NOT IN (
                 SELECT name FROM wanted CROSS JOIN artifacts USING (gid) WHERE stale
                 AND path_name NOT IN (SELECT path_name FROM current_projection)
             )""",
@@ -172,8 +182,7 @@ class Intent:
         state = self._state
         async with state.transaction():
             await state.run(
-                """INSERT INTO artifacts SELECT artifact_name, gid, 1 FROM wanted WHERE true
-                ON CONFLICT DO UPDATE SET published = 1 WHERE NOT published"""
+                "INSERT OR IGNORE INTO artifacts (name, gid) SELECT artifact_name, gid FROM wanted"
             )
             await state.run("DELETE FROM pending_projection")
             await state.run(

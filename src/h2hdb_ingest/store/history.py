@@ -22,11 +22,14 @@ class History:
     _state: Database
 
     async def update(self, current: AsyncIterable[Iterable[str]]) -> None:
-        """Mark every published book outside `current` as historical, keeping earlier timestamps."""
+        """Mark these books as published, and the other published ones as historical from now."""
         state = self._state
         await self._set_current(current)
         history = "SELECT name FROM artifacts WHERE published AND name NOT IN current"
         async with state.transaction():
+            await state.run(
+                "UPDATE artifacts SET published = 1 WHERE published = 0 AND name IN current"
+            )
             await state.run(f"DELETE FROM {RETIRED} WHERE name NOT IN ({history})")
             await state.run(
                 f"INSERT OR IGNORE INTO {RETIRED} SELECT name, ? FROM ({history})", time.time()

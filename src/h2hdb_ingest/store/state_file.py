@@ -21,7 +21,7 @@ class Removed:
 
 
 class StateFile(BaseModel):
-    """Only the holder of the catalog's lease writes it, except to set `had_overrides`."""
+    """Only a pass writes it, except to set `had_overrides`."""
 
     version: Literal[1] = 1
     # The galleries that left the catalog because their folders were gone, by gid.
@@ -32,6 +32,8 @@ class StateFile(BaseModel):
     download_mounts: list[str] = []
     # Komga's folder, the mount point that it was on, and the filesystem that was mounted there.
     komga_mount: tuple[str, str, str] | None = None
+    # True while Komga's folder has changes that the catalog lacks.
+    is_komga_ahead: bool = False
     # Once true, it stays so, and a missing overrides file is a lost one.
     had_overrides: bool = False
 
