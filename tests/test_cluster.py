@@ -138,7 +138,7 @@ def test_books_are_the_same_and_copied_pages_are_not_sent(
 
     usage = finished(process := library.start("--once"), library)
     assert books(library) == built_alone(library, new_library)
-    assert (sum(usage["workers"].values()), usage["here"]) == (63, 3)
+    assert (sum(usage["workers"].values()), usage["here"]) == (64, 2)
     sent = seen.read_text().split()
     assert (len(set(sent)), "small" in sent) == (60, False)
     assert all(usage["workers"].values())

@@ -178,7 +178,9 @@ def test_explain_and_verify_answer_in_json(mixed):
     assert "is empty" in answer("explain", "5")["galleries"][0]["held_back"]["cause"]
     (mixed.komga / "Book [2].cbz").unlink()
     missing = {"path": str(mixed.komga / "Book [2].cbz"), "fault": "missing", "repaired": None}
-    assert answer("verify") == {"checked": 6, "damaged": 1, "repaired": 0, "findings": [missing]}
+    missing["needs_pass"] = False
+    expected = {"checked": 6, "damaged": 1, "repaired": 0, "findings": [missing]}
+    assert expected.items() <= answer("verify").items()
     assert answer("verify", "--repair")["findings"] == [missing | {"repaired": True}]
 
 

@@ -116,6 +116,8 @@ def test_copies_that_an_older_store_does_not_track_are_named_and_safely_deleted(
     untracked = [str(library.komga / name) for name in ("Changing [3].cbz", "New [2].cbz")]
     assert len(library.komga_names()) == 6
     assert library.answer("verify", "--repair")["untracked"] == untracked
+    assert library.answer("status")["untracked"] == {"total": 2, "items": untracked}
+    assert "--delete-untracked" in library.call("status").stdout
 
     result = library.answer("verify", "--delete-untracked")
     assert (result["untracked"], result["untracked_deleted"]) == (untracked[:1], untracked[1:])

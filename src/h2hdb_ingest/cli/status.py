@@ -57,6 +57,10 @@ def _status_lines(status: Status) -> Iterator[str]:
         yield f"Komga:      {counted(status.komga.total, 'file')} out of date"
         for error in status.komga.items:
             yield from (f"  {error.path}", f"    {error.cause}. {error.remedy}")
+    if (untracked := status.untracked).total:
+        yield f"Untracked:  {counted(untracked.total, 'book')} of ours, which Komga may show twice"
+        yield from (*(f"  {path}" for path in untracked.items), *_more(untracked.omitted))
+        yield "  After a pass, `verify --delete-untracked` deletes those that the store has too."
     yield from _override_and_removal_lines(status)
     yield from _cause_lines("Held back: ", status.held_back)
     if status.not_imported.total:

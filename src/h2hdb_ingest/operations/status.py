@@ -24,7 +24,9 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.komga.projection import CopyError
 from h2hdb_ingest.operations.health import Health, assess
+from h2hdb_ingest.operations.untracked import find_untracked
 from h2hdb_ingest.policy.costs import Totals, fresh_catalog_bytes, revision_bytes
+from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import Usage
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.runtime.durable import nearest_folder
@@ -76,6 +78,8 @@ class Status(BaseModel):
     # Published folders that the core's deletion view lists, each with the reason.
     on_deletion_view: Listing[Notice] = Listing(0, [])
     komga: Listing[CopyError] = Listing(0, [])
+    # Books of ours in Komga's folder that the store does not track.
+    untracked: Listing[str] = Listing(0, [])
     cluster: ClusterUsage | None = None
 
 
@@ -85,7 +89,12 @@ async def status(catalog: Catalog, limit: int = _MAX_ITEMS) -> Status:
     health = await assess(catalog)
     if mount := health.named("mount"):
         raise IngestError(mount.cause, mount.remedy)
-    return (await _read_figures(catalog, limit)).model_copy(update={"health": health})
+    found = (await _read_figures(catalog, limit)).model_copy(update={"health": health})
+    async with read_store(catalog.config) as store:
+        if store:
+            paths = [as_text(str(store.library / path)) for path in await find_untracked(store)]
+            found.untracked = Listing.of(paths, Window(limit))
+    return found
 
 
 async def _read_figures(catalog: Catalog, limit: int) -> Status:
