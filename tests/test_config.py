@@ -44,7 +44,7 @@ def test_defaults(load):
         "rebuild_legacy_cbz": False,
         "other_formats": False,
     }
-    assert list(config.resident.model_dump().values()) == [1800, 5, 300, 60, 5, 1000, False]
+    assert list(config.resident.model_dump().values()) == [1800, 5, 300, 60, 5, 1000, False, False]
     assert config.retention.history_days is None
     assert str(config.index_path.parent) == "/store"
 

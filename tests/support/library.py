@@ -20,7 +20,8 @@ from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.cli.main import main
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import causes
-from h2hdb_ingest.resident.turn import run_pass
+from h2hdb_ingest.resident.turn import run_partial_pass, run_pass
+from h2hdb_ingest.resident.turn import signatures as pass_signatures
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options
 from support.checker import check_invariants, signatures
@@ -95,9 +96,19 @@ class Library:
             async with leased_turn(Catalog(config), Progress()) as turn:
                 return await run_pass(turn, Options(**options))
 
+        return self._run(take_turn)
+
+    def run_partial(self, *folders):
+        """Run the pass that the service makes when it knows these folders to have changed."""
+        catalog, options = Catalog(self.config), Options(folders=frozenset(folders))
+        return self._run(
+            run_partial_pass, catalog, Progress(), options, pass_signatures(self.config)
+        )
+
+    def _run(self, function, *arguments):
         with capture_logs() as self.events:
             try:
-                return anyio.run(take_turn)
+                return anyio.run(function, *arguments)
             except ExceptionGroup as group:
                 raise causes(group)[0] from None
 

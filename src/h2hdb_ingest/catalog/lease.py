@@ -12,6 +12,7 @@ import anyio
 import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, LeaseLostError
 from h2hdb_ingest.runtime.locks import lock_file, lock_within
 from h2hdb_ingest.runtime.logs import log
@@ -143,6 +144,20 @@ async def downloader_is_in_a_turn(catalog: Catalog) -> bool:
 
 
 @asynccontextmanager
+async def index_lock(
+    config: Config, wait_seconds: float = 0, name: str = "lock"
+) -> AsyncIterator[None]:
+    """Keep other passes off the index. Waits up to `wait_seconds` for one to end."""
+    with lock_file(config.beside_index(name)) as descriptor:
+        if not await lock_within(descriptor, wait_seconds):
+            raise LeaseBusyError(
+                f"Another h2hdb-ingest is in a pass on {config.index_path}",
+                "Wait for it; `h2hdb-ingest status` shows its progress.",
+            )
+        yield
+
+
+@asynccontextmanager
 async def leased_turn(
     catalog: Catalog,
     progress: Progress,
@@ -151,17 +166,9 @@ async def leased_turn(
     wait_seconds: float = 0,
     lock: str = "lock",
 ) -> AsyncIterator[Turn]:
-    """Hold the index lock and the lease. A turn that is not ended stays unacknowledged.
-
-    Waits up to `wait_seconds` seconds for another pass on the same index to end.
-    """
+    """Hold the index lock and the lease. A turn that is not ended stays unacknowledged."""
     token_file = catalog.config.beside_index(lock)
-    with lock_file(token_file) as descriptor:
-        if not await lock_within(descriptor, wait_seconds):
-            raise LeaseBusyError(
-                f"Another h2hdb-ingest is in a pass on {catalog.config.index_path}",
-                "Wait for it; `h2hdb-ingest status` shows its progress.",
-            )
+    async with index_lock(catalog.config, wait_seconds, lock):
         claimed = await _claim(catalog, token_file, periodic)
         turn = Turn(catalog, claimed, progress)
         try:

@@ -19,7 +19,7 @@ from h2hdb_ingest.operations.verify import Damage, Verification, verify
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.resident.turn import open_store, prepare_folders
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.runtime.words import byte_size, counted
+from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.steps.clean_up import retire_builds
 from h2hdb_ingest.steps.context import Options
 
@@ -37,6 +37,10 @@ async def run_verify(arguments: Namespace) -> int:
         _print_untracked(result, was_asked=delete)
         if result.not_compared:
             print_lines(f"Not compared with the catalog: {result.not_compared}")
+        if result.catalog_behind:
+            books = counted(result.catalog_behind, "book")
+            until = local_time(result.catalog_due) if result.catalog_due else "the next revision"
+            print_lines(f"The catalog and OPDS are behind Komga by {books}, until {until}.")
         repaired = f", {result.repaired:,} repaired" if repair else ""
         print_lines(
             f"Checked {counted(result.checked, 'file')}: {result.damaged:,} damaged{repaired}."

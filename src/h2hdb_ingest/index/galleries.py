@@ -26,8 +26,12 @@ _CURRENT_GID = """iif(galleries.source NOT NULL, galleries.gid, coalesce(
 ))"""
 _SOURCE = "coalesce(accepted.source, galleries.source)"
 _RETRY_AT = "iif(failed_stamp = stamp AND failures > 1, retry_at, NULL)"
+_IN_CATALOG = "(SELECT {} FROM published WHERE published.locator = galleries.locator)".format
+_IS_AHEAD = f"""(accepted.source, selected, artifact, friendly_name)
+IS NOT {_IN_CATALOG("source, selected, artifact, friendly_name")}"""
 _RECORDS = f"""
-SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}) AS gid, state, {_PROBLEM} AS problem, cause,
+SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}, {_IN_CATALOG("gid")}) AS gid, state, is_gone,
+    {_IS_AHEAD} AS is_ahead, {_PROBLEM} AS problem, cause,
     remedy, {_RETRY_AT} AS retry_at, winner, shared, rule, overrides, name, artifact,
     (SELECT name FROM accepted WHERE locator = winner) AS winner_name, {_SOURCE} AS source,
     (SELECT header FROM sources WHERE id = {_SOURCE}) AS header,
@@ -97,6 +101,9 @@ class GalleryRecord:
     gid: int | None
     # None until a plan with it has been published.
     state: State | None
+    is_gone: bool
+    # True if Komga's folder shows a change to it that the catalog lacks.
+    is_ahead: bool
     held_back: Problem | None
     not_imported: Problem | None
     lost_to: Defeat | None
@@ -145,7 +152,7 @@ class Galleries:
     async def find(self, text: str, limit: int) -> list[str]:
         """Return the locators with this gid or, if there are none, with this text in their name."""
         query = f"""SELECT locator FROM {_GALLERIES}
-        WHERE CAST(accepted.gid AS TEXT) = ?1
+        WHERE CAST(coalesce(accepted.gid, iif(is_gone, {_IN_CATALOG("gid")}, NULL)) AS TEXT) = ?1
             OR CAST(galleries.gid AS TEXT) = ?1 AND (?2 OR problem IS NOT 'not imported')
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, problem IS 'not imported', locator LIMIT {limit}"""
@@ -257,6 +264,8 @@ def _record(row: Row) -> GalleryRecord:
         locator=locator,
         gid=row["gid"],
         state=row["state"],
+        is_gone=bool(row["is_gone"]),
+        is_ahead=bool(row["is_ahead"]),
         held_back=problem if row["problem"] == "held back" else None,
         not_imported=problem if row["problem"] == "not imported" else None,
         lost_to=row["rule"]

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -52,9 +52,14 @@ class Index:
     async def open(cls, config: Config) -> AsyncIterator[Index]:
         """Check the index and open it for writing. It is created or migrated if need be."""
         await require_intact(config.index_path)
-        async with cls._open_file(config, config.index_path) as index:
+        async with cls.open_unchecked(config) as index:
             yield index
         await save_checksum(config.index_path)
+
+    @classmethod
+    def open_unchecked(cls, config: Config) -> AbstractAsyncContextManager[Index]:
+        """Open it for writing. No checksum is saved, since that would hide earlier damage."""
+        return cls._open_file(config, config.index_path)
 
     @classmethod
     @asynccontextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
 from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.words import local_time
 from h2hdb_ingest.store.artifacts import read_store
 
@@ -32,6 +34,10 @@ class Explanation(BaseModel):
     # None if the catalog does not record the gallery.
     name: str | None = None
     in_library: bool = False
+    is_gone: bool = False
+    # Set while Komga's folder shows a change to it that the catalog lacks.
+    catalog_is_behind: bool = False
+    catalog_due: datetime | None = None
     lost_to: Defeat | None = None
     overrides: list[AppliedOverride] = []
     spam: Listing[SpamPage] = Listing(0, [])
@@ -60,8 +66,13 @@ class Explanation(BaseModel):
             yield f"Removed from the library on {self.removed_at[:10]}, when its folder was gone."
         elif any(entry.verb == "hide" for entry in self.overrides):
             yield "Not in the library: it is hidden."
+        elif self.is_gone:
+            yield "Not in the library: its folder is gone."
         else:
             yield "Not in the library." if held else "Seen, and waiting to be published."
+        if self.catalog_is_behind:
+            until = local_time(self.catalog_due) if self.catalog_due else "the next revision"
+            yield f"Komga's folder has this change; the catalog and OPDS lack it until {until}."
         yield from (f"Override {entry.override} applies: {entry.verb}." for entry in self.overrides)
         if held and self.in_library and any(o.verb.endswith("-page") for o in self.overrides):
             yield "While it is held back, its book keeps the pages that it had."
@@ -134,6 +145,8 @@ async def explain_gallery(
     locator = record.locator
     result = _begin(config, queues, locator, record.gid)
     result.name, result.in_library = record.name, record.state == "published"
+    result.is_gone, result.catalog_is_behind = record.is_gone, record.is_ahead
+    result.catalog_due = await next_revision_due(config) if record.is_ahead else None
     result.held_back, result.not_imported = record.held_back, record.not_imported
     result.lost_to, result.overrides = record.lost_to, record.overrides
     result.spam = await index.pages.dropped_from(locator, _MAX_LINES)

@@ -30,7 +30,7 @@ from h2hdb_ingest.runtime.progress import IDLE_SECONDS, Heartbeat, Progress
 from h2hdb_ingest.runtime.tasks import probe
 from h2hdb_ingest.runtime.words import counted, local_time
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.steps.context import Options, Summary
+from h2hdb_ingest.steps.context import Options, Summary, Waiting
 from h2hdb_ingest.steps.recover import require_store
 
 _LATE_SECONDS, _SILENT_SECONDS = 1.5 * IDLE_SECONDS, 4 * IDLE_SECONDS
@@ -218,13 +218,17 @@ def _waiting(passes: list[Progress], last: Summary) -> Iterator[Condition]:
         cause = f"{counted(settling, 'changed gallery')} waiting to settle"
         yield Condition("waiting", "settling", cause, "A gallery is read once it stops changing.")
     if waiting := last.waiting:
-        yield Condition(
-            "waiting",
-            "rate_limit",
-            f"{waiting.added:,} added, {waiting.changed:,} changed and {waiting.removed:,} removed "
-            f"wait until {local_time(waiting.until)}",
-            "resident.catalog_mb_per_day is used up; --once or Make a pass now publishes them.",
-        )
+        yield _catalog_behind(waiting)
+
+
+def _catalog_behind(waiting: Waiting) -> Condition:
+    counts = f"{waiting.added:,} added, {waiting.changed:,} changed and {waiting.removed:,} removed"
+    until, remedy = local_time(waiting.until), "--once or Make a pass now publishes them."
+    if waiting.in_komga:
+        cause = f"the catalog and OPDS are behind Komga by {counts}, until {until}"
+        return Condition("waiting", "catalog_behind", cause, remedy)
+    remedy = f"resident.catalog_mb_per_day is used up; {remedy}"
+    return Condition("waiting", "rate_limit", f"{counts} wait until {until}", remedy)
 
 
 def _last_pass(config: Config, last: Summary) -> Iterator[Condition]:

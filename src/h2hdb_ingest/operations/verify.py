@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -29,13 +30,15 @@ from h2hdb_ingest.komga.projection import copy_again
 from h2hdb_ingest.model import GALLERYINFO, Placement
 from h2hdb_ingest.operations.untracked import delete_untracked, find_untracked
 from h2hdb_ingest.policy.manifests import book_manifest, digests_in
-from h2hdb_ingest.policy.names import artifact_sha256, as_text, leaf
+from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256, as_text, leaf
+from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import map_in_threads
 from h2hdb_ingest.steps.build_books import job_for
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact
 from h2hdb_ingest.store.state import require_state
+from h2hdb_ingest.store.state_file import StateFile
 from h2hdb_ingest.workers.memory import PageBudget
 
 
@@ -57,6 +60,9 @@ class Verification(BaseModel):
     findings: list[Damage] = []
     # Why the store and Komga's folder could not be compared with the catalog.
     not_compared: str | None = None
+    # The books in which Komga's folder is ahead of the catalog, and when that is to catch up.
+    catalog_behind: int = 0
+    catalog_due: datetime | None = None
     # These are no damage, since the user may have put them there.
     untracked: list[str] = []
     untracked_deleted: list[str] = []
@@ -159,16 +165,24 @@ class _Verifier:
         for name in sorted(not_stored):
             if not await to_thread.run_sync(holds_artifact, current[name].location, name):
                 findings.append(_damage(current[name].location))
+        other_copies: dict[str, str] = {}
         async for copies in store.copies.pages():
-            for path, artifact in copies:
-                not_copied.discard(leaf(artifact))
-                if leaf(artifact) not in current:
-                    path = as_text(str(store.library / path))
-                    findings.append(Damage(path=path, fault="outdated"))
+            not_copied -= {leaf(artifact) for _, artifact in copies}
+            other_copies |= {path: name for path, name in copies if leaf(name) not in current}
+        # Read last, since a pass saves it before it changes a copy.
+        if (await StateFile.read(self.config.state_path)).is_komga_ahead:
+            self.result.catalog_behind = len(
+                {*map(artifact_gid, [*not_copied, *other_copies.values()])}
+            )
+            self.result.catalog_due = await next_revision_due(self.config)
+            return findings
         # Its folder follows from the index, so a missing copy is named by its file name alone.
         missing = sorted(current[name].friendly_name for name in not_copied)
-        paths = (as_text(str(store.library / name)) for name in missing)
-        return [*findings, *(Damage(path=path, fault="missing") for path in paths)]
+        return [
+            *findings,
+            *(Damage(path=as_text(str(store.library / p)), fault="outdated") for p in other_copies),
+            *(Damage(path=as_text(str(store.library / p)), fault="missing") for p in missing),
+        ]
 
     async def _failing(self, root: Path, files: list[Placement]) -> list[Placement]:
         def is_intact(file: Placement) -> bool:

@@ -80,6 +80,12 @@ def history_path(config: Config) -> Path:
     return config.beside_index("passes.json")
 
 
+async def next_revision_due(config: Config) -> datetime | None:
+    """Return when the catalog is to get the changes that the last pass left waiting."""
+    last = (await PassHistory.of(config)).last
+    return last.waiting.until if last and last.waiting else None
+
+
 async def record_pass(config: Config, summary: Summary, store: Store | None) -> None:
     await _append(config, PassEntry(**summary.model_dump()), store, summary)
 

@@ -1,4 +1,4 @@
-"""Running one pass in a leased turn, with the store and the index open."""
+"""Running one pass, with the store and the index open."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,19 +11,27 @@ from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.catalog.published import active_build_id
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IndexDamagedError, IngestError, RefusedError, causes
 from h2hdb_ingest.index.database import delete_index
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.model import Signature
 from h2hdb_ingest.resident.history import record_pass
 from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options, Pass, Summary
 from h2hdb_ingest.steps.recover import require_store
 from h2hdb_ingest.store.artifacts import Store
+from h2hdb_ingest.store.files import signature_at
+from h2hdb_ingest.store.state import DATABASE
 from h2hdb_ingest.sync import synchronize
 
 type _Opener = Callable[[Path, Path], AbstractAsyncContextManager[Store]]
+type Signatures = tuple[Signature | None, Signature | None]
+
+_NOT_LOGGED = {"finished", "incomplete_examples", "waiting"}
 
 
 async def run_pass(turn: Turn, options: Options) -> Summary:
@@ -39,9 +47,38 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
         raise
     await turn.complete()
     await turn.prune_retired_builds()
-    figures = summary.model_dump(exclude={"finished", "incomplete_examples", "waiting"})
-    log.info("Pass done", **figures)
+    log.info("Pass done", **summary.model_dump(exclude=_NOT_LOGGED))
     return summary
+
+
+async def run_partial_pass(
+    catalog: Catalog, progress: Progress, options: Options, expected: Signatures | None
+) -> Summary | None:
+    """Update Komga's folder from `options.folders` and the overrides. Hold the index's lock.
+
+    It needs no lease, and checks neither the index nor the store. So it does nothing, and returns
+    None, unless both are as the last good pass left them and the catalog has not moved on.
+    """
+    started, config = time.monotonic(), catalog.config
+    if expected != signatures(config):
+        return None
+    async with (
+        open_store(catalog, options, Store.open_unchecked) as store,
+        Index.open_unchecked(config) as index,
+    ):
+        if await index.get("build") != await active_build_id(catalog):
+            return None
+        run = await Pass.begin(catalog, index, store, progress, options)
+        await synchronize(run, None)
+        summary = await _record(run, started)
+    log.info("Partial pass done", **summary.model_dump(exclude=_NOT_LOGGED))
+    return summary
+
+
+def signatures(config: Config) -> Signatures:
+    """Return a value that changes when the index or the store's state is written."""
+    store = config.paths.artifact_store_path
+    return signature_at(config.index_path), signature_at(store / DATABASE) if store else None
 
 
 async def rebuilding_damaged_index[R](config: Config, work: Callable[[], Awaitable[R]]) -> R:
@@ -62,11 +99,15 @@ async def _synchronize(turn: Turn, options: Options) -> Summary:
     async with open_store(catalog, options) as store, Index.open(catalog.config) as index:
         run = await Pass.begin(catalog, index, store, turn.progress, options)
         await synchronize(run, turn)
-        summary = run.summary
-        summary.seconds, summary.finished = round(time.monotonic() - started, 2), datetime.now(UTC)
-        await index.set("last pass", summary.model_dump_json())
-        await record_pass(catalog.config, summary, store)
-        return summary
+        return await _record(run, started)
+
+
+async def _record(run: Pass, started: float) -> Summary:
+    summary = run.summary
+    summary.seconds, summary.finished = round(time.monotonic() - started, 2), datetime.now(UTC)
+    await run.index.set("last pass", summary.model_dump_json())
+    await record_pass(run.config, summary, run.store)
+    return summary
 
 
 async def prepare_folders(catalog: Catalog, options: Options) -> None:

@@ -27,6 +27,8 @@ _MAX_PENDING = 256
 # A download that has stalled for this long is left to the periodic scan.
 _STALLED_SECONDS = 3600
 _OVERLAP_SECONDS = 2
+# Twice this many, during a handover, is within the 8,192 watches that many NAS kernels allow.
+_MAX_WATCHED = 3072
 # watchfiles gathers events for up to 1.6 s, and an error loses those that it has.
 _LOST_EVENTS_NS = 3 * 10**9
 
@@ -35,12 +37,15 @@ _LOST_EVENTS_NS = 3 * 10**9
 class _PendingFolder:
     stamp: str | None = None
     is_candidate: bool = False
+    # False if each change in it is reported by itself, so that it matters only as a gallery.
+    may_hide_changes: bool = False
     since: float = field(default_factory=time.monotonic)
 
 
 class Watcher:
     def __init__(self, tree: Tree, settle_seconds: float, tasks: TaskGroup) -> None:
-        self.has_changes = False
+        # The places whose changes have settled. The root, "", stands for anywhere.
+        self.changed: set[str] = set()
         self._tree = tree
         self._settle = settle_seconds
         self._tasks = tasks
@@ -63,7 +68,15 @@ class Watcher:
     def watch(self, locators: Sequence[str], since_ns: int) -> None:
         """Watch the root and these folders, which were last scanned after `since_ns`."""
         self._scanned_ns = since_ns
-        if (wanted := {"", *locators}) != self._watched:
+        self._watch({"", *locators}, since_ns)
+
+    def watch_too(self, locators: Sequence[str], since_ns: int) -> None:
+        """Add the folders that a partial pass has scanned, as far as there is room."""
+        room = max(0, _MAX_WATCHED - len(self._watched))
+        self._watch({"", *self._watched, *locators[:room]}, since_ns)
+
+    def _watch(self, wanted: set[str], since_ns: int) -> None:
+        if wanted != self._watched:
             self._tasks.start_soon(self._catch_up, wanted - self._watched, since_ns)
             # The old watch outlasts the new one's start, so that no event falls between them.
             self._watching.deadline = anyio.current_time() + _OVERLAP_SECONDS
@@ -117,11 +130,11 @@ class Watcher:
                 if locator and os.path.basename(locator) not in self._tree.ignored:
                     self._mark(locator)
 
-    def _mark(self, locator: str) -> None:
+    def _mark(self, locator: str, *, may_hide_changes: bool = True) -> None:
         if len(self._pending) < _MAX_PENDING:
-            self._pending.setdefault(locator, _PendingFolder())
+            self._pending.setdefault(locator, _PendingFolder()).may_hide_changes |= may_hide_changes
         else:
-            self.has_changes = True
+            self.changed.add("")
 
     async def _poll_pending(self) -> None:
         while True:
@@ -135,9 +148,13 @@ class Watcher:
         if folder is None:  # A file, or something removed: its parent is what changed.
             del self._pending[locator]
             was_gallery = gid_of(locator) is not None or is_readable_archive(locator)
-            self.has_changes |= locator in self._watched or was_gallery
+            if was_gallery or locator in self._watched:
+                self.changed.add(locator)
             if parent := os.path.dirname(locator):
-                self._mark(parent)
+                self._mark(parent, may_hide_changes=parent not in self._watched)
+            return
+        if not (folder.is_candidate or pending.may_hide_changes):
+            del self._pending[locator]
             return
         stamp, pending.is_candidate = f"{folder.stamp}{subfolders}", folder.is_candidate
         if stamp != pending.stamp:
@@ -148,7 +165,8 @@ class Watcher:
         wait = self._settle if folder.is_candidate or subfolders else _STALLED_SECONDS
         if unchanged_seconds >= wait:
             del self._pending[locator]
-            self.has_changes |= folder.is_candidate or bool(subfolders)
+            if folder.is_candidate or subfolders:
+                self.changed.add(locator)
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
         return self._tree.inspect(locator), self._tree.children(locator, _MAX_PENDING)

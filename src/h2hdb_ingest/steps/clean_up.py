@@ -20,10 +20,8 @@ async def clean_up(
     run: Pass, turn: Turn | None, scan: Scan, plan: Plan, staged: Staged | None
 ) -> None:
     run.progress.begin("cleaning up")
-    summary, copy_errors = (
-        run.summary,
-        await last_copy_errors(run.index) if run.store else CopyErrors(),
-    )
+    summary = run.summary
+    copy_errors = await last_copy_errors(run.index) if run.store else CopyErrors()
     if turn and staged:
         await _clean_catalog(run, turn, plan, staged)
     else:

@@ -83,6 +83,13 @@ class Store:
             await to_thread.run_sync(durable.make_folder, library)
         async with flock(root / LOCK):
             await to_thread.run_sync(ensure_state, root, library)
+        async with cls.open_unchecked(root, library) as store:
+            yield store
+
+    @classmethod
+    @asynccontextmanager
+    async def open_unchecked(cls, root: Path, library: Path) -> AsyncIterator[Store]:
+        """Open a store whose state is known not to have changed since `open` validated it."""
         async with Database.open(root / DATABASE, unsafe_state) as state:
             await state.run_script("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
             await state.run_script(ADDED_TABLES)
