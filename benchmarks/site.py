@@ -77,6 +77,10 @@ class Site:
     def command(self, *arguments):
         return self._run("-m", "h2hdb_ingest", *arguments, "--config", self.config_file)
 
+    def answer(self, *arguments):
+        command = ["-m", "h2hdb_ingest", *arguments, "--json", "--config", self.config_file]
+        return json.loads(subprocess.check_output([self.python, *command]))
+
     def probed_pass(self):
         """A pass of ours with `probe.py` looking on. Returns its cost and the findings."""
         findings = self.home / "probe.json"

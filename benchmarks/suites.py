@@ -7,6 +7,7 @@ from operator import itemgetter
 from statistics import median_low
 
 from benchmarks import cluster, corpus, floors, formats, lookalikes, quality, together, web, years
+from benchmarks.komga_first import komga_first
 from benchmarks.probe import cpu_seconds
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from support import let_files_age, wait_until
@@ -162,7 +163,7 @@ def _probed(name, cost, findings):
 SUITES = {
     suite.__name__: suite
     for suite in (
-        *(pages, newest, wide, mariadb, catalog, scale, service, giant),
+        *(pages, newest, wide, mariadb, catalog, scale, service, komga_first, giant),
         *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
         *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster, together.together),
     )

@@ -39,13 +39,15 @@ ON_MARIADB_TOO = ("half staged", "sealed", "committed", "pruning")
 
 
 @pytest.mark.parametrize(
-    ("point", "backend"),
-    [(point, "sqlite") for point in POINTS] + [(point, "mariadb") for point in ON_MARIADB_TOO],
+    ("point", "backend", "komga_first"),
+    [(point, "sqlite", komga_first) for point in POINTS for komga_first in (False, True)]
+    + [(point, "mariadb", False) for point in ON_MARIADB_TOO],
     indirect=["backend"],
 )
-def test_the_next_pass_converges_after_a_kill(library, point):
+def test_the_next_pass_converges_after_a_kill(library, point, komga_first):
     *fault, may_rebuild = POINTS[point]
     library.configure("paths", scan_batch_galleries=1)
+    library.configure("resident", komga_first=komga_first)
     _, changed, _ = library.add_many(3)
     library.sync()
     library.put_operator_file("notes.txt")

@@ -15,6 +15,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -121,18 +122,21 @@ class Interrupted(BaseException):
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, library, steps_taken):
+    def __init__(self, library, steps_taken, komga_first):
         super().__init__()
-        self.library, self.steps_taken = library, steps_taken
+        self.library, self.steps_taken, self.komga_first = library, steps_taken, komga_first
         self.folders, self.winners = {}, {}
         self.advert, self.hidden, self.preferred = None, {}, None
         self.published_gids, self.deletion_requests = set(), set()
         # The gids that were ever removed, and ever hidden.
         self.removed_gids, self.hidden_gids = set(), set()
         self.book_hashes, self.serial = set(), itertools.count()
+        # The folders that a watcher would name, or None if the service would make a full pass.
+        self.changed = None
 
     @initialize(first=st.lists(galleries, min_size=3, max_size=5), in_instalments=st.booleans())
     def begin(self, first, in_instalments):
+        self.library.configure("resident", komga_first=self.komga_first)
         self.in_instalments = in_instalments
         self.steps_taken["instalments"] += in_instalments
         self.library.configure("paths", other_formats=True)
@@ -143,7 +147,7 @@ class History(RuleBasedStateMachine):
 
     @rule(title=titles, gallery=galleries)
     def add_or_edit(self, title, gallery):
-        if self.in_instalments:  # Instalments may break an exact tie differently, so avoid ties.
+        if self.in_instalments or self.komga_first:  # These may break an exact tie differently.
             gallery = replace(gallery, title_length=gallery.title_length * 100 + next(self.serial))
         self._write(title, gallery)
 
@@ -164,6 +168,7 @@ class History(RuleBasedStateMachine):
         if not any(other.startswith(title + name[1:5]) for other in self.folders):
             (self.library.downloads / name).rename(self.library.downloads / (title + name[1:]))
             self.folders[title + name[1:]] = self.folders.pop(name)
+            self._note_change(name, title + name[1:])
 
     @rule(name=present, ask=st.booleans())
     def remove(self, name, ask):
@@ -204,6 +209,27 @@ class History(RuleBasedStateMachine):
     def change_layout(self, layout):
         self.steps_taken["layout"] += 1
         self.library.configure("paths", cbz_folders=layout)
+        self.changed = None
+
+    @precondition(lambda self: self.komga_first)
+    @rule()
+    def switch_komga_first(self):
+        self.library.configure("resident", komga_first=not self.library.config.is_komga_first)
+        self.changed = None
+
+    @precondition(lambda self: self.library.config.is_komga_first)
+    @rule(title=titles, gallery=galleries)
+    def change_and_make_a_partial_pass(self, title, gallery):
+        if self.changed is None:
+            self.whole_pass()
+        self.add_or_edit(title, gallery)
+        revision = self.library.revision
+        with self._downloads_untouched():
+            assert self.library.run_partial(*self.changed).revision == revision
+        self.steps_taken["partial"] += 1
+        self.changed = set()
+        self.winners = decide(self.folders, self._visible(), self.winners, self.preferred)
+        self._check_komga()
 
     @rule()
     def prune(self):
@@ -220,7 +246,7 @@ class History(RuleBasedStateMachine):
         def interrupt():
             raise Interrupted
 
-        before = self.library.core.get_catalog_source_revision().revision
+        before, self.changed = self.library.core.get_catalog_source_revision().revision, None
         with self._downloads_untouched(), pytest.MonkeyPatch.context() as patch:
             if kill:
                 victim = self.library.start("--once", fault=[point, "after", 1, "SIGKILL"])
@@ -246,13 +272,8 @@ class History(RuleBasedStateMachine):
         library.expected_downloads -= self.hidden_gids
         library.expected_downloads |= self._queued() & unsure
         library.check()
-        layout = LAYOUTS[library.config.paths.cbz_folders]
-        books = {f"{layout.format(self.folders[n])}{n[:5]}.cbz": p for n, p in self.winners.items()}
-        assert library.komga_names() == set(books)
-        for path, labels in books.items():
-            with zipfile.ZipFile(library.komga / path) as book:
-                pages = [book.read(member) for member in book.namelist() if member.endswith(".jpg")]
-            assert pages == [page(label) for label in labels]
+        self.changed = set()
+        self._check_komga()
 
     @invariant()
     def nothing_is_lost_or_shown_too_early(self):
@@ -263,7 +284,10 @@ class History(RuleBasedStateMachine):
             self.book_hashes.add(book.sha256)
         assert all(sha256(book) == kept for book, (kept, _) in library.ever_published.items())
         for copy in library.komga.rglob("*.cbz"):
-            assert self.in_instalments or sha256(copy) in self.book_hashes
+            if self.komga_first:
+                assert any(library.store.glob(f"*-{sha256(copy)}.cbz"))
+            else:
+                assert self.in_instalments or sha256(copy) in self.book_hashes
             assert copy.stat().st_nlink == 1
         assert (library.komga / "notes.txt").read_bytes() == library.operator_files["notes.txt"]
         assert self._queued() <= self.removed_gids | self.hidden_gids
@@ -271,6 +295,19 @@ class History(RuleBasedStateMachine):
     def teardown(self):
         if self.folders:
             self.whole_pass()
+
+    def _check_komga(self):
+        layout = LAYOUTS[self.library.config.paths.cbz_folders]
+        books = {f"{layout.format(self.folders[n])}{n[:5]}.cbz": p for n, p in self.winners.items()}
+        assert self.library.komga_names() == set(books)
+        for path, labels in books.items():
+            with zipfile.ZipFile(self.library.komga / path) as book:
+                pages = [book.read(member) for member in book.namelist() if member.endswith(".jpg")]
+            assert pages == [page(label) for label in labels]
+
+    def _note_change(self, *names):
+        if self.changed is not None:
+            self.changed.update(names)
 
     def _write(self, title, gallery):
         stem = f"{title} [{gallery.gid}]"
@@ -284,10 +321,12 @@ class History(RuleBasedStateMachine):
         else:
             self.library.add(stem, gallery.pages, **info)
         self.folders[stem + ".zip" * gallery.is_packed] = gallery
+        self._note_change(stem + ".zip" * gallery.is_packed)
 
     def _delete(self, name):
         path = self.library.downloads / name
         shutil.rmtree(path) if path.is_dir() else path.unlink()
+        self._note_change(name)
         return self.folders.pop(name)
 
     def _command(self, *arguments):
@@ -321,7 +360,8 @@ class History(RuleBasedStateMachine):
         self.winners = decide(self.folders, shown, self.winners, self.preferred)
 
 
-def test_any_history_ends_as_the_model_says(new_library, monkeypatch):
+@pytest.mark.parametrize("komga_first", [False, True])
+def test_any_history_ends_as_the_model_says(new_library, monkeypatch, komga_first):
     monkeypatch.setattr(instalments, "FIRST_BYTES", 9 << 20)  # Two galleries.
     monkeypatch.setattr(compact, "_DOWNLOADER_POLL_SECONDS", 0)
     monkeypatch.setattr(instalments, "_RESTAGING_BYTES", 0)
@@ -329,14 +369,6 @@ def test_any_history_ends_as_the_model_says(new_library, monkeypatch):
         settings(max_examples=6, stateful_step_count=14, phases=[Phase.generate]),
         Counter(),
     )
-    run_state_machine_as_test(lambda: History(new_library(), taken), settings=brief)
-    assert {*+taken} >= {
-        "instalments",
-        "retag",
-        "repack",
-        "layout",
-        "prune",
-        "compact",
-        "kill",
-        "hide",
-    }
+    run_state_machine_as_test(lambda: History(new_library(), taken, komga_first), settings=brief)
+    kinds = {"partial"} if komga_first else {"instalments", "retag", "repack", "layout", "hide"}
+    assert {*+taken} >= kinds | {"prune", "compact", "kill"}

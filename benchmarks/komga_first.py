@@ -1,0 +1,137 @@
+"""How soon a change reaches Komga's folder, and what it costs, with and without `komga_first`."""
+
+import itertools
+import json
+import os
+import re
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median_low
+
+import h2hdb
+
+from benchmarks import corpus
+from benchmarks.probe import peak_mb
+from benchmarks.site import Cost, Site
+from h2hdb_ingest.config import Resident, load_config
+from h2hdb_ingest.resident.process import request_pass
+from support import wait_until
+from support.processes import Process
+
+_CHANGES_A_DAY, _REPEATS, _PATIENCE = 50, 5, 3600
+
+
+def komga_first():
+    """The service among 2,000 and 20,000 galleries: a change, with and without `komga_first`."""
+    found = {}
+    for galleries in (2000, 20_000):
+        with Site(root := corpus.wide(galleries)) as site, ExitStack() as additions:
+            site.command("--once")
+            found[galleries] = _measure(_Service(site, root, additions))
+        yield f"among {galleries:,} galleries:"
+        yield from (f"  {line}" for line in _report(found[galleries]))
+    for kind in ("new gallery", "override"):
+        growth = found[20_000][kind].seconds / found[2000][kind].seconds
+        yield f"{kind}: {growth:.2f}x as long among 20,000 (target: at most 2x)"
+
+
+def _measure(service):
+    """The seconds of a change end when Komga's folder has it; its costs, when its pass ends."""
+    with service.running() as idle_pass:
+        found = {"idle pass": idle_pass, "without": service.change(service.add, "Pass done")}
+    # That revision has used up so small a limit.
+    limited = {"komga_first": True, "catalog_mb_per_day": 1}
+    with service.running(**limited):
+        for kind, make in {"new gallery": service.add, "override": service.hide}.items():
+            found[kind] = median_low(service.change(make) for _ in range(_REPEATS))
+        found["peak"] = peak_mb(service.process.pid)
+    with service.running(**limited) as found["waiting pass"]:
+        before = service.usage()
+        request_pass(config := load_config(service.site.config_file))
+        wait_until(h2hdb.H2HDB(config.core).get_working_catalog_build, _PATIENCE)
+        found["during"] = service.change(service.add)
+        found["revision"] = _difference(service.usage(), before)
+        found["peak"] = max(found["peak"], peak_mb(service.process.pid))
+    found["revision bytes"] = service.site.answer("status")["catalog"]["revision_bytes"]
+    return found
+
+
+def _report(found):
+    without, change, revision = found["without"], found["new gallery"], found["revision"]
+    yield f"a new gallery without the setting: {without}"
+    for kind in ("new gallery", "override"):
+        sooner = without.seconds / found[kind].seconds
+        yield f"{kind}, median of {_REPEATS}: {found[kind]}: {sooner:.0f}x sooner"
+    yield f"a new gallery as a revision begins: {found['during'].seconds:.1f} s"
+    yield f"that revision: {revision}; peak memory {found['peak']:.0f} MB (target: 150)"
+
+    # A day is added up from these parts. Its changes are evenly spread, which is the worst case.
+    settings = Resident(komga_first=True)
+    revisions = min(_CHANGES_A_DAY, settings.catalog_mb_per_day * 1e6 / found["revision bytes"])
+    slower = _difference(found["waiting pass"], found["idle pass"])
+    parts = {change: _CHANGES_A_DAY, revision: revisions}
+    parts[slower] = 86_400 / settings.periodic_scan_seconds
+    _, cpu, written = (
+        sum(cost[kind] * times for cost, times in parts.items()) / (_CHANGES_A_DAY * without[kind])
+        for kind in range(len(without))
+    )
+    yield f"a periodic pass costs {slower} more while the catalog is behind"
+    yield (
+        f"a day of {_CHANGES_A_DAY} changes in {revisions:.1f} revisions: {cpu:.3f} of the CPU "
+        f"time and {written:.3f} of the writes of publishing each (target among 20,000: 0.1)"
+    )
+
+
+class _Service:
+    def __init__(self, site, root, additions):
+        self.site, self._root, self._additions = site, root, additions
+        self._new_gids, self._old_gids = itertools.count(900_001), itertools.count(1)
+
+    @contextmanager
+    def running(self, **resident):
+        """Yield the cost of starting, up to the end of the first pass."""
+        file = self.site.config_file
+        resident["settle_seconds"] = 0
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"resident": resident}))
+        command = [sys.executable, "-m", "h2hdb_ingest", "--config", file, "--log-json"]
+        started, self.process = time.perf_counter(), Process(command, self.site.home / "log")
+        try:
+            first = wait_until(lambda: self.process.logged("Pass done"), _PATIENCE)[0]
+            cost = _difference(self.usage(), Cost(started, 0, 0))
+            time.sleep(first["seconds"])  # It rests for as long as a pass took.
+            yield cost
+            self.process.stop()
+        finally:
+            self.process.destroy()
+
+    def change(self, make, event="Partial pass done"):
+        os.sync()
+        time.sleep(3)  # So that the watches are in place.
+        passes, before = len(self.process.logged(event)), self.usage()
+        has_arrived, started = make(), time.perf_counter()
+        wait_until(has_arrived, _PATIENCE)
+        seconds = time.perf_counter() - started
+        wait_until(lambda: len(self.process.logged(event)) > passes, _PATIENCE)
+        return _difference(self.usage(), before)._replace(seconds=seconds)
+
+    def add(self):
+        gallery = corpus.one_more_gallery(self._root, next(self._new_gids))
+        return (self.site.komga / f"{self._additions.enter_context(gallery).name}.cbz").exists
+
+    def hide(self):
+        gid = next(self._old_gids)
+        self.site.command("override", "hide", str(gid))
+        return lambda: not (self.site.komga / f"Volume {gid} [{gid}].cbz").exists()
+
+    def usage(self):
+        """Return the time, and what the service and its finished workers have used so far."""
+        process = Path(f"/proc/{self.process.pid}")
+        ticks = sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:15]))
+        written = int(re.search(r"\nwrite_bytes: (\d+)", (process / "io").read_text())[1])
+        return Cost(time.perf_counter(), ticks / os.sysconf("SC_CLK_TCK"), written / 1e6)
+
+
+def _difference(after, before):
+    return Cost(*(later - earlier for later, earlier in zip(after, before, strict=True)))
