@@ -14,7 +14,7 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Profile
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan import scan
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.memory import PageBudget
 from support import SAMPLES, needs_samples
 from support.galleries import page, write_gallery
@@ -29,7 +29,7 @@ def new_job(tmp_path):
         [gallery] = (await scan(folder.parent)).galleries
         members = [Member(file, False) for file in gallery.files]
         return BookJob(
-            Source(folder, members),
+            GalleryFiles(folder, members),
             gallery.header,
             Profile(768),
             "manifest",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from h2hdb_ingest.model import BookRecord, Header, Profile
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.memory import PageBudget
 
 
@@ -23,7 +23,7 @@ class Spooled(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class EncodedAhead:
+class ClusterPages:
     """Pages that the cluster encoded, and their places in one file by source hash."""
 
     path: Path
@@ -34,7 +34,7 @@ class EncodedAhead:
 class BookJob:
     """All that a worker process needs to build one book."""
 
-    source: Source
+    source: GalleryFiles
     header: Header
     profile: Profile
     manifest: str
@@ -42,7 +42,7 @@ class BookJob:
     budget: PageBudget
     threads: int = 1
     earlier: EarlierBook | None = None
-    ahead: EncodedAhead | None = None
+    ahead: ClusterPages | None = None
     # Replaces the source's file, to repair a book that was kept through a repeat download.
     galleryinfo: bytes | None = None
 

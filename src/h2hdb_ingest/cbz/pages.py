@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from h2hdb_ingest.cbz.job import EncodedAhead
+from h2hdb_ingest.cbz.job import ClusterPages
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy import pages as policy
 from h2hdb_ingest.workers.memory import TooLargeError
@@ -49,7 +49,7 @@ def render_page(
     return Page(suffix, io.BytesIO(data) if size <= _SPOOL_BYTES else None, warning)
 
 
-def page_from_ahead(ahead: EncodedAhead | None, sha256: str) -> Page | None:
+def page_from_ahead(ahead: ClusterPages | None, sha256: str) -> Page | None:
     """Return the page that the cluster encoded from this source, if there is one."""
     if not (ahead and (place := ahead.pages.get(sha256))):
         return None

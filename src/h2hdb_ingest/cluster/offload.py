@@ -17,7 +17,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from PIL import Image
 
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EncodedAhead, Spooled
+from h2hdb_ingest.cbz.job import BookJob, BuiltBook, ClusterPages, Spooled
 from h2hdb_ingest.cbz.pool import Outcome, build_books
 from h2hdb_ingest.cluster.client import Batch, ClusterClient, RejectedWorkerError
 from h2hdb_ingest.cluster.tasks import PageToEncode, make_reference, pages_to_encode
@@ -28,7 +28,7 @@ from h2hdb_ingest.imaging.formats import JPEG_END
 from h2hdb_ingest.runtime.durable import require_free_space, temporary_path
 from h2hdb_ingest.runtime.ownership import open_owned
 from h2hdb_ingest.runtime.progress import BUSY_SECONDS, Progress
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.store.files import ARTIFACT_PREFIX
 from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 from h2hdb_ingest.workers.process import TaskError
@@ -170,14 +170,14 @@ class _Spool:
     """A temporary file that collects one book's encoded pages for its local worker."""
 
     def __init__(self, job: BookJob) -> None:
-        self.contents = EncodedAhead(temporary_path(job.temporary.parent, ARTIFACT_PREFIX), {})
+        self.contents = ClusterPages(temporary_path(job.temporary.parent, ARTIFACT_PREFIX), {})
         self.encoded_by: Counter[str] = Counter()
         self._gallery = job.source.path
         self._lock = threading.Lock()
 
     def read_sources(self, pages: Sequence[PageToEncode]) -> list[bytes]:
         sources = []
-        with closing(Source(self._gallery)) as source:
+        with closing(GalleryFiles(self._gallery)) as source:
             for page in pages:
                 with source.open(page.file) as content:
                     sources.append(content.read(page.file.signature.size))

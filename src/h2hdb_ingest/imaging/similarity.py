@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from h2hdb_ingest.imaging.decoding import Claim
-from h2hdb_ingest.imaging.thumbnails import preview
+from h2hdb_ingest.imaging.thumbnails import decode_reduced
 
 _HASHED_SIDE, _FREQUENCIES = 32, 8
 _WIDTH, _LONGEST, _BLOCK = 256, 4096, 8
@@ -28,7 +28,7 @@ class PageHash(NamedTuple):
 
 def hash_page(data: bytes, claim: Claim) -> PageHash | None:
     """Return the page's perceptual hash, or None if it is blank or cannot be decoded."""
-    if not (image := preview(data, 2 * _HASHED_SIDE, claim)):
+    if not (image := decode_reduced(data, 2 * _HASHED_SIDE, claim)):
         return None
     small = image.resize((_HASHED_SIDE, _HASHED_SIDE), Image.Resampling.LANCZOS, reducing_gap=3)
     grey = np.asarray(small.convert("L"), float)
@@ -43,7 +43,9 @@ def hash_page(data: bytes, claim: Claim) -> PageHash | None:
 def compare(one: bytes, other: bytes, claim: Claim) -> Literal["same", "variant", "other"]:
     """Compare two pages. A variant is the same art with other lettering."""
     # The first image stays in memory while the second is decoded.
-    first, second = (preview(data, 2 * _WIDTH, lambda n: claim(2 * n)) for data in (one, other))
+    first, second = (
+        decode_reduced(data, 2 * _WIDTH, lambda n: claim(2 * n)) for data in (one, other)
+    )
     if not (first and second):
         return "other"
     shapes = first.height / first.width, second.height / second.width

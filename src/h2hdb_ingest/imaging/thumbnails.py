@@ -13,7 +13,7 @@ _READABLE_SIDE = 500
 _MAX_PIXELS = 16_000_000
 
 
-def preview(data: bytes, least_side: int, claim: Claim) -> Image.Image | None:
+def decode_reduced(data: bytes, least_side: int, claim: Claim) -> Image.Image | None:
     """Return the upright page, shrunk on load if that is cheap, or None if it cannot be shown."""
     try:
         page = Page(data)
@@ -36,7 +36,7 @@ def dimensions(data: bytes) -> tuple[int, int] | None:
 
 def thumbnail(data: bytes, side: int, claim: Claim) -> bytes | None:
     """Return a JPEG whose short side is at most `side` pixels."""
-    if not (image := preview(data, 2 * side, claim)):
+    if not (image := decode_reduced(data, 2 * side, claim)):
         return None
     short = min(image.size)
     long = min(2 * short if side < _READABLE_SIDE else max(image.size), MAX_JPEG_SIDE)

@@ -39,7 +39,7 @@ class Absences:
         return bool(await self._database.value(f"SELECT 1 FROM known WHERE {_HAS_VANISHED}"))
 
     async def locators(self) -> AsyncIterator[list[str]]:
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             """SELECT locator FROM known WHERE locator NOT IN present
             AND locator > ? ORDER BY locator"""
         ):
@@ -47,7 +47,7 @@ class Absences:
 
     async def vanished(self, deletion_requests: Iterable[int]) -> AsyncIterator[list[str]]:
         """Yield the absent galleries that have not moved and have no deletion request."""
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             f"""SELECT locator FROM known WHERE {_HAS_VANISHED} AND gid NOT IN {LISTED}
             AND locator > ? ORDER BY locator""",
             listed(deletion_requests),
@@ -100,7 +100,7 @@ class Absences:
         return bool(await self._database.value(query, folder))
 
     async def held_back_without_gid(self) -> AsyncIterator[list[str]]:
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             """SELECT locator FROM galleries WHERE problem = 'held back'
             AND +locator IN present AND locator > ? ORDER BY locator"""
         ):

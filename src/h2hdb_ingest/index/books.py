@@ -94,7 +94,7 @@ class Books:
 
     async def sizes(self) -> AsyncIterator[dict[str, int]]:
         query = "SELECT artifact, size FROM books WHERE artifact > ? ORDER BY artifact"
-        async for rows in self._database.pages(query, size=1024):
+        async for rows in self._database.batches(query, size=1024):
             yield {row["artifact"]: row["size"] for row in rows}
 
     async def mark_damaged(self, artifact: str) -> None:
@@ -122,8 +122,8 @@ class MissingBooks:
     # The size of the sources whose gids are not published yet.
     new_bytes: int
 
-    async def pages(self) -> AsyncIterator[list[BookSpec]]:
-        async for rows in self._database.pages(
+    async def batches(self) -> AsyncIterator[list[BookSpec]]:
+        async for rows in self._database.batches(
             f"""SELECT missing.rowid, {_SPEC_COLUMNS.format("plan")}, {_IS_HELD_BACK} AS held_back,
                 old.artifact, old.source AS old_source, old.keeps_spam AS old_keeps_spam,
                 (SELECT header FROM sources WHERE id = old.source) AS old_header,
@@ -216,7 +216,7 @@ class PlannedBooks:
 
     async def unpublished(self) -> AsyncIterator[list[str]]:
         """Yield the planned books that the current revision does not have."""
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             """SELECT gid, artifact FROM plan WHERE artifact NOT NULL AND NOT EXISTS (
                 SELECT 1 FROM published WHERE gid = plan.gid AND artifact = plan.artifact
             ) AND gid > ? ORDER BY gid""",
@@ -251,7 +251,7 @@ class PlannedBooks:
         )
 
     async def unnamed(self) -> AsyncIterator[list[UnnamedBook]]:
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             f"""SELECT key, plan.gid, plan.locator, coalesce(accepted.friendly_name, ''),
                 {LAYOUT_COLUMNS}
             FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN accepted USING (key)

@@ -130,7 +130,7 @@ CREATE TABLE hashes (path TEXT PRIMARY KEY, signature TEXT, sha256 BLOB) WITHOUT
 CREATE TABLE sources (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     locator TEXT NOT NULL,
-    fingerprint TEXT,
+    identity TEXT,
     digest TEXT,
     raw_content TEXT,
     repeats_pages INTEGER,

@@ -49,7 +49,7 @@ async def adopt_winners(database: Database, settings: Deduplication, overrides: 
     await _record_states(database, settings)
 
 
-async def record_defeats(
+async def record_duplicate_reasons(
     database: Database,
     settings: Deduplication,
     snapshot: SnapshotTable,
@@ -61,7 +61,7 @@ async def record_defeats(
         return Candidate(name, load_header(header), False, is_resample(locator, settings))
 
     await database.define("gallery_key", 1, gallery_key)
-    async for rows in database.pages(
+    async for rows in database.batches(
         f"""SELECT loser.key, loser.duplicate_of, overrides,
             winner.name, winner.locator, (SELECT header FROM sources WHERE id = winner.source),
             loser.name, loser.locator, (SELECT header FROM sources WHERE id = loser.source)
@@ -93,14 +93,14 @@ async def _record_states(database: Database, settings: Deduplication) -> None:
         """UPDATE decisions SET state = iif(selected, 'published', 'duplicate')
         FROM plan WHERE plan.locator = decisions.locator"""
     )
-    await record_defeats(database, settings, "plan", "decisions")
+    await record_duplicate_reasons(database, settings, "plan", "decisions")
 
 
 async def _winners(
     database: Database, settings: Deduplication, preferences: _Preferences, column: str, among: str
 ) -> AsyncIterator[dict[Any, str]]:
     """Yield the winner's name for each value of `column` that several galleries share."""
-    async for contested in database.pages(
+    async for contested in database.batches(
         f"""SELECT {column} FROM plan WHERE {among} AND {column} > ?
         GROUP BY {column} HAVING count(*) > 1 ORDER BY {column}""",
         after=0,

@@ -45,7 +45,7 @@ class Fingerprints:
 
     async def missing(self) -> AsyncIterator[list[str]]:
         query = f"SELECT artifact {_MISSING} AND artifact > ? ORDER BY artifact"
-        async for rows in self._database.pages(query, size=64):
+        async for rows in self._database.batches(query, size=64):
             yield [row[0] for row in rows]
 
     async def record(self, fingerprints: Mapping[str, Fingerprint]) -> None:

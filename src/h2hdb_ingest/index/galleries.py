@@ -71,13 +71,13 @@ class Problem:
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class GalleryWarning:
     locator: str
     warning: str
 
 
 @dataclass(frozen=True, slots=True)
-class Defeat:
+class DuplicateReason:
     """The gallery that a duplicate lost to, what the two share, and the rule that decided."""
 
     winner: str
@@ -106,7 +106,7 @@ class GalleryRecord:
     is_ahead: bool
     held_back: Problem | None
     not_imported: Problem | None
-    lost_to: Defeat | None
+    lost_to: DuplicateReason | None
     overrides: list[AppliedOverride]
     # Its name in the catalog, and its book's name in the store.
     name: str | None
@@ -200,7 +200,7 @@ class Galleries:
         )
         return reason
 
-    async def warnings(self, window: Window, locator: str | None = None) -> Listing[Notice]:
+    async def warnings(self, window: Window, locator: str | None = None) -> Listing[GalleryWarning]:
         """List the warnings about published sources and books. Books with no pages come first."""
         values = [] if locator is None else [locator]
         # For all galleries, it is quicker to start from the few rows that have warnings.
@@ -212,7 +212,9 @@ class Galleries:
         FROM books {join} accepted USING (gid, artifact), json_each(warnings)
         WHERE warnings != '[]' AND {wanted}"""
         order = f"value != '{NO_PAGES}', locator"
-        return await select(self._database, Notice, query, *values, window=window, order=order)
+        return await select(
+            self._database, GalleryWarning, query, *values, window=window, order=order
+        )
 
     async def applied_overrides(self) -> list[AppliedOverride]:
         rows = await self._database.run(
@@ -269,7 +271,7 @@ def _record(row: Row) -> GalleryRecord:
         held_back=problem if row["problem"] == "held back" else None,
         not_imported=problem if row["problem"] == "not imported" else None,
         lost_to=row["rule"]
-        and Defeat(row["winner_name"], row["winner"], row["shared"], row["rule"]),
+        and DuplicateReason(row["winner_name"], row["winner"], row["shared"], row["rule"]),
         overrides=[
             AppliedOverride(locator, verb, number)
             for number, verb in sorted(json.loads(row["overrides"] or "[]"))

@@ -24,7 +24,7 @@ from h2hdb_ingest.index.galleries import Galleries
 from h2hdb_ingest.index.integrity import require_intact, save_checksum
 from h2hdb_ingest.index.migration import migrate
 from h2hdb_ingest.index.pages import Pages
-from h2hdb_ingest.index.scan import Retries, ScanResults
+from h2hdb_ingest.index.scan import Retries, ScanRecorder
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import IndexedHashes
 from h2hdb_ingest.runtime.sqlite import Database
@@ -35,7 +35,7 @@ class Index:
     def __init__(self, database: Database) -> None:
         self.database = database
         # A pass writes through these.
-        self.scan = ScanResults(database)
+        self.scan = ScanRecorder(database)
         self.retries = Retries(database)
         self.affected = Affected(database)
         self.absences = Absences(database)

@@ -1,4 +1,4 @@
-"""Reading a source's files page by page. Workers import this module, so it stays light."""
+"""Reading a source's files in batches. Workers import this module, so it stays light."""
 
 import os
 import sqlite3
@@ -11,7 +11,7 @@ from typing import Literal
 
 from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.model import Member, Signature, SourceFile
-from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate_errors, uri
+from h2hdb_ingest.runtime.sqlite_files import BATCH_ROWS, BUSY_SECONDS, translate_errors, uri
 
 FILE_COLUMNS = "files.name, files.disk_name, files.sha256, files.signature"
 
@@ -32,22 +32,22 @@ class IndexedMembers:
     keeps_spam: bool
 
     def __iter__(self) -> Iterator[Member]:
-        page = self._first_page
-        while page:
-            yield from (member for _, member in page)
-            page = self._page(after=page[-1][0]) if len(page) == PAGE_ROWS else []
+        batch = self._first_batch
+        while batch:
+            yield from (member for _, member in batch)
+            batch = self._batch(after=batch[-1][0]) if len(batch) == BATCH_ROWS else []
 
     @cached_property
-    def _first_page(self) -> list[tuple[bytes, Member]]:
-        # Cached, because a book goes through its members several times and most need one page.
-        return self._page(after=b"")
+    def _first_batch(self) -> list[tuple[bytes, Member]]:
+        # Cached, because a book goes through its members several times and most need one batch.
+        return self._batch(after=b"")
 
-    def _page(self, after: bytes) -> list[tuple[bytes, Member]]:
+    def _batch(self, after: bytes) -> list[tuple[bytes, Member]]:
         query = f"""SELECT position, EXISTS (
             SELECT 1 FROM {self.spam_table} WHERE sha256 = files.sha256 AND (NOT ? OR artists = 0)
         ), {FILE_COLUMNS} FROM files
-        WHERE source = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS}"""
-        # One connection for each page, so that no lock is held while images are encoded.
+        WHERE source = ? AND position > ? ORDER BY position LIMIT {BATCH_ROWS}"""
+        # One connection for each batch, so that no lock is held while images are encoded.
         with (
             translate_errors(self.index_path, IndexDamagedError),
             closing(sqlite3.connect(uri(self.index_path), uri=True, timeout=BUSY_SECONDS)) as index,

@@ -10,7 +10,7 @@ from h2hdb_ingest.index.database import (
     set_meta,
     table_names,
 )
-from h2hdb_ingest.index.dedup import record_defeats
+from h2hdb_ingest.index.dedup import record_duplicate_reasons
 from h2hdb_ingest.runtime.sqlite import Database
 from h2hdb_ingest.store.state_file import Removed, StateFile
 
@@ -38,6 +38,7 @@ WHERE reading IN (SELECT id FROM readings WHERE length(header) > 20000)"""
 _MIGRATION = f"""
 ALTER TABLE readings RENAME TO sources;
 ALTER TABLE sources RENAME manifest TO digest;
+ALTER TABLE sources RENAME fingerprint TO identity;
 ALTER TABLE files RENAME reading TO source;
 ALTER TABLE books RENAME recipe TO manifest;
 ALTER TABLE books ADD source INTEGER;
@@ -96,7 +97,7 @@ async def migrate(database: Database, settings: Deduplication) -> None:
         await database.run_many("UPDATE meta SET key = ?2 WHERE key = ?1", _META_KEYS.items())
         for table in ("folders", *_LATER_TABLES):
             await database.run(f"DROP TABLE {table}")
-        await record_defeats(database, settings, "accepted", "galleries")
+        await record_duplicate_reasons(database, settings, "accepted", "galleries")
 
 
 async def _state(database: Database) -> StateFile:

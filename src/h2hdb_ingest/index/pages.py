@@ -81,7 +81,7 @@ class Pages:
         )
 
     async def dropped(self, window: Window, sha256: str | None = None) -> Listing[SpamPage]:
-        """List the dropped files, unnamed. Those with the fewest artists, the doubtful, lead."""
+        """List the dropped files, unnamed. Those with the fewest artists come first."""
         return await select(
             self._database,
             _spam_page,

@@ -202,7 +202,7 @@ class Plan:
 
     async def removed_locators(self) -> AsyncIterator[list[str]]:
         """Yield the published locators that the plan lacks, apart from hidden ones."""
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             f"""SELECT locator FROM known WHERE locator NOT IN (SELECT locator FROM plan)
             AND locator NOT IN ({_HIDDEN("locator")}) AND locator > ? ORDER BY locator"""
         ):
@@ -210,7 +210,7 @@ class Plan:
 
     async def changed_stamps(self) -> AsyncIterator[dict[str, str]]:
         """Yield the stamps of the galleries that the plan adds or changes, by locator."""
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             """SELECT locator, stamp FROM plan CROSS JOIN galleries USING (locator, source)
             WHERE (source NOT IN (SELECT source FROM published)
                 OR source NOT IN (SELECT source FROM accepted))
@@ -244,7 +244,7 @@ async def _inputs(database: Database, rules: str) -> str:
 async def _add_new_galleries(database: Database) -> None:
     # In locator order, so that the walk's order does not decide who keeps a shared name.
     for name_for in (lambda locator: storable_name(leaf(locator)), alias):
-        async for rows in database.pages(
+        async for rows in database.batches(
             """SELECT locator, source, gid FROM galleries WHERE source NOT NULL
             AND +locator IN present AND locator NOT IN (SELECT locator FROM plan)
             AND locator > ? ORDER BY locator"""

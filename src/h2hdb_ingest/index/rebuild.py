@@ -14,7 +14,7 @@ from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import add_files, add_sources, seal_sources
 from h2hdb_ingest.model import GALLERYINFO, Artifact, Seal
-from h2hdb_ingest.policy.digests import ObservationDigest, fingerprint, gallery_key
+from h2hdb_ingest.policy.digests import ObservationDigest, gallery_key, source_identity
 from h2hdb_ingest.policy.names import as_text, stays_inside
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.logs import log
@@ -22,7 +22,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 
-async def catch_up(
+async def rebuild_if_outdated(
     database: Database, catalog: Catalog, overrides: Overrides, progress: Progress
 ) -> None:
     """Make both snapshots mirror the active build, without reading any source file or book."""
@@ -78,13 +78,13 @@ async def _copy_records(
     database: Database, catalog: Catalog, build_id: str, records: list[SourceRecord]
 ) -> None:
     rows = await database.run(
-        f"""SELECT galleries.locator, fingerprint, id FROM galleries JOIN sources ON id = source
+        f"""SELECT galleries.locator, identity, id FROM galleries JOIN sources ON id = source
         WHERE galleries.locator IN {LISTED}""",
         listed(record.locator for record in records),
     )
     known = {(locator, digest): source for locator, digest, source in rows}
     sources = {
-        r.name: known.get((r.locator, fingerprint(r.header, r.manifest_sha256 or "")))
+        r.name: known.get((r.locator, source_identity(r.header, r.manifest_sha256 or "")))
         for r in records
     }
     unknown = [record for record in records if sources[record.name] is None]

@@ -60,7 +60,7 @@ class ScanResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ScanResults:
+class ScanRecorder:
     """The galleries of the scan that was begun last."""
 
     _database: Database
@@ -113,7 +113,7 @@ class ScanResults:
             # Hashes come in random order, so indexing them afterwards writes a twentieth as much.
             await database.run("DROP INDEX IF EXISTS files_by_hash")
         query = "SELECT rowid, locator FROM unread WHERE rowid > ? ORDER BY rowid"
-        async for rows in database.pages(query, after=0):
+        async for rows in database.batches(query, after=0):
             yield [row["locator"] for row in rows]
 
     async def record(
@@ -141,7 +141,7 @@ class ScanResults:
         ]
         await self._database.run_many("INSERT OR REPLACE INTO skipped VALUES (?, ?, ?, ?, ?)", rows)
 
-    async def skip_again(self, locators: Iterable[str]) -> None:
+    async def keep_skipped(self, locators: Iterable[str]) -> None:
         await self._database.run(
             f"""INSERT OR REPLACE INTO skipped
             SELECT locator, gid, stamp, cause, remedy FROM galleries WHERE locator IN {LISTED}""",
@@ -226,7 +226,7 @@ class ScanResults:
                 f"""UPDATE {table} AS old SET source = galleries.source
                 FROM galleries JOIN sources AS new ON new.id = galleries.source
                 WHERE galleries.locator IN {LISTED} AND old.locator = galleries.locator
-                AND new.fingerprint = (SELECT fingerprint FROM sources WHERE id = old.source)""",
+                AND new.identity = (SELECT identity FROM sources WHERE id = old.source)""",
                 listed(as_text(result.locator) for result in results),
             )
 

@@ -44,14 +44,14 @@ class IndexedSnapshot:
         self, page_size: int, *, after_key: str = "", selected_only: bool = False
     ) -> AsyncIterator[list[Entry]]:
         query = f"{self._select()} WHERE selected >= ? AND key > ? ORDER BY key"
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             query, selected_only, after=after_key, size=page_size
         ):
             yield [_entry(*row[1:]) for row in rows]
 
     async def galleries(self, page_size: int) -> AsyncIterator[list[Gallery]]:
         query = f"{self._select(_RECORD)} WHERE key > ? ORDER BY key"
-        async for rows in self._database.pages(query, size=page_size):
+        async for rows in self._database.batches(query, size=page_size):
             yield [_gallery(row) for row in rows]
 
     def files(self, entries: Sequence[Entry], page_size: int) -> AsyncIterator[list[Row]]:
@@ -73,7 +73,7 @@ class IndexedSnapshot:
         """Return a digest of all that a build would be told, except file signatures."""
         digest = hashlib.sha256()
         async for rows in self._database.stream(
-            f"""SELECT name, snapshot.locator, fingerprint, content, duplicate_of, selected,
+            f"""SELECT name, snapshot.locator, identity, content, duplicate_of, selected,
                 artifact, friendly_name, size, modified
             FROM {self._table} AS snapshot CROSS JOIN sources ON id = snapshot.source
             LEFT JOIN books USING (artifact) ORDER BY key"""
@@ -101,7 +101,7 @@ class IndexedSnapshot:
         )
         return Differences(*counts)
 
-    async def lacking(self, gids: Iterable[int]) -> list[int]:
+    async def missing_gids(self, gids: Iterable[int]) -> list[int]:
         query = f"SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM {self._table})"
         return await self._database.column(query, listed(gids))
 
@@ -118,7 +118,7 @@ class IndexedSnapshot:
         )
         return Totals(*map(int, totals))
 
-    async def book_share(self) -> float | None:
+    async def size_ratio(self) -> float | None:
         """Return the size of the books as a share of their sources' size."""
         share: float | None = await self._database.value(
             f"""SELECT total(books.size) / sum(bytes) FROM {self._table} AS snapshot
@@ -136,7 +136,7 @@ class IndexedSnapshot:
     ) -> AsyncIterator[dict[str, LayoutInput]]:
         """Yield what decides each book's path in Komga's folder, by artifact name."""
         kept = "JOIN accepted USING (key, artifact)" if only_if_published else ""
-        async for rows in self._database.pages(
+        async for rows in self._database.batches(
             f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {LAYOUT_COLUMNS}
             FROM {self._table} AS snapshot {kept} CROSS JOIN sources ON id = snapshot.source
             WHERE artifact IS NOT NULL AND key > ? ORDER BY key""",

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from h2hdb_ingest.index.database import damaged
 from h2hdb_ingest.model import GALLERYINFO, Header, Seal, Signature, SourceFile
 from h2hdb_ingest.policy.dedup import repeats_pages
-from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, fingerprint
+from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, source_identity
 from h2hdb_ingest.policy.names import as_text, reading_order
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
@@ -83,7 +83,7 @@ async def add_files(database: Database, files: Iterable[tuple[int, SourceFile]])
 
 async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Seal]]) -> None:
     """Derive the digests that need all of a gallery's files in order."""
-    manifests = {source: ManifestDigest() for source in sealed}
+    digests = {source: ManifestDigest() for source in sealed}
     sizes: Counter[int] = Counter()
     async for rows in database.stream(
         f"""SELECT source, name, sha256, size FROM files WHERE source IN {LISTED}
@@ -91,22 +91,22 @@ async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Se
         listed(sealed),
     ):
         for source, name, sha256, size in rows:
-            manifests[source].add(name, sha256.hex(), size)
+            digests[source].add(name, sha256.hex(), size)
             sizes[source] += size
     contents = await _content_digests(database, list(sealed))
     repeated = await _repeated_hashes(database, list(sealed))
     updates = []
     for source, (header, seal) in sealed.items():
-        manifest = manifests[source].finish(seal.metadata_sha256)
+        manifest = digests[source].finish(seal.metadata_sha256)
         updates.append(
             (
-                *(fingerprint(header, manifest), manifest, contents[source]),
+                *(source_identity(header, manifest), manifest, contents[source]),
                 *(repeats_pages(seal.file_count, repeated[source]), seal.file_count),
                 *(sizes[source], seal.metadata_sha256, seal.observation_sha256, source),
             )
         )
     await database.run_many(
-        """UPDATE sources SET fingerprint = ?, digest = ?, raw_content = ?, repeats_pages = ?,
+        """UPDATE sources SET identity = ?, digest = ?, raw_content = ?, repeats_pages = ?,
         file_count = ?, bytes = ?, metadata = ?, observation = ? WHERE id = ?""",
         updates,
     )
@@ -116,7 +116,7 @@ async def forget_unused_sources(database: Database, root: Path) -> None:
     """Delete the sources that are in no snapshot and not a gallery's latest, and their hashes."""
     paths = """SELECT ?1 || '/' || locator || '/' || CAST(disk_name AS TEXT)
     FROM sources JOIN files ON source = id"""
-    async for rows in database.pages(
+    async for rows in database.batches(
         """SELECT id FROM sources WHERE id NOT IN (SELECT source FROM published)
         AND id NOT IN (SELECT source FROM accepted)
         AND NOT EXISTS (SELECT 1 FROM galleries WHERE locator = sources.locator AND source = id)

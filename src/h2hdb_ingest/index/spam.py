@@ -11,7 +11,7 @@ from h2hdb_ingest.policy.digests import ContentDigest
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
-from h2hdb_ingest.runtime.sqlite_files import PAGE_ROWS
+from h2hdb_ingest.runtime.sqlite_files import BATCH_ROWS
 
 _IS_PLANNED_PAGE = f"""{IS_PAGE} AND (+source IN (SELECT source FROM plan) OR EXISTS (
     SELECT 1 FROM accepted WHERE source = files.source AND locator NOT IN affected
@@ -61,7 +61,7 @@ async def find_spam(
     )
     check = _SameWorkCheck(database)
     query = "SELECT rowid, sha256 FROM found_spam WHERE rowid > ? ORDER BY rowid"
-    async for rows in database.pages(query, after=0):
+    async for rows in database.batches(query, after=0):
         cleared = [rowid for rowid, sha256 in rows if not await check.is_still_spam(sha256)]
         await database.run(f"DELETE FROM found_spam WHERE rowid IN {LISTED}", listed(cleared))
     kept, dropped = (
@@ -119,7 +119,7 @@ async def digest_contents(database: Database) -> None:
         f"""SELECT DISTINCT source FROM planned_spam CROSS JOIN {PAGES_BY_HASH} USING (sha256)
         WHERE {IS_PAGE} AND +source IN (SELECT source FROM plan)"""
     )
-    for sources in itertools.batched(with_spam, PAGE_ROWS, strict=False):
+    for sources in itertools.batched(with_spam, BATCH_ROWS, strict=False):
         contents = await _contents(database, sources)
         await database.run_many(
             "UPDATE plan SET (keeps_spam, content) = (?, ?) WHERE source = ?",

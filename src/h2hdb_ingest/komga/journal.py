@@ -115,6 +115,6 @@ async def find_changes(
 ) -> Intent:
     await claim_our_copies(store)
     intent = await store.copies.new_intent(gids)
-    async for page in books:
-        await intent.add(page, await intact_copies(store, (b.path for b in page), inodes=inodes))
+    async for batch in books:
+        await intent.add(batch, await intact_copies(store, (b.path for b in batch), inodes=inodes))
     return intent

@@ -38,9 +38,9 @@ class Layout:
         return ["/".join([*f, book.name]) for f, book in zip(normalized, books, strict=True)]
 
     async def place(
-        self, pages: AsyncIterable[dict[str, LayoutInput]]
+        self, batches: AsyncIterable[dict[str, LayoutInput]]
     ) -> AsyncIterator[dict[Placement, LayoutInput]]:
         """Yield each batch of books keyed by placement instead of by artifact name."""
-        async for page in pages:
-            paths = await self.paths(list(page.values()))
-            yield dict(zip(map(Placement, paths, page, strict=True), page.values(), strict=True))
+        async for batch in batches:
+            paths = await self.paths(list(batch.values()))
+            yield dict(zip(map(Placement, paths, batch, strict=True), batch.values(), strict=True))

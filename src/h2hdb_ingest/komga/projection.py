@@ -162,8 +162,8 @@ class _Projection:
 
     async def remove(self) -> None:
         store = self.store
-        async for page in self.intent.to_remove():
-            books = [book for book in page if book.path not in self._failed_paths]
+        async for batch in self.intent.to_remove():
+            books = [book for book in batch if book.path not in self._failed_paths]
             await intact_copies(store, (book.path for book in books), inodes=self.inodes)
             books = [book for book in books if await self._is_safe_to_remove(book, _CANNOT_REMOVE)]
             files = await free_paths(store, [book.path for book in books])
@@ -174,11 +174,11 @@ class _Projection:
             self.progress.advance(len(books))
 
     async def place(self) -> None:
-        async for page in self.intent.to_place():
-            ours = {c.path: c.artifact for c in await self.store.copies.at(b.path for b in page)}
+        async for batch in self.intent.to_place():
+            ours = {c.path: c.artifact for c in await self.store.copies.at(b.path for b in batch)}
             books = [
                 book
-                for book in page
+                for book in batch
                 if ours.get(book.path, book.artifact) == book.artifact
                 or await self._is_safe_to_remove(
                     Placement(book.path, ours[book.path]), CANNOT_PLACE

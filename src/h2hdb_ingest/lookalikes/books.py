@@ -14,7 +14,7 @@ from h2hdb_ingest.imaging.similarity import compare, hash_page
 from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, image_suffix
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.memory import PageBudget
 
 # The hashes of unrelated pages are 14 bits or more apart.
@@ -27,7 +27,7 @@ _MEASURED_PAGES = 3
 class Book(NamedTuple):
     path: Path
     fingerprint: Fingerprint
-    source: Source
+    source: GalleryFiles
 
 
 class Match(NamedTuple):
@@ -123,7 +123,7 @@ def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     ]
 
 
-def _source_side(source: Source) -> int:
+def _source_side(source: GalleryFiles) -> int:
     """Return the source pages' typical short side, or 0. Books are all shrunk to one size."""
     pages = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
     sides = [0]

@@ -17,7 +17,7 @@ from h2hdb_ingest.catalog.published import current_revision
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.index.rebuild import catch_up
+from h2hdb_ingest.index.rebuild import rebuild_if_outdated
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.resident.turn import open_store, prepare_folders, rebuilding_damaged_index
@@ -95,7 +95,7 @@ class _Compactor:
             raise RefusedError(cause, _RUN_A_PASS)
         if run.store:
             await require_not_older(run.store, await current_revision(run.catalog))
-        await catch_up(run.index.database, run.catalog, run.overrides, run.progress)
+        await rebuild_if_outdated(run.index.database, run.catalog, run.overrides, run.progress)
         if run.overrides.galleries("hide") and not await run.index.get("published rules"):
             cause = "The index is new, so it lacks the hidden galleries, which help to tell spam"
             raise RefusedError(cause, _RUN_A_PASS)
@@ -107,7 +107,7 @@ class _Compactor:
             raise RefusedError("--into names the catalog itself", "Name an empty one.")
         await check_schema(new)
         _, result = await self._copy_to(new)
-        await self._detach()
+        await self._make_state_portable()
         await compaction.copy_requests(old, new)  # Last, to leave behind as few as can be.
         return result
 
@@ -175,7 +175,7 @@ class _Compactor:
         turn.progress.begin("switching to the new catalog")
         if turn.follows_a_downloader:
             await anyio.sleep_until(turn.claimed_at + _DOWNLOADER_POLL_SECONDS)
-        await self._detach()
+        await self._make_state_portable()
         await turn.renew()
         turn.stop_renewing()
 
@@ -187,7 +187,7 @@ class _Compactor:
         await compaction.replace_content(path, copy_last_requests)
         turn.ended = True
 
-    async def _detach(self) -> None:
+    async def _make_state_portable(self) -> None:
         """Make the stored state valid for either catalog, so that a kill is harmless."""
         await forget_returned_galleries(run := self.run)
         run.state.queued_downloads = dict.fromkeys(run.state.queued_downloads)  # Tokens change.

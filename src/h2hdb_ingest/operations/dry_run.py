@@ -58,7 +58,7 @@ async def _dry_run(
             plan = await decide(run, await scan_downloads(run))
             missing = await find_books(run, plan)
             await name_books(run, plan)
-            changes = [change async for page in _changes(run, plan) for change in page]
+            changes = [change async for batch in _changes(run, plan) for change in batch]
             _, size = await missing.estimate(run.config.profile) if missing else (0, 0)
     counts = Counter(change.effect for change in changes)
     return DryRun(

@@ -11,7 +11,7 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.index.galleries import AppliedOverride, Defeat, GalleryRecord, Problem
+from h2hdb_ingest.index.galleries import AppliedOverride, DuplicateReason, GalleryRecord, Problem
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
@@ -38,7 +38,7 @@ class Explanation(BaseModel):
     # Set while Komga's folder shows a change to it that the catalog lacks.
     catalog_is_behind: bool = False
     catalog_due: datetime | None = None
-    lost_to: Defeat | None = None
+    lost_to: DuplicateReason | None = None
     overrides: list[AppliedOverride] = []
     spam: Listing[SpamPage] = Listing(0, [])
     warnings: list[str] = []
@@ -120,7 +120,7 @@ async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
             for record in await index.galleries.records(*locators[:_MAX_GALLERIES])
         ]
     for gone in removed[: _MAX_GALLERIES - len(galleries)]:
-        galleries.append(_begin(config, queues, gone.locator, gone.gid))
+        galleries.append(_base_explanation(config, queues, gone.locator, gone.gid))
         galleries[-1].removed_at = gone.removed_at
     return Explanations(
         galleries=galleries, more_match=len(locators) + len(removed) > _MAX_GALLERIES
@@ -143,7 +143,7 @@ async def explain_gallery(
     config: Config, index: Index, queues: Queues, record: GalleryRecord
 ) -> Explanation:
     locator = record.locator
-    result = _begin(config, queues, locator, record.gid)
+    result = _base_explanation(config, queues, locator, record.gid)
     result.name, result.in_library = record.name, record.state == "published"
     result.is_gone, result.catalog_is_behind = record.is_gone, record.is_ahead
     result.catalog_due = await next_revision_due(config) if record.is_ahead else None
@@ -162,7 +162,7 @@ async def explain_gallery(
     return result
 
 
-def _begin(config: Config, queues: Queues, locator: str, gid: int | None) -> Explanation:
+def _base_explanation(config: Config, queues: Queues, locator: str, gid: int | None) -> Explanation:
     return Explanation(
         locator=locator,
         gid=gid,

@@ -8,9 +8,9 @@ import anyio
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.galleries import (
     AppliedOverride,
-    Defeat,
+    DuplicateReason,
     GalleryRecord,
-    Notice,
+    GalleryWarning,
     Problem,
     State,
 )
@@ -97,7 +97,9 @@ async def dropped_pages(
     return Listing(found.total, pages)
 
 
-async def duplicates(config: Config, index: Index, window: Window) -> Listing[Comparison[Defeat]]:
+async def duplicates(
+    config: Config, index: Index, window: Window
+) -> Listing[Comparison[DuplicateReason]]:
     losers, pairs = await index.galleries.duplicates(window), []
     for loser in losers.items:
         if defeat := loser.lost_to:
@@ -137,10 +139,10 @@ async def _compare[Why](
 @dataclass(frozen=True)
 class Report:
     spam: Listing[DroppedPage]
-    duplicates: Listing[Comparison[Defeat]]
+    duplicates: Listing[Comparison[DuplicateReason]]
     held_back: Listing[Problem]
     not_imported: Listing[Problem]
-    warnings: Listing[Notice]
+    warnings: Listing[GalleryWarning]
     overridden: Listing[AppliedOverride]
     overrides: Overrides
     # By the pages' hashes.

@@ -26,7 +26,7 @@ from h2hdb_ingest.policy.names import artifact_gid, resample_of
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.workers.memory import PageBudget
 from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
@@ -121,7 +121,7 @@ async def _confirm(
     for name in set(itertools.chain(*candidates)):
         # A pass may have replaced it meanwhile.
         if spec := await index.books.spec_of(name):
-            source = Source(config.paths.download_path / spec.locator, spec.members)
+            source = GalleryFiles(config.paths.download_path / spec.locator, spec.members)
             known[name] = spec, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
     matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])

@@ -19,7 +19,7 @@ from h2hdb_ingest.catalog.published import (
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, as_ingest_error
-from h2hdb_ingest.index.galleries import Notice, Problem, State
+from h2hdb_ingest.index.galleries import GalleryWarning, Problem, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.komga.projection import CopyError
@@ -62,7 +62,7 @@ class Status(BaseModel):
     running: dict[Role, Progress] = {}
     held_back: Listing[Problem] = Listing(0, [])
     not_imported: Listing[Problem] = Listing(0, [])
-    warnings: Listing[Notice] = Listing(0, [])
+    warnings: Listing[GalleryWarning] = Listing(0, [])
     store: StoreSize | None = None
     # True if Komga's copies share their blocks with the store.
     reflinks: bool | None = None
@@ -76,7 +76,7 @@ class Status(BaseModel):
     queued_downloads: list[int] = []
     removed: Listing[Removed] = Listing(0, [])
     # Published folders that the core's deletion view lists, each with the reason.
-    on_deletion_view: Listing[Notice] = Listing(0, [])
+    on_deletion_view: Listing[GalleryWarning] = Listing(0, [])
     komga: Listing[CopyError] = Listing(0, [])
     # Books of ours in Komga's folder that the store does not track.
     untracked: Listing[str] = Listing(0, [])
@@ -140,7 +140,9 @@ async def _read_index(status: Status, catalog: Catalog, index: Index, window: Wi
     status.removed = Listing.of(state.latest_removed(), window)
     status.queued_downloads = sorted(await our_downloads(catalog, state))
     reasons = await galleries.on_deletion_view(status.deletion_requests)
-    status.on_deletion_view = Listing.of([Notice(*item) for item in reasons.items()], window)
+    status.on_deletion_view = Listing.of(
+        [GalleryWarning(*item) for item in reasons.items()], window
+    )
 
 
 def _measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSize:

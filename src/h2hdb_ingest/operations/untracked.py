@@ -10,8 +10,8 @@ from anyio import to_thread
 from h2hdb_ingest.cbz.stored import has_manifest
 from h2hdb_ingest.policy.names import artifact_sha256, as_text
 from h2hdb_ingest.runtime import durable
-from h2hdb_ingest.runtime.sqlite_files import PAGE_ROWS
-from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.runtime.sqlite_files import BATCH_ROWS
+from h2hdb_ingest.runtime.tasks import batches_from_thread
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact, regular_file
 
@@ -29,7 +29,7 @@ async def find_untracked(store: Store) -> list[str]:
         return bool(regular_file(store.library / path)) and has_manifest(store.library / path)
 
     found = []
-    async for paths in pages_from_thread(books(), PAGE_ROWS):
+    async for paths in batches_from_thread(books(), BATCH_ROWS):
         untracked = await store.copies.untracked_among(paths)
         found += await to_thread.run_sync(list, filter(is_ours, untracked))
     return sorted(found)
@@ -37,7 +37,7 @@ async def find_untracked(store: Store) -> list[str]:
 
 async def delete_untracked(store: Store, paths: list[str]) -> set[str]:
     """Delete those that have an exact, intact twin in the store. Return the paths deleted."""
-    artifacts = {artifact_sha256(name): name async for page in store.published() for name in page}
+    artifacts = {artifact_sha256(name): name async for batch in store.published() for name in batch}
 
     def has_twin(path: str) -> bool:
         with suppress(OSError), (store.library / path).open("rb") as file:
@@ -46,7 +46,7 @@ async def delete_untracked(store: Store, paths: list[str]) -> set[str]:
         return False
 
     deleted: set[str] = set()
-    for batch in itertools.batched(paths, PAGE_ROWS, strict=False):
+    for batch in itertools.batched(paths, BATCH_ROWS, strict=False):
         async with store.lock():  # A pass may have taken a path since it was listed.
             untracked = await store.copies.untracked_among(batch)
             twins = await to_thread.run_sync(set, filter(has_twin, untracked))

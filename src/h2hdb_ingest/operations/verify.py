@@ -130,7 +130,7 @@ class _Verifier:
     async def check_copies(self) -> None:
         store = self.store
         self.progress.begin("verifying Komga", await store.copies.count(), "books")
-        async for copies in store.copies.pages():
+        async for copies in store.copies.batches():
             for copy in await self._failing(store.library, copies):
                 async with store.lock() if self.repair else nullcontext():
                     if await store.copies.is_still_wanted(copy):
@@ -166,7 +166,7 @@ class _Verifier:
             if not await to_thread.run_sync(holds_artifact, current[name].location, name):
                 findings.append(_damage(current[name].location))
         other_copies: dict[str, str] = {}
-        async for copies in store.copies.pages():
+        async for copies in store.copies.batches():
             not_copied -= {leaf(artifact) for _, artifact in copies}
             other_copies |= {path: name for path, name in copies if leaf(name) not in current}
         # Read last, since a pass saves it before it changes a copy.

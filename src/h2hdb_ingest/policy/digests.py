@@ -22,7 +22,7 @@ def gallery_key(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
 
 
-def fingerprint(header: Header, manifest_sha256: str) -> str:
+def source_identity(header: Header, manifest_sha256: str) -> str:
     """Return a digest of everything that the catalog records about a gallery."""
     return digest_of([[getattr(header, field) for field in _RECORDED], manifest_sha256])
 

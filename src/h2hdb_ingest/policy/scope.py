@@ -1,4 +1,4 @@
-"""Fingerprints of the settings and versions that affect results. Tuning settings are left out."""
+"""Digests of the settings and versions that affect results. Tuning settings are left out."""
 
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, digest_of
@@ -32,18 +32,18 @@ def build_scope(config: Config) -> str:
 
 
 def book_rules(config: Config) -> str:
-    """Return a fingerprint of everything but its gallery that decides whether a book matches."""
+    """Return a digest of everything but its gallery that decides whether a book matches."""
     return f"{build_scope(config)} {PLANNING_VERSION}"
 
 
 def planning_rules(config: Config, overrides: Overrides) -> str:
-    """Return a fingerprint of everything but the galleries that affects a plan."""
+    """Return a digest of everything but the galleries that affects a plan."""
     choices = [config.paths.cbz_folders, dict(config.deduplication), overrides.digest]
     return f"{build_scope(config)} {digest_of(choices)} {PLANNING_VERSION}"
 
 
 def urgent_rules(config: Config, overrides: Overrides) -> str:
-    """Return a fingerprint of the rules whose change does not wait for the rate limit."""
+    """Return a digest of the rules whose change does not wait for the rate limit."""
     if config.is_komga_first:
         return f"{planning_rules(config, Overrides.none())} Komga first"
     return planning_rules(config, overrides)

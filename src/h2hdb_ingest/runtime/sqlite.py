@@ -11,7 +11,7 @@ import aiosqlite
 import anyio
 
 from h2hdb_ingest.errors import IngestError
-from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, PAGE_ROWS, translate_errors, uri
+from h2hdb_ingest.runtime.sqlite_files import BATCH_ROWS, BUSY_SECONDS, translate_errors, uri
 
 type Row = sqlite3.Row
 
@@ -83,10 +83,10 @@ class Database:
     async def mapping(self, sql: str, *values: object) -> dict[Any, Any]:
         return {row[0]: row[1] for row in await self.run(sql, *values)}
 
-    async def pages(
-        self, sql: str, *values: object, after: object = "", size: int = PAGE_ROWS
+    async def batches(
+        self, sql: str, *values: object, after: object = "", size: int = BATCH_ROWS
     ) -> AsyncIterator[list[Row]]:
-        """Yield rows using keyset pagination, with no lock held between pages.
+        """Yield rows using keyset pagination, with no lock held between batches.
 
         `sql` must select its key first and end in `key > ? ORDER BY key`.
         """

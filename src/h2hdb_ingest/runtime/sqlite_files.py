@@ -9,7 +9,7 @@ from h2hdb_ingest.errors import IngestError, RefusedError
 
 # A writer waits for readers such as `report`, and a reader for the longest write of a pass.
 BUSY_SECONDS = 120
-PAGE_ROWS = 256
+BATCH_ROWS = 256
 
 _OLDEST_VERSION = (3, 39)  # For FULL JOIN.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

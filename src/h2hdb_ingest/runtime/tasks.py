@@ -64,10 +64,10 @@ async def map_in_threads[T, R](
     return [results[position] for position in range(len(items))]
 
 
-async def pages_from_thread[T](items: Iterator[T], size: int) -> AsyncIterator[list[T]]:
+async def batches_from_thread[T](items: Iterator[T], size: int) -> AsyncIterator[list[T]]:
     """Drain a blocking iterator with one thread hop for each `size` items."""
-    while page := await to_thread.run_sync(lambda: list(itertools.islice(items, size))):
-        yield page
+    while batch := await to_thread.run_sync(lambda: list(itertools.islice(items, size))):
+        yield batch
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from anyio import to_thread
 from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GalleryChunk, SourceFile
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.runtime.tasks import batches_from_thread
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.gallery import GalleryReader
 from h2hdb_ingest.scan.hashing import HashCache, MemoryHashCache, hash_files
@@ -52,7 +52,7 @@ async def scan_batches(
     tree = Tree(await to_thread.run_sync(Path(root).resolve), options.ignore, options.other_formats)
     await to_thread.run_sync(lambda: tree.require_mounted(allow_empty=True))
     galleries = (folder for folder in tree.walk() if folder.is_candidate)
-    async for folders in pages_from_thread(galleries, FOLDERS_PER_BATCH):
+    async for folders in batches_from_thread(galleries, FOLDERS_PER_BATCH):
         async for readers in read_folders(tree, folders, cache, options):
             batch = ScanBatch()
             for reader, chunk in readers:

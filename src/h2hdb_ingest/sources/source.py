@@ -23,7 +23,7 @@ type _Opened = tuple[IO[bytes], Signature]
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class GalleryFiles:
     """A gallery's folder or archive. It can be pickled for a worker until it is first read."""
 
     path: Path

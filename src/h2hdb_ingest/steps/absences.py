@@ -22,7 +22,7 @@ from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.scan.folder import OTHER_FORMATS_OFF, SEVERAL_ARCHIVES, Folder
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.steps.context import Pass
 
 # Fewer removals than this can be a small library being tidied by hand.
@@ -191,7 +191,7 @@ def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:
 def _has_page(folder: Path, page: SourceFile | None) -> bool:
     with (
         suppress(GalleryError),
-        closing(Source(folder)) as source,
+        closing(GalleryFiles(folder)) as source,
         source.open(page) if page else nullcontext(),
     ):
         return True

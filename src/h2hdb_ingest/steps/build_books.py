@@ -29,7 +29,7 @@ from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.steps.context import Pass, PlanAgainError
 from h2hdb_ingest.steps.disk_space import forecast_space
 from h2hdb_ingest.steps.scan import Scan
@@ -73,7 +73,7 @@ def job_for(spec: BookSpec, config: Config, store: Store, budget: PageBudget) ->
     digests = (None, None) if spec.held_back else (spec.source_digest, spec.content_digest)
     members = () if spec.held_back else spec.members
     return BookJob(
-        source=Source(config.paths.download_path / spec.locator, members),
+        source=GalleryFiles(config.paths.download_path / spec.locator, members),
         header=spec.header,
         profile=config.profile,
         manifest=book_manifest(config.profile, *digests),
@@ -152,7 +152,7 @@ class _Builder:
 
     async def _jobs(self, budget: PageBudget) -> AsyncIterator[BookJob]:
         run, store, bytes_left = self.run, self.store, self.missing.workload.bytes
-        async for specs in self.missing.pages():
+        async for specs in self.missing.batches():
             records = await store.records.get(s.published.artifact for s in specs if s.published)
             for spec in specs:
                 # A book that would outlast the rest gets threads, so that no core idles.

@@ -42,7 +42,7 @@ async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     published = await run.index.affected.count_known()
     if not published:  # The catalog is either new, or from before staged builds.
         async for gids in publication_gids(run.catalog):
-            vanished += len(await plan.snapshot.lacking(set(gids) - requested))
+            vanished += len(await plan.snapshot.missing_gids(set(gids) - requested))
             published += len(gids)
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(

@@ -25,7 +25,7 @@ async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:
 async def forget_returned_galleries(run: Pass) -> None:
     """Withdraw the download of each removed gallery that is published again."""
     state, ours = run.state, await our_downloads(run.catalog, run.state)
-    still_gone = set(await run.index.published.lacking({*ours, *state.removed}))
+    still_gone = set(await run.index.published.missing_gids({*ours, *state.removed}))
     for gid in ours.keys() - still_gone:
         await withdraw_download(run.catalog, gid, ours.pop(gid))
         log.info("Withdrew a download, since its gallery is back", gid=gid)

@@ -45,7 +45,7 @@ async def _find_in_index(run: Pass, store: Store, plan: Plan) -> None:
 async def _find_in_store(run: Pass, store: Store, plan: Plan) -> None:
     missing = await plan.books.missing()
     run.progress.begin("looking for finished books", missing.workload.galleries, "books")
-    async for specs in missing.pages():
+    async for specs in missing.batches():
         async with store.lock():
             stored = await store.names_by_gid([spec.header.gid for spec in specs])
             known = await store.records.get(name for names in stored.values() for name in names)

@@ -64,5 +64,5 @@ async def quota_for(run: Pass, instalment: int) -> Quota:
         size=max(FIRST_BYTES * _GROWTH**instalment, published * _RESTAGING_BYTES),
         required_gids=required,
         may_end_walk=not (published or required),
-        requires_new_gid=bool(await run.index.published.lacking(required)),
+        requires_new_gid=bool(await run.index.published.missing_gids(required)),
     )

@@ -9,7 +9,7 @@ from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.rebuild import confirm_published, require_same_build
 from h2hdb_ingest.policy.names import gid_of
-from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.runtime.tasks import batches_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.absences import Reasons, not_removed
@@ -57,7 +57,8 @@ async def _require_harmless_instalment(run: Pass, scan: Scan, plan: Plan, staged
             "Set resident.instalments to false for one pass.",
         )
     # A request that comes after this check makes the commit fail, and so is seen too.
-    if await plan.snapshot.lacking(set(await deletion_requests(run.catalog)) - scan.required_gids):
+    requested_since = set(await deletion_requests(run.catalog)) - scan.required_gids
+    if await plan.snapshot.missing_gids(requested_since):
         raise PlanOutdatedError
 
 
@@ -84,10 +85,10 @@ async def _moved(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
     """A folder that moved during the scan, to a place already walked, was seen at neither."""
     if not (removed := await plan.removed_gids("known")):
         return
-    async for page in pages_from_thread(run.tree.walk(), FOLDERS_PER_BATCH):
-        gids = {gid_of(folder.locator) for folder in page if folder.is_gallery}
+    async for batch in batches_from_thread(run.tree.walk(), FOLDERS_PER_BATCH):
+        gids = {gid_of(folder.locator) for folder in batch if folder.is_gallery}
         # Something new whose gid only reading would tell may be any of them.
-        unknown = (f.locator for f in page if f.is_other_format and not f.is_gallery)
+        unknown = (f.locator for f in batch if f.is_other_format and not f.is_gallery)
         any_may_have_moved = not await run.index.scan.has_found_all(unknown)
         moved = [locator for locator, gid in removed.items() if any_may_have_moved or gid in gids]
         yield dict.fromkeys(moved, GalleryError.changed("Its place"))

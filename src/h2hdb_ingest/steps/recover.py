@@ -7,7 +7,7 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import current_revision, first_books, unfinished_scope
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.index.rebuild import catch_up
+from h2hdb_ingest.index.rebuild import rebuild_if_outdated
 from h2hdb_ingest.komga.journal import claim_our_copies, require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.runtime.logs import log
@@ -21,7 +21,7 @@ from h2hdb_ingest.store.state import has_state
 
 async def recover(run: Pass) -> None:
     await _require_same_scope(run.catalog)
-    await catch_up(run.index.database, run.catalog, run.overrides, run.progress)
+    await rebuild_if_outdated(run.index.database, run.catalog, run.overrides, run.progress)
     run.progress.begin("checking the store")
     if run.store:
         async with run.store.lock():

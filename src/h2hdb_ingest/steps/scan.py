@@ -19,7 +19,7 @@ from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.policy.names import as_text, gid_hint
 from h2hdb_ingest.policy.scope import build_scope, scan_scope
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.runtime.tasks import pages_from_thread
+from h2hdb_ingest.runtime.tasks import batches_from_thread
 from h2hdb_ingest.scan.batches import FOLDERS_PER_BATCH, read_folders
 from h2hdb_ingest.scan.folder import NO_METADATA_YET, Folder
 from h2hdb_ingest.scan.limits import locator_problem
@@ -125,7 +125,7 @@ async def _walk_and_read(
     if walk.postponed.galleries and quota.is_unused:  # Each of them is larger than the quota.
         return await _walk_and_read(run, quota.grown())
     if walk.new.galleries:
-        share = await index.accepted.book_share()
+        share = await index.accepted.size_ratio()
         size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
         await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
     has_unknown_gids = await _read_queued(run, walk.queued)
@@ -149,13 +149,13 @@ async def _walk(run: Pass, quota: Quota, only: frozenset[str] | None) -> _Walk:
     walk = _Walk()
     watched: list[tuple[bool, int, str]] = []
     folders = map(partial(_with_unique_locator, run.tree), run.tree.walk(only=only))
-    async for page in pages_from_thread(folders, FOLDERS_PER_BATCH):
-        walk.has_gallery |= any(folder.is_gallery for folder in page)
-        watched = heapq.nlargest(WATCHED_FOLDERS, watched + _ranked_for_watching(page))
-        admitted = await _admit(run, await _skip_not_imported(run, page), quota, walk)
+    async for batch in batches_from_thread(folders, FOLDERS_PER_BATCH):
+        walk.has_gallery |= any(folder.is_gallery for folder in batch)
+        watched = heapq.nlargest(WATCHED_FOLDERS, watched + _ranked_for_watching(batch))
+        admitted = await _admit(run, await _skip_not_imported(run, batch), quota, walk)
         for folder in await _queue_changed(run, admitted):
             walk.queued = walk.queued.plus(folder.workload)
-        run.progress.advance(len(page))
+        run.progress.advance(len(batch))
         if quota.may_end_walk and quota.is_full and walk.postponed.galleries:
             break
     else:
@@ -172,25 +172,25 @@ def _with_unique_locator(tree: Tree, folder: Folder) -> Folder:
     return folder
 
 
-def _ranked_for_watching(page: list[Folder]) -> list[tuple[bool, int, str]]:
+def _ranked_for_watching(batch: list[Folder]) -> list[tuple[bool, int, str]]:
     # New galleries appear in folders that are not galleries, and edits come mostly to the newest.
     return [
         (not folder.is_candidate, folder.newest_ns, folder.locator)
-        for folder in page
+        for folder in batch
         if not (folder.problem or folder.is_archive)
     ]
 
 
-async def _skip_not_imported(run: Pass, page: list[Folder]) -> list[Folder]:
+async def _skip_not_imported(run: Pass, batch: list[Folder]) -> list[Folder]:
     """Note what is known not to be a gallery. Return the candidates that remain."""
     scan, inodes = run.index.scan, run.paths.trust_inodes
-    await scan.skip([ScanResult(f.locator, error=f.not_imported) for f in page if f.not_imported])
+    await scan.skip([ScanResult(f.locator, error=f.not_imported) for f in batch if f.not_imported])
     unchanged: set[str] = set()
-    if others := [folder for folder in page if folder.is_other_format]:
+    if others := [folder for folder in batch if folder.is_other_format]:
         stamps = await scan.stamps((folder.locator for folder in others), imported=False)
         unchanged = {f.locator for f in others if f.has_stamp(stamps.get(f.locator), inodes=inodes)}
-        await scan.skip_again(unchanged)
-    return [folder for folder in page if folder.is_candidate and folder.locator not in unchanged]
+        await scan.keep_skipped(unchanged)
+    return [folder for folder in batch if folder.is_candidate and folder.locator not in unchanged]
 
 
 async def _admit(run: Pass, folders: list[Folder], quota: Quota, walk: _Walk) -> list[Folder]:

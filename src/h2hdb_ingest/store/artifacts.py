@@ -236,7 +236,7 @@ class Store:
     async def published(self) -> AsyncIterator[list[str]]:
         """Yield the names of all published artifacts, in batches."""
         query = f"SELECT name FROM artifacts WHERE {_IS_PUBLISHED} AND name > ? ORDER BY name"
-        async for rows in self.state.pages(query):
+        async for rows in self.state.batches(query):
             yield [row["name"] for row in rows]
 
     async def names_by_gid(self, gids: Sequence[int]) -> dict[int, list[str]]:
@@ -277,7 +277,7 @@ class Store:
 
     async def _prune(self) -> BookTotals:
         freed = BookTotals()
-        async for rows in self.state.pages(_PRUNABLE):
+        async for rows in self.state.batches(_PRUNABLE):
             names = [row["name"] for row in rows]
             freed += await to_thread.run_sync(self.measure, names)
             undeleted = await to_thread.run_sync(self._remove, names)

@@ -30,7 +30,7 @@ class Copies:
     async def count(self) -> int:
         return int(await self._state.value("SELECT count(*) FROM current_projection"))
 
-    def pages(self) -> AsyncIterator[list[Placement]]:
+    def batches(self) -> AsyncIterator[list[Placement]]:
         return _placements(self._state, "FROM current_projection WHERE true")
 
     async def at(self, paths: Iterable[str]) -> list[Copy]:
@@ -150,7 +150,7 @@ class Intent:
 
     async def to_move(self) -> AsyncIterator[list[tuple[str, Placement]]]:
         """Yield (old path, new placement) for each gid whose copy can be moved to a new path."""
-        async for rows in self._state.pages(
+        async for rows in self._state.batches(
             """SELECT wanted.path_name, wanted.artifact_name, min(old.path_name)
             FROM wanted CROSS JOIN artifacts USING (gid)
             CROSS JOIN current_projection AS old ON old.artifact_name = name
@@ -201,7 +201,7 @@ class Intent:
 
 async def _placements(state: Database, source: str) -> AsyncIterator[list[Placement]]:
     query = f"SELECT path_name, artifact_name {source} AND path_name > ? ORDER BY path_name"
-    async for rows in state.pages(query):
+    async for rows in state.batches(query):
         yield [Placement(*row) for row in rows]
 
 
@@ -225,7 +225,7 @@ class MissingCopies:
 
     async def untracked(self) -> AsyncIterator[list[MissingCopy]]:
         """Yield the missing copies whose paths are no longer recorded as ours."""
-        async for rows in self._state.pages(
+        async for rows in self._state.batches(
             f"""SELECT rowid, * FROM {_MISSING_COPIES}
             WHERE path_name NOT IN (SELECT path_name FROM current_projection)
             AND rowid > ? ORDER BY rowid""",
@@ -250,7 +250,7 @@ class Spellings:
         spellings = cls(state)
         for table in ("current_projection", "pending_projection"):
             query = f"SELECT path_name FROM {table} WHERE path_name > ? ORDER BY path_name"
-            async for rows in state.pages(query, size=2048):
+            async for rows in state.batches(query, size=2048):
                 await spellings.normalize([row[0].split("/")[:-1] for row in rows])
         return spellings
 

@@ -47,7 +47,7 @@ class History:
     async def older_than(self, days: float) -> AsyncIterator[list[str]]:
         """Yield the unused books that have been historical for `days`, as of the last `update`."""
         query = f"SELECT name FROM {RETIRED} WHERE since <= ? AND {UNUSED} AND name > ? ORDER BY 1"
-        async for rows in self._state.pages(query, _cutoff(days)):
+        async for rows in self._state.batches(query, _cutoff(days)):
             yield [row["name"] for row in rows]
 
     async def due(self, current: AsyncIterable[Iterable[str]], days: float) -> AsyncIterator[str]:
@@ -60,7 +60,7 @@ class History:
             since = "NULL"
         query = f"""SELECT name FROM artifacts WHERE name NOT IN current AND {UNUSED}
         AND (NOT published OR coalesce({since}, ?) <= ?) AND name > ? ORDER BY 1"""
-        async for rows in self._state.pages(query, time.time(), _cutoff(days)):
+        async for rows in self._state.batches(query, time.time(), _cutoff(days)):
             for row in rows:
                 yield row["name"]
 

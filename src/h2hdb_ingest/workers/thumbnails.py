@@ -6,7 +6,7 @@ from pathlib import Path
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES
-from h2hdb_ingest.sources.source import Source
+from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.memory import PageBudget
 
 
@@ -26,6 +26,10 @@ def dimensions_of(gallery: Path, file: SourceFile) -> tuple[int, int] | None:
 def _read(gallery: Path, file: SourceFile) -> bytes | None:
     if 0 < file.signature.size <= MAX_PAGE_BYTES:
         # The file may have gone or changed since the last pass.
-        with suppress(GalleryError), closing(Source(gallery)) as source, source.open(file) as page:
+        with (
+            suppress(GalleryError),
+            closing(GalleryFiles(gallery)) as source,
+            source.open(file) as page,
+        ):
             return page.read()
     return None
