@@ -21,6 +21,7 @@ from support import wait_until
 from support.processes import Process
 
 _CHANGES_A_DAY, _REPEATS, _PATIENCE = 50, 5, 3600
+_LOW_LIMIT_MB = 150
 
 
 def komga_first():
@@ -68,20 +69,21 @@ def _report(found):
     yield f"that revision: {revision}; peak memory {found['peak']:.0f} MB (target: 150)"
 
     # A day is added up from these parts. Its changes are evenly spread, which is the worst case.
-    settings = Resident(komga_first=True)
-    revisions = min(_CHANGES_A_DAY, settings.catalog_mb_per_day * 1e6 / found["revision bytes"])
-    slower = _difference(found["waiting pass"], found["idle pass"])
-    parts = {change: _CHANGES_A_DAY, revision: revisions}
-    parts[slower] = 86_400 / settings.periodic_scan_seconds
-    _, cpu, written = (
-        sum(cost[kind] * times for cost, times in parts.items()) / (_CHANGES_A_DAY * without[kind])
-        for kind in range(len(without))
-    )
+    defaults, slower = Resident(), _difference(found["waiting pass"], found["idle pass"])
     yield f"a periodic pass costs {slower} more while the catalog is behind"
-    yield (
-        f"a day of {_CHANGES_A_DAY} changes in {revisions:.1f} revisions: {cpu:.3f} of the CPU "
-        f"time and {written:.3f} of the writes of publishing each (target among 20,000: 0.1)"
-    )
+    for limit in (defaults.catalog_mb_per_day, _LOW_LIMIT_MB):
+        revisions = min(_CHANGES_A_DAY, limit * 1e6 / found["revision bytes"])
+        passes = 86_400 / defaults.periodic_scan_seconds
+        parts = {change: _CHANGES_A_DAY, revision: revisions, slower: passes}
+        _, cpu, written = (
+            sum(cost[kind] * times for cost, times in parts.items()) / _CHANGES_A_DAY / each
+            for kind, each in enumerate(without)
+        )
+        yield (
+            f"a day of {_CHANGES_A_DAY} changes at {limit:,.0f} MB, in {revisions:.1f} revisions: "
+            f"{cpu:.3f} of the CPU time and {written:.3f} of the writes of publishing each "
+            "(target among 20,000: 0.1)"
+        )
 
 
 class _Service:

@@ -31,7 +31,7 @@ class Absences:
 
     async def any_gid_replaced(self) -> bool:
         """True if another gid was read at a published gallery's locator."""
-        query = """SELECT 1 FROM known JOIN galleries USING (locator)
+        query = """SELECT 1 FROM known CROSS JOIN galleries USING (locator)
         WHERE galleries.gid != known.gid AND galleries.source NOT NULL LIMIT 1"""
         return bool(await self._database.value(query))
 
@@ -83,7 +83,7 @@ class Absences:
         """Return the folders that were published with pages, and now have only an archive."""
         has = "EXISTS (SELECT 1 FROM files WHERE source = {}.source AND {}(name))".format
         return await self._database.column(
-            f"""SELECT locator FROM known JOIN galleries USING (locator, gid)
+            f"""SELECT locator FROM known CROSS JOIN galleries USING (locator, gid)
             WHERE galleries.source != known.source AND NOT {has("galleries", "may_be_page")}
             AND {has("galleries", "is_archive")} AND {has("known", "may_be_page")}"""
         )
