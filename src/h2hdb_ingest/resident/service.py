@@ -1,6 +1,5 @@
 """The resident service: wait for work, take a turn, and retry after any failure."""
 
-import math
 import time
 import traceback
 from collections.abc import Callable
@@ -13,27 +12,19 @@ from anyio import to_thread
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import index_lock, leased_turn
 from h2hdb_ingest.errors import LeaseBusyError, as_ingest_error, causes, describe_error
-from h2hdb_ingest.model import Signature
 from h2hdb_ingest.resident.history import record_failure
 from h2hdb_ingest.resident.places import Places
 from h2hdb_ingest.resident.process import is_pass_requested, take_pass_request
-from h2hdb_ingest.resident.turn import (
-    Signatures,
-    prepare_folders,
-    run_partial_pass,
-    run_pass,
-    signatures,
-)
+from h2hdb_ingest.resident.schedule import Schedule
+from h2hdb_ingest.resident.turn import prepare_folders, run_partial_pass, run_pass
 from h2hdb_ingest.resident.watch import Watcher
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.steps.context import Options, Summary
+from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.history import prune_if_full
-from h2hdb_ingest.store.files import signature_at
 
 _MAX_BACKOFF_SECONDS = 300
-_FIRST_RETRY_SECONDS = 15
 _TICK_SECONDS = 0.5
 # A downloader often holds the lease for some minutes, so warn only about longer waits.
 _BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
@@ -56,27 +47,22 @@ class _Service:
         self._settings = catalog.config.resident
         self._progress = progress
         self._watcher = watcher
-        self._scan_at = self._paused_until = -math.inf
-        self._publish_at = self._rescan_at = math.inf
-        # What the last pass left, if a partial pass may follow it.
-        self._signatures: Signatures | None = None
-        self._overrides_seen: Signature | None = None
+        self._schedule = Schedule(catalog.config, watcher)
         self._places: Places | None = None
         self._warn_at: float | None = None
-        self._retry_seconds: float = _FIRST_RETRY_SECONDS
 
     async def run(self) -> None:
         while True:
             try:
                 await self._check_places()
-                if self._partial_pass_is_due():
+                if self._schedule.partial_pass_is_due():
                     await self._make_partial_pass()
                 await self._take_turn()
             except Exception as error:  # Even a bug is logged, and the service keeps running.
                 if not isinstance(busy := causes(error)[0], LeaseBusyError):
                     await self._back_off(error)
                     continue
-                self._record_blocked(busy.cause if self._scan_is_due() else None)
+                self._record_blocked(busy.cause if self._schedule.full_pass_is_due() else None)
             finally:
                 self._progress.begin("idle")
             await self._wait()
@@ -91,43 +77,16 @@ class _Service:
             log.warning("Changes are waiting for the lease", cause=cause)
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
-    def _overrides_signature(self) -> Signature | None:
-        return signature_at(self._catalog.config.overrides_path)
-
-    def _overrides_changed(self) -> bool:
-        return self._overrides_signature() != self._overrides_seen
-
-    def _has_work(self) -> bool:
-        """True if the watcher has seen changes, or Komga is to be asked to scan again."""
-        return bool(self._watcher.changed) or anyio.current_time() >= self._rescan_at
-
-    def _partial_pass_will_do(self) -> bool:
-        return self._signatures is not None and "" not in self._watcher.changed
-
-    def _partial_pass_is_due(self) -> bool:
-        return self._partial_pass_will_do() and (self._overrides_changed() or self._has_work())
-
-    def _scan_is_due(self) -> bool:
-        now = anyio.current_time()
-        if is_pass_requested(self._catalog.config) or now >= min(self._scan_at, self._publish_at):
-            return True
-        if self._partial_pass_will_do():
-            return False
-        return self._overrides_changed() or (self._has_work() and now >= self._paused_until)
-
-    def _take_changes(self) -> frozenset[str]:
-        """Return the changed folders, and note that a pass now covers them and the overrides."""
-        self._progress.settling, self._overrides_seen = 0, self._overrides_signature()
-        folders, self._watcher.changed = frozenset(self._watcher.changed), set()
-        return folders
-
     async def _wait(self) -> None:
-        """Sleep until the next poll for a downloader's hand-over, or until a scan is due."""
-        was_due = self._scan_is_due()  # If so, the lease was busy: wait for the next poll.
+        """Sleep until the next poll for a downloader's hand-over, or until a pass is due."""
+        schedule = self._schedule
+        was_due = schedule.full_pass_is_due()  # If so, the lease was busy: wait for the next poll.
+
+        def is_due() -> bool:
+            return schedule.partial_pass_is_due() or (not was_due and schedule.full_pass_is_due())
+
         with anyio.move_on_after(self._settings.poll_seconds):
-            await self._until(
-                lambda: self._partial_pass_is_due() or (not was_due and self._scan_is_due())
-            )
+            await self._until(is_due)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -135,47 +94,32 @@ class _Service:
             await anyio.sleep(_TICK_SECONDS)
 
     async def _check_places(self) -> Places:
-        """Make a scan due if a folder has gone, come back or been replaced."""
+        """Make a full pass due if a folder has gone, come back or been replaced."""
         places = await to_thread.run_sync(Places.now, self._catalog.config)
         if self._places not in (None, places):
-            self._scan_at, self._signatures = -math.inf, None
+            self._schedule.require_full_pass()
             self._watcher.forget_watches()
         self._places = places
         return places
 
     async def _make_partial_pass(self) -> None:
-        # Unless this ends well, a full pass is due.
-        expected, self._signatures = self._signatures, None
-        scan_at, self._scan_at = self._scan_at, -math.inf
-        config, folders, started_ns = self._catalog.config, self._take_changes(), time.time_ns()
+        expected, started_ns = self._schedule.signatures, time.time_ns()
+        folders, self._progress.settling = self._schedule.begin_pass(), 0
         options = Options(settle=self._settings.settle_seconds, folders=folders)
-        async with index_lock(config):
-            summary = await run_partial_pass(self._catalog, self._progress, options, expected)
-            if summary is None:
-                return
-            self._note_pass(summary)
-        self._watcher.watch_too(summary.folders_to_watch, started_ns)
-        self._scan_at = min(scan_at, _loop_time(summary.next_work_at))
-        if summary.should_retry:
-            self._scan_at = min(self._scan_at, anyio.current_time() + self._retry_seconds)
-        if summary.waiting:
-            self._publish_at = _loop_time(summary.waiting.until.timestamp())
-
-    def _note_pass(self, summary: Summary) -> None:
-        self._rescan_at, self._publish_at = _loop_time(summary.rescan_at), math.inf
-        # Only a full pass finds the copies that are left to make.
-        if self._catalog.config.is_komga_first and not summary.copy_errors:
-            self._signatures = signatures(self._catalog.config)
+        async with index_lock(self._catalog.config):
+            if summary := await run_partial_pass(self._catalog, self._progress, options, expected):
+                self._schedule.end_partial_pass(summary)
+                self._watcher.watch_too(summary.folders_to_watch, started_ns)
 
     async def _take_turn(self) -> None:
         before = await self._check_places()
         await prepare_folders(self._catalog, Options())
-        if self._scan_is_due():
+        if is_due := self._schedule.full_pass_is_due():
             await prune_if_full(self._catalog)
-        async with leased_turn(self._catalog, self._progress, periodic=self._scan_is_due()) as turn:
+        async with leased_turn(self._catalog, self._progress, periodic=is_due) as turn:
             self._record_blocked(None)
-            self._take_changes()
-            self._signatures, started_ns = None, time.time_ns()
+            self._schedule.begin_pass()
+            self._progress.settling, started_ns = 0, time.time_ns()
             options = Options(instalments=self._settings.instalments)
             rate_limited = not take_pass_request(self._catalog.config)
             # A downloader hands over finished galleries, and waits to see them in the catalog.
@@ -184,7 +128,7 @@ class _Service:
                     options, settle=self._settings.settle_seconds, rate_limited=rate_limited
                 )
             summary = await run_pass(turn, options)
-            self._note_pass(summary)
+            self._schedule.end_full_pass(summary)
         # A pass creates and fills the other folders itself, which must not cause another pass.
         after = await to_thread.run_sync(Places.now, self._catalog.config)
         self._places = before._replace(store=after.store, komga=after.komga)
@@ -192,21 +136,6 @@ class _Service:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None
         self._watcher.watch(summary.folders_to_watch, started_ns)
-        self._schedule_after(summary)
-
-    def _schedule_after(self, summary: Summary) -> None:
-        # Every build restages the whole library, so pause for as long as that took.
-        pause = summary.seconds - summary.building_seconds
-        wait = min(
-            self._settings.periodic_scan_seconds, max(pause, summary.next_work_at - time.time())
-        )
-        if summary.should_retry:
-            wait = min(wait, max(pause, self._retry_seconds))
-            self._retry_seconds = min(2 * self._retry_seconds, self._settings.periodic_scan_seconds)
-        else:
-            self._retry_seconds = _FIRST_RETRY_SECONDS
-        now = anyio.current_time()
-        self._scan_at, self._paused_until = now + wait, now + pause
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
@@ -219,7 +148,7 @@ class _Service:
         details = {} if known else {"traceback": "".join(traceback.format_exception(error))}
         log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
         await record_failure(self._catalog.config, progress.last_error)
-        self._scan_at, self._signatures = -math.inf, None
+        self._schedule.require_full_pass()
         with suppress(OSError):  # The request behind this failure must not cut the delay short.
             take_pass_request(self._catalog.config)
         places = await self._check_places()
@@ -229,7 +158,3 @@ class _Service:
                 with anyio.move_on_after(self._settings.poll_seconds):
                     await self._until(lambda: is_pass_requested(self._catalog.config))
                     return
-
-
-def _loop_time(timestamp: float) -> float:
-    return anyio.current_time() + timestamp - time.time()

@@ -38,13 +38,14 @@ _COPY_ERRORS = TypeAdapter(CopyErrors)
 
 
 async def project(run: Pass, build: Build) -> None:
-    """The caller holds the store's lock."""
+    """Show a published build in Komga, and acknowledge it. The caller holds the store's lock."""
     # Another publisher may have committed while we were paused or waiting for the lock.
     receipt = await receipt_of(run.catalog, build.id)
     if receipt is None or await active_build_id(run.catalog) != build.id:
         raise LeaseLostError("Another publisher has published a newer build")
     run.summary.revision = receipt.revision
-    if run.store and not (run.config.is_komga_first and receipt.acknowledged):
+    is_shown = run.config.is_komga_first and receipt.acknowledged  # By `project_ahead`.
+    if run.store and not is_shown:
         await _sync_folder(run, run.store, run.index.accepted, receipt.revision)
     if not receipt.acknowledged:
         await build.acknowledge(receipt.revision)
