@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from h2hdb_ingest.errors import RefusedError
-from support import wait_until
+from support import let_files_age, wait_until
 from support.checker import rot
+from support.downloaders import zipped
 from support.galleries import page
 from support.web import Web, text_of
 
@@ -43,10 +44,6 @@ def ahead(limited):
 def first_page(library, name):
     with zipfile.ZipFile(library.komga / name) as book:
         return book.read("0001.jpg")
-
-
-def fail():
-    raise OSError("cut short")
 
 
 def test_each_kind_of_change_reaches_komga_alone_and_then_the_catalog(limited):
@@ -174,6 +171,51 @@ def test_a_gallery_that_is_back_at_the_last_look_never_leaves_komga(limited, str
     assert limited.komga_names() == BOOKS
 
 
+@pytest.mark.parametrize("is_built", [False, True])
+def test_no_book_leaves_komga_for_a_duplicate_that_was_deleted_unseen(limited, is_built):
+    shutil.copytree(limited.downloads / "Book [3]", limited.downloads / "Copy [5]")
+    limited.run()
+    if is_built:
+        for command in (("prefer", 5), ("undo", 1), ("prefer", 3), ("undo", 2)):
+            limited.call("override", *command)
+            limited.run()
+    limited.remove("Copy [5]")
+    limited.call("override", "prefer", 5)
+    assert (limited.run_partial().komga_changes, limited.komga_names()) == (0, BOOKS)
+
+
+def test_instalments_keep_the_books_that_only_a_lost_index_knew(limited, monkeypatch, strike):
+    limited.run_partial(*(folder.name for folder in limited.add_many(6, first=10)))
+    names, seen = limited.komga_names(), []
+    limited.config.index_path.unlink()
+    monkeypatch.setattr("h2hdb_ingest.steps.instalments.FIRST_BYTES", 9 << 20)
+    strike("h2hdb_ingest.sync.stage", "before", lambda: seen.append(limited.komga_names()))
+    assert (limited.sync(instalments=True).publications, seen) == (9, [names])
+
+
+def test_books_that_are_removed_one_by_one_stay_out_of_komga(limited):
+    limited.configure("paths", other_formats=True)
+    folders = [f"shelf/Book [{gid}]" for gid in range(10, 20)]
+    for folder in folders:
+        limited.add(folder, 1)
+    limited.run()
+    for folder in folders:
+        limited.remove(folder)
+        limited.run_partial(folder)
+    (limited.downloads / "Settling.zip").write_bytes(zipped({"1.jpg": page("any")}))
+    assert limited.run(rate_limited=True, settle=60).waiting.removed == 10
+    assert limited.komga_names() == BOOKS
+
+
+def test_a_gallery_that_moved_while_unreadable_leaves_when_it_is_deleted(limited):
+    moved = (limited.downloads / "Book [3]").rename(limited.downloads / "Moved [3]")
+    (moved / "galleryinfo.txt").write_text("")
+    assert limited.run_partial("Book [3]", "Moved [3]").komga_changes == 0
+    limited.remove("Moved [3]")
+    limited.run_partial("Moved [3]")
+    assert limited.komga_names() == BOOKS - {"Book [3].cbz"}
+
+
 def test_a_gallery_that_changes_before_the_commit_is_published_as_komga_has_it(limited, strike):
     folder = limited.add("New [4]", ["first"])
     strike("h2hdb_ingest.sync.stage", "after", lambda: (folder / "galleryinfo.txt").write_text(""))
@@ -194,7 +236,7 @@ def test_commands_say_how_far_the_catalog_is_behind_and_until_when(ahead):
     assert explained[4]["catalog_due"] == status["waiting"]["until"]
     assert explained[4]["komga"] == str(ahead.komga / "New [4].cbz")
     said = ahead.call("explain", 3).stdout
-    assert "its folder is gone" in said and "OPDS lack it until 20" in said
+    assert "its folder is gone" in said and "OPDS lack its latest change until 20" in said
 
     verified = ahead.call("verify")
     assert (verified.returncode, "behind Komga by 3 books, until 20" in verified.stdout) == (
@@ -216,7 +258,7 @@ def test_verify_repairs_the_books_of_both_komga_and_the_catalog(ahead):
 def test_the_web_page_says_that_the_catalog_is_behind(ahead):
     web = Web(ahead)
     assert "OPDS are behind Komga by 1 added" in text_of(web.page("/"))
-    assert "OPDS lack it until" in text_of(web.page("/gallery", path="New [4]"))
+    assert "OPDS lack its latest change until" in text_of(web.page("/gallery", path="New [4]"))
     assert "Book [3]" in text_of(web.page("/library"))
     assert 'name="catalog_behind"' in web.client.get("/metrics").text
 
@@ -228,7 +270,7 @@ def test_without_books_the_setting_changes_nothing(library):
 
 
 def serve(library, fault=None, **resident):
-    library.configure("resident", poll_seconds=0.2, settle_seconds=0, **resident)
+    library.configure("resident", **{"poll_seconds": 0.2, "settle_seconds": 0} | resident)
     service = library.start(fault=fault)
     service.wait_for("Pass done")
     return service
@@ -255,6 +297,19 @@ def test_the_service_makes_partial_passes_for_what_it_sees(limited):
     service.wait_for("Pass done", 2)
     assert (service.stop(), set(library.publications())) == (0, {2, 3, 4, 6})
     library.check()
+
+
+@pytest.mark.slow
+def test_a_gallery_that_must_settle_for_longer_needs_no_full_pass(limited):
+    (limited.downloads / "shelf").mkdir()
+    let_files_age()
+    service = serve(limited, settle_seconds=2)
+    assert limited.core.claim_download_turn(lease_seconds=600)
+    limited.add("shelf/New [4]", ["first"])
+    wait_until(lambda: "New [4].cbz" in limited.komga_names())
+    limited.add("shelf/New [4]", ["second"])
+    wait_until(lambda: first_page(limited, "New [4].cbz") == page("second"))
+    assert service.stop() == 0
 
 
 @pytest.mark.slow

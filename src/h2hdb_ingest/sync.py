@@ -48,7 +48,7 @@ async def synchronize(run: Pass, turn: Turn | None) -> None:
                     await project(run, staged.build)
         except PlanAgainError:  # From `build_books` or `commit`.
             continue
-        except PlanOutdatedError:  # From observing, which has held back what changed.
+        except PlanOutdatedError:  # From `decide` or `observe`: the disk has changed.
             if (outdated := outdated + 1) == 1 or scan.has_more:
                 scan = await scan_downloads(run, scan.instalment)
             continue

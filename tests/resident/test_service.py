@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from support import let_files_age, wait_until
+from support.downloaders import info_json, pages, write
 from support.galleries import encoded, galleryinfo
 from support.mariadb import MariaDB
 
@@ -43,6 +44,20 @@ def test_it_picks_up_what_is_added_changed_and_removed(library):
     assert service.workers() == []
     assert service.stop() == 0
     assert service.logged("Pass failed") == []
+
+
+@pytest.mark.slow
+def test_it_sees_an_unwatched_gallery_leave_whatever_its_name(library, in_every_process):
+    in_every_process("import h2hdb_ingest.steps.scan as s; s.WATCHED_FOLDERS = 2")
+    library.configure("paths", other_formats=True)
+    library.add("shelf/Stays [1]")
+    leaves = write(library.downloads / "shelf/Leaves", {"info.json": info_json(2)} | pages(1, 2))
+    service = serve(library)
+    service.wait_for("Pass done")
+    let_files_age()
+    leaves.rename(library.home / "away")
+    wait_until(lambda: library.komga_names() == {"Stays [1].cbz"})
+    assert service.stop() == 0
 
 
 @pytest.mark.slow

@@ -10,10 +10,13 @@ from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
-# The gallery is absent, and its gid has not turned up in a new place.
+# The gallery is absent, and its gid has not turned up in a new place. One that has already been
+# removed from Komga's folder is not judged again, since that could bring its book back.
 _HAS_VANISHED = """known.locator NOT IN present AND known.gid NOT IN (
     SELECT gid FROM galleries WHERE gid NOT NULL AND locator IN present
     AND locator NOT IN (SELECT locator FROM known)
+) AND known.locator NOT IN (
+    SELECT locator FROM galleries WHERE is_gone AND locator NOT IN (SELECT locator FROM accepted)
 )"""
 # `other` is an archive of the same name. The range lets SQLite use the primary key.
 _HAS_SAME_STEM = """other.locator > stem(known.locator) || '.'

@@ -83,19 +83,19 @@ class Affected:
             AND +locator IN affected"""
         )
 
-    async def count_known(self) -> int:
-        return int(await self._database.value("SELECT count(*) FROM known"))
-
     async def gids(self) -> list[int]:
         """Return the gids that the affected galleries have in the plan, or had before it."""
         return await self._database.column("SELECT gid FROM plan UNION SELECT gid FROM known")
 
     async def same_gids_elsewhere(self) -> list[str]:
-        """Return the other places where the gids that the scan found were last seen."""
+        """Return the other places of the gids that are or were in the scanned folders."""
+        scanned = "SELECT * FROM present UNION SELECT * FROM affected"
+        # A path that is not UTF-8 is recorded with escapes, under which no scan would find it.
         return await self._database.column(
-            f"""SELECT locator FROM galleries WHERE NOT is_gone AND locator IN (
-                {_WITH_GIDS("SELECT gid FROM galleries WHERE locator IN present")}
-            ) AND locator NOT IN affected AND locator NOT IN present"""
+            rf"""SELECT locator FROM galleries WHERE locator IN (
+                {_WITH_GIDS(f"SELECT gid FROM galleries WHERE locator IN ({scanned})")}
+            ) AND (NOT is_gone OR locator IN (SELECT locator FROM accepted))
+            AND locator NOT IN ({scanned}) AND NOT instr(locator, '\x')"""
         )
 
     async def add_found(self, *, with_hashes: bool) -> None:

@@ -26,8 +26,8 @@ from h2hdb_ingest.runtime.sqlite import Database
 type Effect = Literal[
     "add", "rebuild", "update", "remove", "skip", "hold back", "move", "not import"
 ]
-# What a plan is compared with: the catalog alone, or Komga's folder too.
-type Baseline = Literal["published", "known"]
+# What a plan is compared with: the catalog, Komga's folder, or both.
+type Baseline = Literal["published", "accepted", "known"]
 
 # Accepting copies `plan` to `accepted`, and `decisions` to `galleries`. Hidden galleries are in
 # `decisions` alone. In a partial pass, both tables have only the affected galleries.
@@ -208,13 +208,23 @@ class Plan:
         ):
             yield [row["locator"] for row in rows]
 
-    async def changed_stamps(self) -> AsyncIterator[dict[str, str]]:
+    async def changed_stamps(self) -> AsyncIterator[dict[str, str | None]]:
         """Yield the stamps of the galleries that the plan adds or changes, by locator."""
         async for rows in self._database.batches(
             """SELECT locator, stamp FROM plan CROSS JOIN galleries USING (locator, source)
             WHERE (source NOT IN (SELECT source FROM published)
                 OR source NOT IN (SELECT source FROM accepted))
             AND locator > ? ORDER BY locator"""
+        ):
+            yield {row["locator"]: row["stamp"] for row in rows}
+
+    async def new_winners_stamps(self) -> AsyncIterator[dict[str, str | None]]:
+        """Yield the stamps of the winners that did not win before, or with other pages."""
+        async for rows in self._database.batches(
+            """SELECT locator, stamp FROM plan LEFT JOIN galleries USING (locator)
+            WHERE selected AND NOT EXISTS (
+                SELECT 1 FROM accepted WHERE key = plan.key AND selected AND content IS plan.content
+            ) AND locator > ? ORDER BY locator"""
         ):
             yield {row["locator"]: row["stamp"] for row in rows}
 

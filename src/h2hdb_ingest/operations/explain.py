@@ -72,7 +72,7 @@ class Explanation(BaseModel):
             yield "Not in the library." if held else "Seen, and waiting to be published."
         if self.catalog_is_behind:
             until = local_time(self.catalog_due) if self.catalog_due else "the next revision"
-            yield f"Komga's folder has this change; the catalog and OPDS lack it until {until}."
+            yield f"The catalog and OPDS lack its latest change until {until}."
         yield from (f"Override {entry.override} applies: {entry.verb}." for entry in self.overrides)
         if held and self.in_library and any(o.verb.endswith("-page") for o in self.overrides):
             yield "While it is held back, its book keeps the pages that it had."

@@ -27,6 +27,9 @@ class Schedule:
         self._is_outdated = True
         self._scan_at = self._paused_until = -math.inf
         self._publish_at = self._rescan_at = math.inf
+        # The folders that a partial pass left to settle, and when the first of them has.
+        self._settling: list[str] = []
+        self._settled_at = math.inf
         self._overrides_seen: Signature | None = None
         self._retry_seconds: float = _FIRST_RETRY_SECONDS
 
@@ -50,7 +53,8 @@ class Schedule:
         """Return the changed folders. Unless the pass ends well, a full one is due after it."""
         self.require_full_pass()
         self._overrides_seen = signature_at(self._config.overrides_path)
-        folders, self._watcher.changed = frozenset(self._watcher.changed), set()
+        folders = frozenset([*self._watcher.changed, *self._settling])
+        self._watcher.changed, self._settling, self._settled_at = set(), [], math.inf
         return folders
 
     def end_full_pass(self, summary: Summary) -> None:
@@ -69,7 +73,8 @@ class Schedule:
 
     def end_partial_pass(self, summary: Summary) -> None:
         self._end_pass(summary)
-        self._scan_at = min(self._scan_at, _loop_time(summary.next_work_at))
+        self._settling = summary.settling_folders
+        self._settled_at = _loop_time(summary.next_work_at)
         if summary.should_retry:
             self._scan_at = min(self._scan_at, anyio.current_time() + self._retry_seconds)
         if summary.waiting:
@@ -89,8 +94,9 @@ class Schedule:
         return signature_at(self._config.overrides_path) != self._overrides_seen
 
     def _has_work(self) -> bool:
-        """True if the watcher has seen changes, or Komga is to be asked to scan again."""
-        return bool(self._watcher.changed) or anyio.current_time() >= self._rescan_at
+        """True if changed folders have settled, or Komga is to be asked to scan again."""
+        is_time = anyio.current_time() >= min(self._settled_at, self._rescan_at)
+        return is_time or bool(self._watcher.changed)
 
 
 def _loop_time(timestamp: float) -> float:

@@ -37,8 +37,8 @@ _LOST_EVENTS_NS = 3 * 10**9
 class _PendingFolder:
     stamp: str | None = None
     is_candidate: bool = False
-    # False if each change in it is reported by itself, so that it matters only as a gallery.
-    may_hide_changes: bool = False
+    # The entries that have changed, if they are all known. Then no others need a scan.
+    entries: set[str] | None = field(default_factory=set)
     since: float = field(default_factory=time.monotonic)
 
 
@@ -130,11 +130,15 @@ class Watcher:
                 if locator and os.path.basename(locator) not in self._tree.ignored:
                     self._mark(locator)
 
-    def _mark(self, locator: str, *, may_hide_changes: bool = True) -> None:
-        if len(self._pending) < _MAX_PENDING:
-            self._pending.setdefault(locator, _PendingFolder()).may_hide_changes |= may_hide_changes
-        else:
+    def _mark(self, locator: str, entry: str | None = None) -> None:
+        if len(self._pending) >= _MAX_PENDING:
             self.changed.add("")
+            return
+        pending = self._pending.setdefault(locator, _PendingFolder())
+        if entry and pending.entries is not None and locator in self._watched:
+            pending.entries.add(entry)
+        else:
+            pending.entries = None
 
     async def _poll_pending(self) -> None:
         while True:
@@ -151,22 +155,20 @@ class Watcher:
             if was_gallery or locator in self._watched:
                 self.changed.add(locator)
             if parent := os.path.dirname(locator):
-                self._mark(parent, may_hide_changes=parent not in self._watched)
+                self._mark(parent, locator)
             return
-        if not (folder.is_candidate or pending.may_hide_changes):
-            del self._pending[locator]
-            return
+        entries = None if folder.is_candidate else pending.entries
         stamp, pending.is_candidate = f"{folder.stamp}{subfolders}", folder.is_candidate
         if stamp != pending.stamp:
             pending.stamp, pending.since = stamp, time.monotonic()
-            for subfolder in set(subfolders) - self._watched:
+            for subfolder in () if entries else set(subfolders) - self._watched:
                 self._mark(subfolder)
         unchanged_seconds = time.monotonic() - pending.since
         wait = self._settle if folder.is_candidate or subfolders else _STALLED_SECONDS
         if unchanged_seconds >= wait:
             del self._pending[locator]
             if folder.is_candidate or subfolders:
-                self.changed.add(locator)
+                self.changed.update(entries or [locator])
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
         return self._tree.inspect(locator), self._tree.children(locator, _MAX_PENDING)

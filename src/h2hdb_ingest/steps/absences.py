@@ -54,6 +54,7 @@ async def classify_absences(run: Pass, *, has_unknown_gids: bool) -> None:
         # Something that is still settling may be one of them under a new name, so they wait too.
         async for locators in run.index.absences.vanished(()):
             await run.index.scan.record([ScanResult(locator) for locator in locators])
+            run.summary.should_retry = True
 
 
 async def hold_back_archived(run: Pass) -> None:

@@ -86,6 +86,7 @@ class Summary(BaseModel):
     rescan_at: float = Field(default=math.inf, exclude=True)
     should_retry: bool = Field(default=False, exclude=True)
     building_seconds: float = Field(default=0, exclude=True)
+    settling_folders: list[str] = Field(default=[], exclude=True)
     folders_to_watch: list[str] = Field(default=[], exclude=True)
 
     def schedule(self, at: float) -> None:

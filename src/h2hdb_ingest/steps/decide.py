@@ -5,6 +5,7 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
+from h2hdb_ingest.steps.observe import observe_new_winners
 from h2hdb_ingest.steps.scan import Scan
 
 
@@ -14,6 +15,8 @@ async def decide(run: Pass, scan: Scan) -> Plan:
         return plan
     plan = await (_plan_affected(run) if scan.is_partial else _plan_all(run))
     await plan.deduplicate(run.config.deduplication, run.overrides)
+    if scan.is_partial:
+        await observe_new_winners(run, plan)
     await run.index.affected.note_page_overrides(run.overrides)
     return plan
 
@@ -38,8 +41,8 @@ async def _plan_affected(run: Pass) -> Plan:
 
 async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     requested = set(await deletion_requests(run.catalog))
-    vanished = sum(gid not in requested for gid in await plan.hidden_or_removed_gids("known"))
-    published = await run.index.affected.count_known()
+    vanished = sum(gid not in requested for gid in await plan.hidden_or_removed_gids("accepted"))
+    published, _ = await run.index.accepted.size()
     if not published:  # The catalog is either new, or from before staged builds.
         async for gids in publication_gids(run.catalog):
             vanished += len(await plan.snapshot.missing_gids(set(gids) - requested))

@@ -23,7 +23,7 @@ class Quota:
     """The bytes of new galleries that one scan may take. By default there is no limit."""
 
     size: float = math.inf
-    # These are always taken, since leaving one out would consume its deletion request.
+    # These are always taken, since leaving one out would lose its deletion request or book.
     required_gids: set[int] = field(default_factory=set)
     # True if nothing is published or required, so that the rest of the walk cannot matter.
     may_end_walk: bool = False
@@ -60,6 +60,8 @@ async def quota_for(run: Pass, instalment: int) -> Quota:
     if not published and await current_revision(run.catalog):
         return Quota()  # An older program's galleries would be queued for download if left out.
     required = set(await deletion_requests(run.catalog))
+    if run.store and run.state.is_komga_ahead:  # A lost index knew these, and they must stay.
+        required.update(await run.index.accepted.missing_gids(await run.store.copies.gids()))
     return Quota(
         size=max(FIRST_BYTES * _GROWTH**instalment, published * _RESTAGING_BYTES),
         required_gids=required,

@@ -32,7 +32,7 @@ async def observe(run: Pass, scan: Scan, plan: Plan, *, force: bool) -> None:
     Raises PlanOutdatedError if there was any. With `force`, only a false removal counts.
     """
     run.progress.begin("observing", unit="galleries")
-    checks = [*([] if force else [_changed(run, plan)]), _returned(run, plan)]
+    checks = [*([] if force else [_changed(run, plan.changed_stamps())]), _returned(run, plan)]
     if scan.is_partial:  # It found no gallery missing.
         await require_same_build(run.index.database, run.catalog)
     else:
@@ -62,15 +62,24 @@ async def _require_harmless_instalment(run: Pass, scan: Scan, plan: Plan, staged
         raise PlanOutdatedError
 
 
-async def _changed(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
-    def changed_among(stamps: dict[str, str]) -> Reasons:
+async def observe_new_winners(run: Pass, plan: Plan) -> None:
+    """Raise PlanOutdatedError if one has changed, since a partial pass may not have scanned it."""
+    async for reasons in _changed(run, plan.new_winners_stamps()):
+        if reasons:
+            raise PlanOutdatedError
+
+
+async def _changed(
+    run: Pass, batches: AsyncIterator[dict[str, str | None]]
+) -> AsyncIterator[Reasons]:
+    def changed_among(stamps: dict[str, str | None]) -> Reasons:
         return {
             locator: GalleryError.changed("The folder")
             for locator, stamp in stamps.items()
             if not ((folder := run.tree.inspect(locator)) and folder.has_stamp(stamp, inodes=False))
         }
 
-    async for stamps in plan.changed_stamps():
+    async for stamps in batches:
         yield await to_thread.run_sync(changed_among, stamps)
         run.progress.advance(len(stamps))
 

@@ -243,6 +243,8 @@ async def _read_queued(run: Pass, queued: Workload) -> bool:
         settling = await _settling(run, folders) if run.options.settle else set()
         await scan.record([ScanResult(locator) for locator in settling])
         run.summary.settling += len(settling)
+        if run.options.folders is not None:
+            run.summary.settling_folders += settling
         has_unknown_gids |= any(not f.is_gallery for f in folders if f.locator in settling)
         await _read(run, [folder for folder in folders if folder.locator not in settling])
     return has_unknown_gids

@@ -38,6 +38,11 @@ class Copies:
         rows = await self._state.run(query, listed(paths))
         return [Copy(path, artifact, Signature(*stat)) for path, artifact, *stat in rows]
 
+    async def gids(self) -> list[int]:
+        return await self._state.column(
+            "SELECT gid FROM current_projection JOIN artifacts ON name = artifact_name WHERE gid"
+        )
+
     async def untracked_among(self, paths: Iterable[str]) -> list[str]:
         return await self._state.column(
             f"""SELECT value FROM {LISTED}
