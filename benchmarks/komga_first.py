@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import re
 import sys
 import time
@@ -20,7 +21,7 @@ from h2hdb_ingest.resident.process import request_pass
 from support import wait_until
 from support.processes import Process
 
-_CHANGES_A_DAY, _REPEATS, _PATIENCE = 50, 5, 3600
+_CHANGES_A_DAY, _REPEATS, _PATIENCE = 50, 9, 3600
 _LOW_LIMIT_MB = 150
 
 
@@ -90,6 +91,7 @@ class _Service:
     def __init__(self, site, root, additions):
         self.site, self._root, self._additions = site, root, additions
         self._new_gids, self._old_gids = itertools.count(900_001), itertools.count(1)
+        self._random = random.Random(0)
 
     @contextmanager
     def running(self, **resident):
@@ -110,7 +112,8 @@ class _Service:
 
     def change(self, make, event="Partial pass done"):
         os.sync()
-        time.sleep(3)  # So that the watches are in place.
+        # So that the watches are in place, and changes come at any point between two polls.
+        time.sleep(3 + self._random.random())
         passes, before = len(self.process.logged(event)), self.usage()
         has_arrived, started = make(), time.perf_counter()
         wait_until(has_arrived, _PATIENCE)

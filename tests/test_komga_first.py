@@ -334,7 +334,7 @@ def test_the_service_makes_a_full_pass_if_the_index_is_not_as_it_left_it(limited
 # The service's first pass, which is a full one, makes the first call of some of these.
 PARTIAL_KILLS = {
     "book stored": ("store.artifacts:Store.add", "after", 1),
-    "accepted": ("index.plan:Plan.accept", "after", 2),
+    "accepted": ("index.plan:Plan.accept", "after", 1),
     "intent written": ("komga.projection:_Projection.move", "before", 1),
     "copy made": ("komga.projection.place_copy", "after", 1),
     "copy removed": ("runtime.durable.remove_files", "after", 1),

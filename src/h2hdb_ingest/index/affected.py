@@ -77,10 +77,9 @@ class Affected:
     async def refresh_known(self) -> None:
         await self._database.run_script(
             """DELETE FROM known;
-            INSERT INTO known SELECT * FROM accepted WHERE +locator IN affected;
+            INSERT INTO known SELECT * FROM accepted WHERE locator IN affected;
             INSERT OR IGNORE INTO known SELECT * FROM published
-            WHERE gid IN (SELECT gid FROM published EXCEPT SELECT gid FROM accepted)
-            AND +locator IN affected"""
+            WHERE locator IN affected AND gid NOT IN (SELECT gid FROM accepted)"""
         )
 
     async def gids(self) -> list[int]:

@@ -102,7 +102,7 @@ class Plan:
         self.snapshot = IndexedSnapshot(database, "plan")
         self.books = PlannedBooks(database)
         self._database = database
-        self._is_reused = self._is_accepted = is_reused
+        self.is_reused = self._is_accepted = is_reused
 
     @classmethod
     async def empty(cls, database: Database) -> Plan:
@@ -176,7 +176,7 @@ class Plan:
     async def mark_published(self, build_id: str | None) -> None:
         """Accept the plan and record it as the catalog's, in one transaction."""
         async with self._database.transaction():
-            if not self._is_reused:
+            if not self.is_reused:
                 await self.accept()
                 await _copy_snapshot(self._database, "accepted", "published", "true")
             await set_meta(self._database, "build", build_id)

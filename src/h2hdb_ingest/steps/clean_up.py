@@ -9,7 +9,7 @@ from h2hdb_ingest.komga.projection import CopyErrors
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.downloads import forget_returned_galleries, withdraw_hidden_downloads
-from h2hdb_ingest.steps.project import ask_komga_to_scan, last_copy_errors, note_if_ahead
+from h2hdb_ingest.steps.project import ask_komga_to_scan, last_copy_errors
 from h2hdb_ingest.steps.rate_limit import postpone_revision
 from h2hdb_ingest.steps.scan import Scan
 from h2hdb_ingest.steps.stage import Staged
@@ -26,6 +26,8 @@ async def clean_up(
         await _clean_catalog(run, turn, plan, staged)
     else:
         summary.waiting = await postpone_revision(run)
+    run.state.is_komga_ahead &= summary.waiting is not None
+    await run.save_state()
     await run.index.scan.log_problems(run.tree.root)
     if not scan.has_more:  # Otherwise this is left to the last instalment, which sees everything.
         await run.index.scan.forget_absent()
@@ -49,7 +51,6 @@ async def _clean_catalog(run: Pass, turn: Turn, plan: Plan, staged: Staged) -> N
         named = {entry.gid for entry in run.overrides.galleries("hide")}  # Even if they are gone.
         await withdraw_hidden_downloads(run.catalog, named | await plan.hidden_gids())
     await forget_returned_galleries(run)
-    await note_if_ahead(run)
     await ask_komga_to_scan(run)
     await retire_builds(turn, run.store)
 

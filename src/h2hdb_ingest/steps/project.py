@@ -57,19 +57,14 @@ async def project_ahead(run: Pass, scan: Scan, plan: Plan) -> None:
     """Accept a plan that the catalog lacks, and show it in Komga. The caller holds the lock."""
     run.summary.revision = revision = await current_revision(run.catalog)
     gids = await run.index.affected.gids() if scan.is_partial else None
-    await plan.accept()
-    await run.index.affected.refresh_known()
-    await note_if_ahead(run)
+    if not plan.is_reused:
+        run.state.is_komga_ahead = True  # Cleaning up finds out whether it really is.
+        await run.save_state()
+        await plan.accept()
+        await run.index.affected.refresh_known()
     if run.store:
         await _sync_folder(run, run.store, plan.snapshot, revision, gids)
     await ask_komga_to_scan(run)
-
-
-async def note_if_ahead(run: Pass) -> None:
-    """Save whether Komga's folder is ahead of the catalog, which `verify` must know."""
-    if run.config.is_komga_first or run.state.is_komga_ahead:
-        run.state.is_komga_ahead = any(await run.index.accepted.differences(with_decisions=True))
-    await run.save_state()
 
 
 async def finish_interrupted_projection(run: Pass, turn: Turn) -> None:
