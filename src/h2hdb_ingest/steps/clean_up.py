@@ -24,9 +24,8 @@ async def clean_up(
     copy_errors = await last_copy_errors(run.index) if run.store else CopyErrors()
     if turn and staged:
         await _clean_catalog(run, turn, plan, staged)
-    else:
-        summary.waiting = await postpone_revision(run)
-    run.state.is_komga_ahead &= summary.waiting is not None
+    summary.waiting = waiting = staged.waiting if staged else await postpone_revision(run)
+    run.state.is_komga_ahead &= waiting is not None
     await run.save_state()
     await run.index.scan.log_problems(run.tree.root)
     if not scan.has_more:  # Otherwise this is left to the last instalment, which sees everything.

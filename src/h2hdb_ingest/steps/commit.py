@@ -16,7 +16,6 @@ from h2hdb_ingest.store.state_file import Removed
 
 async def commit(run: Pass, plan: Plan, staged: Staged) -> None:
     summary = run.summary
-    summary.waiting = staged.waiting
     if staged.waiting:
         run.summary.schedule(staged.waiting.until.timestamp())
         return
