@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from support.checker import sha256
-from support.downloaders import zipped
-from support.galleries import galleryinfo, page
+from support.downloaders import info_json, zipped
+from support.galleries import page
 
 SHELVES = ("", "a/", "a/b/", "c/")
 PLAN = """SELECT locator, accepted.gid, content, selected, keeps_spam, artifact, state, winner,
@@ -34,16 +34,17 @@ class Changes:
     def __init__(self, library, seed):
         self.library, self.random = library, random.Random(seed)
         self.locators, self.lengths = [], itertools.count(1)
+        self.gids = {}
 
     def add(self):
-        return self._write(self._new_locator(self.random.randint(1, 9)))
+        return self._write(self._new_locator())
 
     def edit(self):
         return self._write(self.random.choice(self.locators))
 
     def move(self):
         old = self.random.choice(self.locators)
-        new = self._new_locator(old.partition("[")[2].partition("]")[0], old.endswith(".zip"))
+        new = self.random.choice(SHELVES) + old.rpartition("/")[2].swapcase()
         if new in self.locators:
             return []
         (target := self.library.downloads / new).parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +64,7 @@ class Changes:
         return []
 
     def override_a_page(self):
-        (file := self.library.home / "page.jpg").write_bytes(page(self.random.choice("ABa")))
+        (file := self.library.home / "page.jpg").write_bytes(page(self.random.choice("ABC")))
         self.library.call("override", self.random.choice(["keep-page", "drop-page"]), file)
         return []
 
@@ -72,9 +73,9 @@ class Changes:
             self.library.call("override", "undo", self.random.choice(entries)["id"])
         return []
 
-    def _new_locator(self, gid, is_packed=None):
-        is_packed = self.random.random() < 0.2 if is_packed is None else is_packed
-        name = f"{self.random.choice(['Book', 'book'])} [{gid}]{'.zip' * is_packed}"
+    def _new_locator(self):
+        # An archive has its gid inside, so galleries that are unrelated can have one name.
+        name = self.random.choice([*[f"Book [{self.random.randint(1, 12)}]"] * 2, "Book.zip"])
         return self.random.choice(SHELVES) + name
 
     def _write(self, locator):
@@ -82,15 +83,17 @@ class Changes:
             self._delete(locator)
         self.locators.append(locator)
         choose = self.random
-        own = choose.choice("abcdefg")
-        labels = [own, own * 2, own * 3, *choose.sample("ABC", choose.randint(0, 2))]
+        own = choose.choice("abcdefghijkl")
+        labels = [own, own * 2, own * 3, *choose.sample("ABCDE", choose.randint(1, 2))]
         # No two titles are as long, since a tie goes to whichever gallery came first.
         length = choose.randint(0, 2) * 70 + next(self.lengths)
-        info = {"title": "t" * length, "tags": f"artist:{choose.choice('wxyz')}"}
-        if locator.endswith(".zip"):
+        info = {"title": "t" * length, "tags": f"artist:{choose.choice('stuvwxyz')}"}
+        if locator.lower().endswith(".zip"):
+            gid = self.gids.setdefault(locator, choose.randint(1, 40))
             files = {f"{n}.jpg": page(label) for n, label in enumerate(labels)}
             (path := self.library.downloads / locator).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(zipped(files | {"galleryinfo.txt": galleryinfo(**info).encode()}))
+            files["info.json"] = info_json(gid, title=info["title"], tags=[info["tags"]])
+            path.write_bytes(zipped(files))
         else:
             self.library.add(locator, labels, **info)
         return [choose.choice([locator, locator, locator.partition("/")[0]])]
@@ -106,20 +109,20 @@ class Changes:
 def test_partial_passes_give_the_plan_of_a_full_pass(new_library, aged_files, seed):
     library, seen = new_library(), Counter()
     library.configure("paths", other_formats=True, cbz_folders="{artist}" if seed % 2 else None)
-    library.configure("resident", komga_first=True)
+    library.configure("resident", komga_first=True, catalog_mb_per_day=0.001)
     changes = Changes(library, seed)
     for _ in range(8):
         changes.add()
     library.run()
-    kinds = [*[changes.add, changes.edit] * 2, changes.move, changes.remove]
-    kinds += [changes.override_a_gallery, changes.override_a_page, changes.undo]
-    for _ in range(3):
-        for _ in range(6):
+    kinds = [changes.add, changes.edit, changes.edit, changes.override_a_page, changes.undo] * 2
+    kinds += [changes.move, changes.remove, changes.override_a_gallery]
+    for length in (1, 2, 1, 6, 1, 2, 1, 2, 1, 3):
+        for _ in range(length):
             named = [name for kind in changes.random.sample(kinds, 2) for name in kind()]
             seen["copies"] += library.run_partial(*named).komga_changes
             seen["scanned"] += library.logged("Scan done")[0]["galleries"] < len(changes.locators)
         partial = plan_of(library, NAMES), copies_of(library)
-        assert library.run().books_built == 0
+        assert library.run(rate_limited=length != 6).books_built == 0
         assert (plan_of(library, NAMES), copies_of(library)) == partial
     assert seen["copies"] > 10 and seen["scanned"] > 6
 
