@@ -54,6 +54,8 @@ class SourceFile(NamedTuple):
     disk_name: str
     sha256: str
     signature: Signature
+    # The path whose place in natural order it takes, if the metadata states another order.
+    sorts_as: str | None = None
 
 
 class Member(NamedTuple):

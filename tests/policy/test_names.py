@@ -45,6 +45,14 @@ def test_pages_sort_naturally_with_a_fixed_tie_break():
     assert sorted(set(ordered), key=names.reading_order) == ordered
 
 
+@pytest.mark.parametrize(
+    "form", ["第{}話/1.jpg", "Ch {}/1.jpg", "c{}_p1.jpg", "{}th.jpg", "{}.jpg"]
+)
+def test_a_half_chapter_follows_its_whole_one(form):
+    ordered = [form.format(number) for number in ("3", "3.5", "3.10", "4", "10")]
+    assert sorted(ordered[::-1], key=names.reading_order) == ordered
+
+
 @given(st.integers(0), st.integers(1), st.integers(0, 9))
 def test_a_smaller_number_sorts_first_however_it_is_padded(number, step, width):
     earlier, later = f"p{number:0{width}}.jpg", f"p{number + step}.jpg"

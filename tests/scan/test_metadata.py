@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import UNKNOWN_UPLOAD
-from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl, info_txt
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, eze, gallery_dl, info_txt
 from h2hdb_ingest.scan.metadata.common import GalleryContext
 from support import downloaders
 
@@ -21,6 +21,7 @@ CLEAN = {
     info_txt: downloaders.info_txt(7),
     comicinfo: downloaders.comicinfo(7),
     ehviewer: downloaders.ehviewer(7),
+    eze: downloaders.eze(7),
 }
 readers = pytest.mark.parametrize("reader", CLEAN, ids=lambda m: m.__name__.rpartition(".")[2])
 lines = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1).map(str.strip)
@@ -50,10 +51,11 @@ def tags(header):
             "language:japanese",
         ),
         (ehviewer, UNKNOWN_UPLOAD, PAGE_TIME, 2, ""),
+        (eze, POSTED, PAGE_TIME, None, "artist:river studio, language:english"),
     ],
 )
 def test_each_reader_parses_its_format(reader, uploaded, downloaded, count, listed):
-    header, page_count = reader.read(CLEAN[reader], CONTEXT)
+    header, page_count, _ = reader.read(CLEAN[reader], CONTEXT)
     assert (header.gid, header.title, tags(header), page_count) == (7, "River Notes", listed, count)
     assert (header.uploaded, header.downloaded, "/g/7/" in header.url) == (
         uploaded,
@@ -93,6 +95,49 @@ def test_no_break_spaces_do_not_hide_the_download_time():
     assert info_txt.read(data, CONTEXT) == info_txt.read(CLEAN[info_txt], CONTEXT)
 
 
+def test_a_binary_ehviewer_file_says_the_same_as_a_text_one():
+    binary = downloaders.binary_ehviewer(7)
+    assert ehviewer.read(binary, CONTEXT) == ehviewer.read(CLEAN[ehviewer], CONTEXT)
+
+
+@given(st.integers(1, 70), st.integers(0, 12), st.binary(max_size=12))
+def test_any_damage_to_a_binary_ehviewer_file_gives_a_header_or_a_cause(at, length, noise):
+    clean = downloaders.binary_ehviewer(7)
+    with suppress(GalleryError):
+        assert "/g/" in ehviewer.read(clean[:at] + noise + clean[at + length :], CONTEXT).header.url
+
+
+def test_short_namespaces_become_full_ones():
+    data = downloaders.comicinfo(7, more="<Tags>f:hat, m:coat, x:group, fx:a, f</Tags>")
+    expected = "female:hat, male:coat, mixed:group, fx:a, untagged:f"
+    assert expected in tags(comicinfo.read(data, CONTEXT).header)
+
+
+@pytest.mark.parametrize("end", ["/?p=1", "?nw=session", "/?hc=1#comments", "/#comments"])
+def test_the_url_in_info_txt_may_have_a_query(end):
+    data = CLEAN[info_txt].replace(b"3d4e/", f"3d4e{end}".encode())
+    header = info_txt.read(data, CONTEXT).header
+    assert (header.gid, header.url.rstrip("/")) == (7, "https://e-hentai.org/g/7/0a1b2c3d4e")
+
+
+@pytest.mark.parametrize(
+    ("comment", "text"),
+    [
+        ('See <a href="https://example.invalid/?a=1&amp;b">my page</a>.', "See my page."),
+        ("<strong>One</strong><br>two<BR />three<img src='x.png'>", "One\ntwo\nthree"),
+        ("Salt &amp; pepper &lt;b&gt; &#39;", "Salt & pepper <b> '"),
+        *((text, text) for text in ("I <3 a < b > c", "<Untitled> <a few words>", "?a&copy=1")),
+    ],
+)
+def test_html_in_a_comment_becomes_text(comment, text):
+    assert info_txt.read(downloaders.info_txt(7, comment=comment), CONTEXT).header.comment == text
+
+
+def test_page_names_come_from_the_list_and_not_from_the_comment():
+    data = downloaders.info_txt(7, comment="Image 3: sketch", images=["b: 2.jpg", "a.png"])
+    assert info_txt.read(data, CONTEXT).page_names == ("b: 2.jpg", "a.png")
+
+
 def test_translated_labels_and_the_first_ehviewer_format_are_read():
     text = (
         CLEAN[info_txt]
@@ -100,7 +145,7 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
         .replace("Posted:", "发布于：")
         .replace("Length: 2 pages", "页数: 2 页")
     )
-    header, count = info_txt.read(text.encode(), CONTEXT)
+    header, count, _ = info_txt.read(text.encode(), CONTEXT)
     assert (header.uploaded, count) == (POSTED, 2)
     old = CLEAN[ehviewer].removeprefix(b"VERSION2\n")
     assert ehviewer.read(old, CONTEXT) == ehviewer.read(CLEAN[ehviewer], CONTEXT)
@@ -111,6 +156,8 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
     [
         (gallery_dl, downloaders.info_json(7, category="othersite")),
         (gallery_dl, b"[7]"),
+        (eze, downloaders.eze(7, site="othersite")),
+        (eze, downloaders.eze(7, source=None)),
         (info_txt, "Notes, in Latin-1: é".encode("latin-1")),
         (info_txt, CLEAN[info_txt].replace(b"e-hentai.org/g", b"example.invalid/g")),
         (info_txt, b"A\nB\nC\nSee also\nhttps://e-hentai.org/g/7/0a1b2c3d4e/\n"),
@@ -136,6 +183,11 @@ def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
         (comicinfo, b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
         (ehviewer, CLEAN[ehviewer][:30], "ends before"),
         (ehviewer, b"1 2 3 4 5 6 7 8", "not where they belong"),
+        (ehviewer, downloaders.binary_ehviewer(7)[:-9], "not sound CBOR"),
+        (ehviewer, b"\xa1\0" * 100_000, "not sound CBOR"),
+        (ehviewer, downloaders.binary_ehviewer(10**5000), "lacks a valid gid"),
+        (eze, downloaders.eze("x"), "gid"),
+        (eze, downloaders.eze(7, upload_date=[2024, 13, 32, 0, 0, 0]), "not a valid date"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -153,7 +205,7 @@ def test_titles_are_free_text(title, gid):
         ),
         comicinfo: downloaders.comicinfo(gid, escape(title)),
     }.items():
-        header, count = reader.read(data, CONTEXT)
+        header, count, _ = reader.read(data, CONTEXT)
         assert (header.gid, count in (2, None)) == (gid, True)
         assert header.title == title or "\ufeff" in title
 

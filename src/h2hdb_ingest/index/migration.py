@@ -75,6 +75,10 @@ UPDATE galleries SET overrides = applied FROM (
     FROM overridden_v1 GROUP BY locator
 ) AS old WHERE old.locator = galleries.locator;
 
+-- Chapter 3.5 could sort before chapter 3.
+UPDATE galleries SET stamp = NULL
+WHERE source IN (SELECT source FROM files WHERE CAST(disk_name AS TEXT) GLOB '*[0-9].[0-9]*');
+
 DELETE FROM meta WHERE key IN ('plan stands', 'mounts v1', 'Komga''s mount v1');
 UPDATE meta SET value = replace(value, '"obstacles":', '"errors":') WHERE key = 'obstacles v1';
 PRAGMA user_version = {VERSION}

@@ -38,6 +38,9 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT DO UPDATE SET (stamp, racy, source, problem, cause, remedy, is_gone)
     = (?3, ?4, ?5, ?6, ?7, ?8, 0), gid = iif(?5 IS NULL, coalesce(gid, ?2), ?2)
 """
+_FILE_ORDER = """(SELECT group_concat(name, '/') FROM (
+    SELECT name FROM files WHERE files.source = {} ORDER BY position
+))""".format
 _RECORD_SKIPPED = """
 INSERT INTO galleries (locator, gid, stamp, problem, cause, remedy)
 SELECT locator, gid, stamp, 'not imported', cause, remedy FROM skipped WHERE locator NOT IN present
@@ -221,12 +224,14 @@ class ScanRecorder:
         await self._database.run_many(_RECORD_RESULT, rows)
         await self.mark_present(result.locator for result in results)
         # A source that equals the published one replaces it, since it has fresher signatures.
+        # The catalog does not record the order of the files, so the identity leaves that out.
         for table in ("known", "accepted", "published"):
             await self._database.run(
                 f"""UPDATE {table} AS old SET source = galleries.source
                 FROM galleries JOIN sources AS new ON new.id = galleries.source
                 WHERE galleries.locator IN {LISTED} AND old.locator = galleries.locator
-                AND new.identity = (SELECT identity FROM sources WHERE id = old.source)""",
+                AND new.identity = (SELECT identity FROM sources WHERE id = old.source)
+                AND {_FILE_ORDER("new.id")} = {_FILE_ORDER("old.source")}""",
                 listed(as_text(result.locator) for result in results),
             )
 

@@ -69,7 +69,7 @@ async def add_files(database: Database, files: Iterable[tuple[int, SourceFile]])
         [
             (
                 source,
-                reading_order(file.disk_name),
+                reading_order(file.sorts_as or file.disk_name),
                 file.name,
                 os.fsencode(file.disk_name),
                 bytes.fromhex(file.sha256),

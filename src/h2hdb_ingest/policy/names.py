@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
@@ -21,6 +21,8 @@ UNPRINTABLE = r"\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _ILLEGAL_IN_TITLE = re.compile(rf"[\\{UNPRINTABLE}]")
 _ARTIFACT = re.compile(r"([1-9][0-9]*)-([0-9a-f]{64})(?:-[0-9a-f]{32})?\.cbz")
 _DIGITS = re.compile(r"\d+")
+_DECIMAL_POINT = re.compile(r"(?<=\d)\.(?=\d)")
+_LAST_CHARACTER = "\U0010ffff"
 _GROUPS = {"flat": "", "date-yyyy": "%Y/", "date-yyyy-mm": "%Y/%m/", "date-yyyy-mm-dd": "%Y/%m/%d/"}
 
 
@@ -73,20 +75,31 @@ def alias(locator: str) -> str:
     return f"~{digest} {name}".rstrip()
 
 
-def reading_order(path: str) -> bytes:
-    """Return a sort key: `2` before `10`, `1` before `1a`, and files before subfolders."""
+def reading_order(path: str, *, point: str = _LAST_CHARACTER) -> bytes:
+    """Return a sort key: `2` before `10`, `1` before `1a` before `1.5`, files before subfolders.
+
+    A decimal point sorts as the character `point`.
+    """
     *folders, name = path.split("/")
-    below = b"".join(b"\2" + _natural(_folded(folder), folder) + b"\0" for folder in folders)
-    return below + b"\1" + _natural(os.path.splitext(_folded(name))[0], name)
+    below = b"".join(b"\2" + _natural(_folded(part), part, point) + b"\0" for part in folders)
+    return below + b"\1" + _natural(os.path.splitext(_folded(name))[0], name, point)
+
+
+def is_in_legacy_order(paths: Iterable[str]) -> bool:
+    """True if releases up to 1.1.0, which sorted by name alone, gave these files the same order."""
+    keys = (reading_order(path, point=".") for path in paths)
+    return all(earlier < later for earlier, later in itertools.pairwise(keys))
 
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def _natural(text: str, name: str) -> bytes:
+def _natural(text: str, name: str, point: str) -> bytes:
     # The name's own bytes break ties.
-    numbered = _DIGITS.sub(_sortable_number, text)
+    numbered = _DIGITS.sub(
+        _sortable_number, _DECIMAL_POINT.sub(point, text) if "." in text else text
+    )
     return numbered.encode(errors="surrogateescape") + b"\0" + os.fsencode(name)
 
 

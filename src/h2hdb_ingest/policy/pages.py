@@ -34,6 +34,11 @@ def image_suffix(name: str) -> str | None:
     return suffix if suffix in IMAGE_SUFFIXES else None
 
 
+def is_named_thumbnail(name: str) -> bool:
+    """True for `thumb.<extension>`, which is EhViewer's thumbnail but can also be a real page."""
+    return name.startswith("thumb.") and name.count(".") == 1 and image_suffix(name) is not None
+
+
 def may_be_page(name: str) -> bool:
     """True if the name has an image extension or no extension."""
     return "." not in name or image_suffix(name) is not None

@@ -1,20 +1,25 @@
 """Reading one gallery in chunks: its metadata first, and then its files."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, SourceFile
 from h2hdb_ingest.policy.digests import ObservationDigest
-from h2hdb_ingest.policy.formats import is_partial_download
+from h2hdb_ingest.policy.formats import is_partial_download, without_archive_suffix
 from h2hdb_ingest.policy.names import as_text, leaf, storable_name
-from h2hdb_ingest.policy.pages import may_be_page
+from h2hdb_ingest.policy.pages import is_named_thumbnail, may_be_page
 from h2hdb_ingest.scan import limits
-from h2hdb_ingest.scan.contents import Contents, open_contents
+from h2hdb_ingest.scan.contents import Contents, FolderContents, open_contents
 from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl
 from h2hdb_ingest.scan.metadata.readers import read_metadata
+from h2hdb_ingest.scan.page_order import stated_order
 from h2hdb_ingest.scan.walk import Tree
+
+_EHVIEWER_PAGE = re.compile(r"[0-9]{8}\.\w+")
 
 
 class GalleryReader:
@@ -32,6 +37,9 @@ class GalleryReader:
         self._max_gid = max_gid
         self._contents: Contents | None = None
         self._digest = ObservationDigest()
+        self._thumbnails: list[str] = []
+        self._has_sidecars = False
+        self._sorts_as: dict[str, str] = {}
         self._files = self._list_files()
         self._lookahead: list[ListedFile] | None = None
 
@@ -63,7 +71,8 @@ class GalleryReader:
         files = []
         for listed in self.listed:
             name = GALLERYINFO if listed is self.info else storable_name(listed.disk_name)
-            files.append(SourceFile(name, listed.disk_name, listed.sha256, listed.signature))
+            place = self._sorts_as.get(listed.disk_name)
+            files.append(SourceFile(name, listed.disk_name, listed.sha256, listed.signature, place))
             self._digest.add(name, listed.sha256, listed.signature.size)
             self.racy |= listed.racy
         seal = None
@@ -80,7 +89,7 @@ class GalleryReader:
     def _list_files(self) -> Iterator[ListedFile]:
         contents = self._contents = open_contents(self._tree, self.folder)
         yield self._read_header(contents)
-        for file in contents.files():
+        for file in filter(self._is_content, contents.files()):
             limits.require_size(file.disk_name, file.signature.size, limits.MAX_FILE_BYTES)
             alias = storable_name(file.disk_name)
             if alias != file.disk_name and contents.has(alias):
@@ -90,10 +99,17 @@ class GalleryReader:
                 raise GalleryError(cause, "Rename one of them.")
             yield file
 
+    def _is_content(self, file: ListedFile) -> bool:
+        if self._has_sidecars and gallery_dl.is_sidecar(file.disk_name, ("json", "txt")):
+            return False
+        return file.disk_name not in self._thumbnails
+
     def _read_header(self, contents: Contents) -> ListedFile:
-        files = contents.metadata()
+        files = self._metadata_files(contents)
         # Only other downloaders need these: they write metadata first, or omit the download time.
-        stats = _PageStats(contents.files() if files.keys() - {GALLERYINFO} else [])
+        stats = _PageStats([] if files.keys() == {GALLERYINFO} else contents.files(), files.keys())
+        if stats.sidecar:
+            files.setdefault(leaf(stats.sidecar.disk_name).lower(), stats.sidecar)
         try:
             found = read_metadata(
                 files, as_text(contents.name), contents.gid_in_name, stats.newest_ns
@@ -104,27 +120,57 @@ class GalleryReader:
             if self.folder.has_galleryinfo:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
             raise unfinished(stats.partial) if stats.partial else NO_GID.copy()
-        self.info, (header, page_count) = found
+        self.info, (header, page_count, page_names) = found
         limits.require_gid(header.gid, self._max_gid)
-        self.gid, source = header.gid, leaf(self.info.disk_name)
+        self.gid, source = header.gid, as_text(leaf(self.info.disk_name))
         if source.lower() != GALLERYINFO:
             if stats.partial:
                 raise unfinished(stats.partial)
-            if stats.pages < (page_count or 1):
-                raise unfinished(f"it has {stats.pages:,} of {page_count or 'its'} pages")
+            if len(stats.pages) < (page_count or 1):
+                raise unfinished(f"it has {len(stats.pages):,} of {page_count or 'its'} pages")
         self._header, self._warnings = limits.fit_header(header, source)
+        self._thumbnails = stats.thumbnails
+        self._has_sidecars = source.lower().endswith(".json")
+        if page_names:
+            self._sorts_as = stated_order(stats.pages, page_names)
         return self.info
+
+    def _metadata_files(self, contents: Contents) -> dict[str, ListedFile]:
+        if not (self.folder.is_archive and self.folder.metadata):
+            return contents.metadata()
+        beside = Folder(without_archive_suffix(self.folder.locator), metadata=self.folder.metadata)
+        return FolderContents(self._tree, beside).metadata() | contents.metadata()
 
 
 class _PageStats:
-    """The page count, the newest page's mtime, and a message about any partial download."""
+    """A gallery's pages and their newest mtime, and what else its downloader left among them."""
 
-    def __init__(self, files: Iterable[ListedFile]) -> None:
-        self.pages = self.newest_ns = 0
+    def __init__(self, files: Iterable[ListedFile], metadata_names: Collection[str]) -> None:
+        mtimes: dict[str, int] = {}
+        # A message about any partial download.
         self.partial: str | None = None
+        # The first of gallery-dl's JSON files for single pages.
+        self.sidecar: ListedFile | None = None
         for file in files:
-            if may_be_page(leaf(file.disk_name)):
-                self.pages += 1
-                self.newest_ns = max(self.newest_ns, file.signature.modified_ns)
-            elif is_partial_download(file.disk_name):
-                self.partial = f"{as_text(file.disk_name)} is still being written"
+            if may_be_page(leaf(name := file.disk_name)):
+                mtimes[name] = file.signature.modified_ns
+            elif is_partial_download(name):
+                self.partial = f"{as_text(name)} is still being written"
+            elif gallery_dl.is_sidecar(name) and not (
+                self.sidecar and self.sidecar.disk_name < name
+            ):
+                self.sidecar = file
+        self.thumbnails = _ehviewer_thumbnails(mtimes, metadata_names)
+        self.pages = mtimes.keys() - self.thumbnails
+        self.newest_ns = max((mtimes[page] for page in self.pages), default=0)
+
+
+def _ehviewer_thumbnails(images: Collection[str], metadata_names: Collection[str]) -> list[str]:
+    """Return the images named `thumb`, if the gallery is EhViewer's."""
+    thumbnails = [path for path in images if is_named_thumbnail(leaf(path))]
+    # Taggers write a ComicInfo.xml too, so with that alone the pages must have EhViewer's names.
+    is_ehviewer = ehviewer.NAME in metadata_names or (
+        comicinfo.NAME.lower() in metadata_names
+        and all(_EHVIEWER_PAGE.fullmatch(leaf(path)) for path in {*images} - {*thumbnails})
+    )
+    return thumbnails if is_ehviewer else []

@@ -16,6 +16,7 @@ from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.model import BookRecord
 from h2hdb_ingest.policy.manifests import book_manifest, digests_in, is_accepted
+from h2hdb_ingest.policy.names import is_in_legacy_order
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import describe
@@ -99,6 +100,10 @@ class _Matcher:
         path = self.store.file_of(name)
         source, content = digests_in(manifest)
         old = spec.published if spec.published and spec.published.artifact == name else None
+        for members in (spec.members, old.members if old else ()):
+            # Such a book does not say in which order it has the pages, so it is built again.
+            if not is_in_legacy_order(file.disk_name for file, _ in members):
+                return None
         record = old and infer_record(path, old.members, old.header)
         if (
             not record

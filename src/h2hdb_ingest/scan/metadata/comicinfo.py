@@ -26,6 +26,7 @@ _TAG_NAMES = {
     "Genre": "other",
     "Tags": "untagged",
 }
+_SHORT_NAMES = {"f": "female", "m": "male", "x": "mixed"}
 
 
 class _Builder(ElementTree.TreeBuilder):
@@ -71,7 +72,11 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
 def _tags(fields: dict[str, str]) -> Iterator[str]:
     for element, name in _TAG_NAMES.items():
         for value in filter(str.strip, fields.get(element, "").split(",")):
-            yield value if element in ("Genre", "Tags") and ":" in value else f"{name}:{value}"
+            own_name, colon, rest = value.partition(":")
+            if colon and element in ("Genre", "Tags"):
+                yield f"{_SHORT_NAMES.get(own_name.strip(), own_name)}:{rest}"
+            else:
+                yield f"{name}:{value}"
 
 
 def _date(fields: dict[str, str]) -> datetime | None:

@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import pydantic_core
+from pydantic import BaseModel, Field, ValidationError
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Tag
@@ -12,12 +15,15 @@ from h2hdb_ingest.scan.limits import MAX_TAGS
 
 _REMEDY = "Correct the file, or download the gallery again."
 # Only these sites' gallery numbers are gids.
+_SITES = ("exhentai", "e-hentai", "ehentai")
 GALLERY_URL = re.compile(r"https?://(?:g\.)?(?:e-|ex)hentai\.org/g/([0-9]{1,30})/[0-9a-f]+/?", re.I)
 LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # The lookbehind avoids quadratic time.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # Parsing with two different defaults reveals any field that the text omits.
 _DEFAULTS = (datetime(2000, 1, 1, 0, 0), datetime(2004, 3, 3, 3, 3))  # noqa: DTZ001
+
+type GidText = Annotated[str, Field(pattern="^[0-9]{1,30}$")]
 
 
 class GalleryContext(NamedTuple):
@@ -27,6 +33,8 @@ class GalleryContext(NamedTuple):
     gid_in_name: int | None
     modified: datetime
     newest_page: datetime
+    # The metadata file's name, for messages about a format whose files have no fixed name.
+    file_name: str = "info.json"
 
     def header(self, gid: int, **known: Any) -> Header:
         """Build a header from the known fields, with safe defaults for the rest.
@@ -40,6 +48,16 @@ class GalleryContext(NamedTuple):
 class Metadata(NamedTuple):
     header: Header
     page_count: int | None = None
+    # The pages' file names in reading order, if the file states them.
+    page_names: tuple[str, ...] = ()
+
+
+def is_gid_site(name: object) -> bool:
+    return str(name).strip().lower() in _SITES
+
+
+def gallery_url(gid: int | str, token: str | None) -> str:
+    return f"https://e-hentai.org/g/{gid}/{token}/" if token else ""
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -56,6 +74,22 @@ def decode_text(data: bytes, name: str) -> str:
     return text
 
 
+def parse_json(data: bytes, name: str) -> object:
+    try:
+        return pydantic_core.from_json(decode_text(data, name))
+    except ValueError as error:
+        raise parse_error(name, None, f"it is not sound JSON: {error}") from None
+
+
+def parse_fields[T: BaseModel](model: type[T], fields: dict[str, object], name: str) -> T:
+    """Validate a file's fields. An empty text counts as absent."""
+    try:
+        return model.model_validate({key: value for key, value in fields.items() if value != ""})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise parse_error(name, None, f"{problem['loc'][0]}: {problem['msg']}") from None
+
+
 def parse_error(name: str, line: int | None, cause: str, remedy: str = _REMEDY) -> GalleryError:
     return GalleryError(f"{name}, line {line}: {cause}" if line else f"{name}: {cause}", remedy)
 
@@ -69,8 +103,15 @@ def parse_time(text: str, name: str, line: int | None = None) -> datetime:
         ) from None
 
 
-def parse_tags(entries: Iterable[str], *, language: str = "") -> tuple[Tag, ...]:
-    """Parse `name:value` or bare entries. Add `language` only if they have no language tag."""
+def parse_tags(
+    entries: Iterable[str] | dict[str, list[str]], *, language: str = ""
+) -> tuple[Tag, ...]:
+    """Parse `name:value` or bare entries, or lists of values by name.
+
+    Add `language` only if they have no language tag.
+    """
+    if isinstance(entries, dict):
+        entries = [f"{name}:{value}" for name, values in entries.items() for value in values]
     tags: dict[Tag, None] = {}
     for entry in filter(None, map(str.strip, entries)):
         name, value = entry.split(":", 1) if ":" in entry else ("", entry)

@@ -1,25 +1,25 @@
-"""Reads gallery-dl's info.json, which has no download time."""
+"""Reads gallery-dl's info.json, or the JSON file beside a page. Neither has a download time."""
 
-from typing import Annotated
+from pydantic import BaseModel
 
-import pydantic_core
-from pydantic import BaseModel, Field, ValidationError
-
+from h2hdb_ingest.policy.pages import image_suffix
 from h2hdb_ingest.scan.metadata.common import (
     GalleryContext,
+    GidText,
     Metadata,
-    decode_text,
-    parse_error,
+    gallery_url,
+    is_gid_site,
+    parse_fields,
+    parse_json,
     parse_tags,
     parse_time,
 )
 
 NAME = "info.json"
-_SITES = ("exhentai", "e-hentai", "ehentai")
 
 
 class _Info(BaseModel, coerce_numbers_to_str=True):
-    gid: Annotated[str, Field(pattern="^[0-9]{1,30}$")]
+    gid: GidText
     token: str | None = None
     title: str | None = None
     title_jpn: str | None = None
@@ -31,29 +31,24 @@ class _Info(BaseModel, coerce_numbers_to_str=True):
     tags: list[str] | dict[str, list[str]] | None = None
 
 
+def is_sidecar(name: str, suffixes: tuple[str, ...] = ("json",)) -> bool:
+    """True for a page's name followed by one of these extensions, such as `1.jpg.json`."""
+    page, _, suffix = name.rpartition(".")
+    return suffix.lower() in suffixes and image_suffix(page) is not None
+
+
 def read(data: bytes, context: GalleryContext) -> Metadata | None:
-    try:
-        document = pydantic_core.from_json(decode_text(data, NAME))
-    except ValueError as error:
-        raise parse_error(NAME, None, f"it is not sound JSON: {error}") from None
-    site = document.get("category") if isinstance(document, dict) else None
-    if str(site).strip().lower() not in _SITES:
+    document = parse_json(data, context.file_name)
+    if not (isinstance(document, dict) and is_gid_site(document.get("category"))):
         return None
-    try:
-        info = _Info.model_validate({key: value for key, value in document.items() if value != ""})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise parse_error(NAME, None, f"{problem['loc'][0]}: {problem['msg']}") from None
-    tags = info.tags or []
-    if isinstance(tags, dict):
-        tags = [f"{name}:{value}" for name, values in tags.items() for value in values]
+    info = parse_fields(_Info, document, context.file_name)
     header = context.header(
         int(info.gid),
         title=info.title or info.title_jpn,
         uploader=info.uploader,
-        uploaded=info.date and parse_time(info.date, NAME),
-        tags=parse_tags(tags, language=info.language or ""),
+        uploaded=info.date and parse_time(info.date, context.file_name),
+        tags=parse_tags(info.tags or [], language=info.language or ""),
         category=info.eh_category,
-        url=info.token and f"https://e-hentai.org/g/{info.gid}/{info.token}/",
+        url=gallery_url(info.gid, info.token),
     )
     return Metadata(header, info.filecount)

@@ -1,5 +1,6 @@
 """Reads E-Hentai Downloader's info.txt. Its gallery URL tells it from other files of that name."""
 
+import html
 import itertools
 import re
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from h2hdb_ingest.scan.metadata.common import (
 
 NAME = "info.txt"
 _URL_WITHIN_BYTES = 4096
+# It is the browser's address, so it can have a query and a fragment.
+_URL_LINE = re.compile(rf"({GALLERY_URL.pattern})(?:[?#]\S*)?", re.I)
 _COMMENT_HEADING = re.compile(r"uploader\W?s?\s*comments?\s*:\s*(.*)", re.I)
 _AFTER_COMMENT = re.compile(r"page\s1\s?:\s*http|downloaded\sat.{0,60}GMT|generated\sby\sE-H", re.I)
 _DOWNLOADED = re.compile(r"downloaded at (.{0,60}) GMT([+-][0-9]{4})", re.I)
@@ -25,6 +28,16 @@ _DOWNLOADED = re.compile(r"downloaded at (.{0,60}) GMT([+-][0-9]{4})", re.I)
 _POSTED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}")
 _LENGTH = re.compile(r"([0-9]{1,9})\s*(?:pages?|页|頁|ページ)", re.I)
 _FIELD = re.compile("[:\uff1a]")
+_IMAGE = re.compile(r"image\s*([0-9]{1,9})\s*:\s*(.+)", re.I)
+# Only real elements and whole entities count, so that text such as "<3" or "?a&copy=1" stays.
+_HTML = re.compile(
+    r"""(?P<entity>&\#?\w{1,32};) | </?(?:
+        (?P<block>br|p|div|li|tr|hr|h[1-6]|blockquote)
+        |a|b|i|u|s|em|strong|strike|del|ins|sub|sup|span|font|img|small|big|center|code|pre
+        |ul|ol|table|tbody|td|th|wbr
+    )(?:\s[^<>=]++=[^<>]*+|\s*+/?)>""",
+    re.I | re.X,
+)
 
 
 def read(data: bytes, context: GalleryContext) -> Metadata | None:
@@ -34,7 +47,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
     lines = [line.strip() for line in LINE_BREAK.split(decode_text(data, NAME))]
     non_blank = itertools.islice(((n, line) for n, line in enumerate(lines) if line), 3)
     if not (
-        found := next(((n, m) for n, line in non_blank if (m := GALLERY_URL.fullmatch(line))), None)
+        found := next(((n, m) for n, line in non_blank if (m := _URL_LINE.fullmatch(line))), None)
     ):
         return None
     at, url = found
@@ -45,10 +58,11 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
     length = next(filter(None, map(_LENGTH.fullmatch, fields.values())), None)
     if not (posted or length):
         raise parse_error(NAME, len(lines), "the file ends before its 'Posted:' line")
+    comment = _COMMENT_HEADING.sub(r"\1", "\n".join(body[heading:]), count=1)
     header = context.header(
-        int(url[1]),
+        int(url[2]),
         title=next(filter(None, lines[:at]), ""),
-        comment=_COMMENT_HEADING.sub(r"\1", "\n".join(body[heading:]), count=1).strip(),
+        comment=_HTML.sub(_plain_text, comment).strip(),
         uploader=fields.get("uploader"),
         uploaded=posted and parse_time(posted, NAME),
         downloaded=_downloaded(lines),
@@ -56,9 +70,21 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
             _tags(body[:heading]), language=fields.get("language", "").partition(" ")[0]
         ),
         category=fields.get("category"),
-        url=url[0],
+        url=url[1],
     )
-    return Metadata(header, int(length[1]) if length else None)
+    page_names = _page_names(lines[at + 1 + len(body) :])
+    return Metadata(header, int(length[1]) if length else None, page_names)
+
+
+def _plain_text(markup: re.Match[str]) -> str:
+    if markup["entity"]:
+        return html.unescape(markup["entity"])
+    return "\n" if markup["block"] and not markup[0].startswith("</") else ""
+
+
+def _page_names(lines: list[str]) -> tuple[str, ...]:
+    names = {int(image[1]): image[2] for image in filter(None, map(_IMAGE.fullmatch, lines))}
+    return tuple(names[number] for number in sorted(names))
 
 
 def _fields(lines: list[str]) -> dict[str, str]:
