@@ -8,7 +8,8 @@ from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GALLERYINFO, Workload
 from h2hdb_ingest.policy.formats import READABLE_FORMATS, UNREADABLE_FORMATS
 from h2hdb_ingest.policy.names import gid_of
-from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES
+from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES, is_named_thumbnail
+from h2hdb_ingest.scan.metadata.gallery_dl import is_sidecar
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
 
 OTHER_FORMATS_OFF = NotImportedError(
@@ -40,7 +41,7 @@ class Folder:
 
     locator: str
     has_galleryinfo: bool = False
-    # The names of other downloaders' metadata files.
+    # The names of other downloaders' metadata files. An archive's lie in the folder of its name.
     metadata: tuple[str, ...] = ()
     is_archive: bool = False
     # An archive or another downloader's folder: its metadata must be read to find a gid.
@@ -71,11 +72,14 @@ class Folder:
         if changed_ns > self.newest_ns:
             self.newest_ns = changed_ns
         if (lower := name.lower()).endswith(IMAGE_SUFFIXES):
-            self.images += 1
+            self.images += not is_named_thumbnail(name)
         elif lower == GALLERYINFO:
             self.has_galleryinfo = True
         elif lower in METADATA_READERS:
             self.metadata += (name,)
+        elif is_sidecar(name):  # They all describe the gallery, so only the first is kept.
+            first = min([name, *filter(is_sidecar, self.metadata)])
+            self.metadata = (*(kept for kept in self.metadata if not is_sidecar(kept)), first)
 
     @property
     def workload(self) -> Workload:

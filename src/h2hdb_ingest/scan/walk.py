@@ -11,7 +11,12 @@ from pathlib import Path
 
 from h2hdb_ingest.errors import GalleryError, RefusedError
 from h2hdb_ingest.model import GALLERYINFO, Signature
-from h2hdb_ingest.policy.formats import ARCHIVE_SUFFIXES, is_archive, is_readable_archive
+from h2hdb_ingest.policy.formats import (
+    ARCHIVE_SUFFIXES,
+    is_archive,
+    is_readable_archive,
+    without_archive_suffix,
+)
 from h2hdb_ingest.policy.names import as_text, gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan.folder import (
@@ -28,6 +33,8 @@ from h2hdb_ingest.scan.options import Ignored
 
 MAX_DEPTH = 32
 _GONE_ERRORS = (errno.ENOENT, errno.ENOTDIR)
+# gallery-dl packs the pages into `X.cbz` or `X.zip`, and leaves the metadata in the folder `X`.
+_PACKED_SUFFIXES = (".cbz", ".zip")
 _MOUNT_REMEDY = "Check its path, and that it is mounted."
 
 type _Entry = os.DirEntry[str] | _PathEntry
@@ -81,7 +88,7 @@ class Tree:
 
         With `only`, yield just what is in those places or on the way to them.
         """
-        if not (listing := self._list(locator)):
+        if not (listing := self._list(locator)) or self._describes_archive(listing):
             return
         has_parts = self._classify(listing)
         only = None if only is None or locator in only else only
@@ -91,11 +98,12 @@ class Tree:
         # Locator order makes instalments take galleries in the order in which a plan names them,
         # and makes writes to the index sequential.
         subfolders = (f"{name}/" for name in filter(is_wanted, listing.subfolders))
+        stems = set(listing.subfolders if listing.archives else ())
         for name in sorted([*filter(is_wanted, listing.archives), *subfolders]):
             below = os.path.join(locator, name.removesuffix("/"))
             if name.endswith("/"):
                 yield from self._descend(below, has_parts or in_gallery, only)
-            elif archive := self._archive(below):
+            elif archive := self._archive(below, without_archive_suffix(name) in stems):
                 yield archive
         if not in_gallery or listing.folder.problem or self._is_separate_gallery(listing):
             yield listing.folder
@@ -105,11 +113,13 @@ class Tree:
         if any(part in self.ignored for part in locator.split("/")):
             return None
         if is_archive(locator) and not os.path.isdir(self.path(locator)):
-            return self._archive(locator)
+            stem = without_archive_suffix(locator)
+            has_folder = leaf(stem) not in self.ignored and not os.path.islink(self.path(stem))
+            return self._archive(locator, has_folder and os.path.isdir(self.path(stem)))
         if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
             moved_within_root = self._is_inside_root(locator) and os.path.isdir(self.path(locator))
             return None if moved_within_root else Folder(locator, problem=_linked_folder_error())
-        if not (listing := self._list(locator)):
+        if not (listing := self._list(locator)) or self._describes_archive(listing):
             return None
         self._classify(listing)
         return listing.folder
@@ -216,11 +226,26 @@ class Tree:
     def _is_separate_gallery(self, listing: _Listing) -> bool:
         return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
 
-    def _archive(self, locator: str) -> Folder | None:
+    def _describes_archive(self, listing: _Listing) -> bool:
+        """True if the folder holds only the metadata of an archive that has its name."""
+        folder = listing.folder
+        return (
+            self.other_formats
+            and bool(folder.locator and folder.metadata)
+            and not (folder.images or folder.has_galleryinfo or folder.problem or folder.bad_entry)
+            and not (listing.archives or listing.subfolders or listing.external_links)
+            and any(os.path.isfile(self.path(folder.locator + end)) for end in _PACKED_SUFFIXES)
+        )
+
+    def _archive(self, locator: str, has_folder: bool) -> Folder | None:
         archive = Folder(locator, is_archive=True)
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
             self._add_path(archive, locator)
+            beside = self._list(without_archive_suffix(locator)) if has_folder else None
+            if beside and archive.file_count and self._describes_archive(beside):
+                for name in beside.folder.metadata:
+                    self._add_path(archive, f"{beside.folder.locator}/{name}")
         else:
             archive.not_imported = (
                 OTHER_FORMATS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
