@@ -50,7 +50,7 @@ def test_pages_sort_naturally_with_a_fixed_tie_break():
 )
 def test_a_half_chapter_follows_its_whole_one(form):
     ordered = [form.format(number) for number in ("3", "3.5", "3.10", "4", "10")]
-    assert sorted(ordered[::-1], key=names.reading_order) == ordered
+    assert sorted(set(ordered), key=names.reading_order) == ordered
 
 
 @given(st.integers(0), st.integers(1), st.integers(0, 9))

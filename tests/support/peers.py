@@ -1,6 +1,6 @@
 """Other programs, each installed on its own and run as a black box.
 
-They are our own releases, from this repository's history, PyPI's h2hdb-ingest, and the downloader.
+They are our own releases, from this repository's history, PyPI's h2hdb-ingest, and downloaders.
 """
 
 import fcntl
@@ -26,6 +26,10 @@ def peer_python(version):
 
 def downloader_python():
     return _installed("downloader", ["h2hdb-downloader==0.9.5"])
+
+
+def gallery_dl_python():
+    return _installed("gallery-dl", ["gallery-dl==1.32.18"])
 
 
 def released_python(version):
