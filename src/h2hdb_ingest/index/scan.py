@@ -76,7 +76,11 @@ class ScanRecorder:
         await database.run_script(_SCAN_TABLES)
         if await get_meta(database, "scan scope") != scope:
             async with database.transaction():
-                await database.run("UPDATE galleries SET stamp = NULL")
+                # A gallery whose book has failed is read again when its retry is due.
+                await database.run(
+                    """UPDATE galleries SET stamp = NULL
+                    WHERE problem IS NULL OR stamp IS NOT failed_stamp"""
+                )
                 await set_meta(database, "scan scope", scope)
 
     async def mark_present(self, locators: Iterable[str]) -> None:
