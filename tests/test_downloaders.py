@@ -151,6 +151,12 @@ def test_a_folder_whose_pages_are_packed_beside_it_keeps_its_book(library, aged_
     write(folder, {"info.json": info_json(7, 3, title="Retitled")})
     assert (library.sync().files_hashed, library.publications()[7].title) == (0, "Retitled")
 
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["7 X", "7 X.cbz"])
+def test_an_archive_or_its_folder_going_alone_holds_the_book_back(library, lost):
     library.add_many(1)
-    library.remove(folder)
+    write(library.downloads, DOWNLOADS["info.json beside a CBZ"])
+    library.sync()
+    (library.downloads / lost).rename(library.home / lost)
     assert (library.sync().held_back, contents(library)) == (1, [A, B, C])

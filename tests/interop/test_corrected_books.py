@@ -102,6 +102,26 @@ def test_with_other_formats(library, index):
     assert len(library.members(5)) == 3
 
 
+def test_a_gallery_that_is_away_at_the_upgrade_is_corrected_when_it_returns(library):
+    library.configure("paths", other_formats=True)
+    write(library.downloads / "Order", WRONG["Order"])
+    artifacts = publish_with_release(library)
+    info = library.downloads / "Order" / "info.txt"
+    info.rename(library.home / "info.txt")
+    assert library.sync().held_back == 1
+    (library.home / "info.txt").rename(info)
+    assert_corrects(library, artifacts | {6: library.artifact(6)}, {2})
+
+
+def test_a_thumbnail_that_hid_a_missing_page_holds_the_book_back(library):
+    library.configure("paths", other_formats=True)
+    write(library.downloads / "1-Short", WRONG["1-Thumbnail"] | {".ehviewer": ehviewer(1, 3)})
+    artifacts = publish_with_release(library)
+    library.sync()
+    assert library.held_back() == {"1-Short": "It is unfinished: it has 2 of 3 pages"}
+    assert library.artifact(1) == artifacts[1]
+
+
 def test_without_other_formats_only_half_chapters_change(library):
     library.add("Thumb [15]", named(15, "00000001.jpg", "thumb.jpg") | {".ehviewer": ehviewer(15)})
     summary = assert_corrects(library, publish_with_release(library), {6})
