@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.sources.archive import open_archive
+from h2hdb_ingest.sources.zip import ZipArchive
 from support.downloaders import info_json, pages, write, zipped
 
 FILES = {"info.json": info_json(1, count=1)} | pages(*range(10)) | {"empty.txt": b""}
@@ -67,7 +67,7 @@ WRITERS = {
 
 def read(path):
     """Return the members. As in a scan, only those that look like a gallery's are opened."""
-    with closing(open_archive(str(path))) as archive:
+    with closing(ZipArchive(str(path))) as archive:
         members = dict.fromkeys(archive.members)
         for name in members.keys() & FILES.keys():
             with archive.open(name) as content:

@@ -35,7 +35,7 @@ def collect(library):
             ),
             "fork/13-Fork.CBZ": zipped({"ComicInfo.xml": comicinfo(13)} | pages(13, -13)),
             "Holiday Scans [2019].cbz": zipped(pages("holiday")),
-            "Old [20].rar": b"Rar!",
+            "Old [20].epub": b"PK",
             "Scans/1.png": page("scan"),
         },
     )
@@ -106,9 +106,12 @@ def test_with_the_setting_off_all_is_listed_and_nothing_imported(library):
     assert (library.call("--once").returncode, set(library.publications())) == (0, {1})
     listed = not_imported(library)
     assert sum("other_formats is off" in cause for cause in listed.values()) == 9
-    assert ("RAR" in listed["Old [20].rar"], "gid" in listed["Scans"]) == (True, True)
+    assert ("format is not read" in listed["Old [20].epub"], "gid" in listed["Scans"]) == (
+        True,
+        True,
+    )
     assert "bonus.zip: is kept as it is" in library.call("status").stdout
-    assert "Not imported: It is a RAR" in library.call("explain", "old").stdout
+    assert "Not imported: Its format is not read" in library.call("explain", "old").stdout
     library.call("report", "--output", report := library.home / "report.html")
     assert "Holiday Scans [2019].cbz" in report.read_text()
     library.remove("Scans")
@@ -124,7 +127,7 @@ def test_with_it_on_all_that_has_a_gid_is_imported(any_format):
         assert pages_of(library, gid) == [page(gid), page(-gid)]
         assert len(library.members(gid)) == 3 + (gid == 11)
     listed = not_imported(library)
-    assert set(listed) == {"Holiday Scans [2019].cbz", "Old [20].rar", "Scans", "Half"}
+    assert set(listed) == {"Holiday Scans [2019].cbz", "Old [20].epub", "Scans", "Half"}
     assert "2 of 3 pages" in listed["Half"]
     assert library.sources()["13-Fork.CBZ"].source_locator == "fork/13-Fork.CBZ"
     assert {"Packed [11].cbz", "By title.cbz", "13-Fork.cbz"} < library.komga_names()
@@ -243,7 +246,7 @@ ENTRY = b"PK\1\2"
             zipped({f"{n}/{name}": data for n in "ab" for name, data in SOUND.items()}),
             "several galleries",
         ),
-        (zipped(SOUND, compression=zipfile.ZIP_BZIP2), "other than Deflate"),
+        (_patched(zipped(SOUND), ENTRY, 10, b"\x62"), "compression method 98"),
         (_patched(zipped(SOUND), ENTRY, 24, struct.pack("<I", 2**32 - 2)), "unpacks to"),
         (zipped(SOUND | {"info.json": b" " * (3 << 20)}, compression=8), "the limit is"),
         (zipped(SOUND | {"info.json": b"{"}), "not sound JSON"),

@@ -17,10 +17,11 @@ from h2hdb_ingest.cbz.pages import Page, page_from_ahead, render_page
 from h2hdb_ingest.cbz.stored import EarlierPages, comicinfo_digest, earlier_pages, files_digest
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
 from h2hdb_ingest.model import GALLERYINFO, BookRecord, SourceFile
-from h2hdb_ingest.policy.formats import is_archive
+from h2hdb_ingest.policy.formats import is_archive, is_page_archive
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, detect_suffix, image_suffix
 from h2hdb_ingest.runtime.durable import private_file, require_free_space
+from h2hdb_ingest.workers.containers import unpack
 from h2hdb_ingest.workers.memory import keep_freed_memory
 
 # Far beyond what the pixel limit allows a valid page. The signal ends the worker.
@@ -28,8 +29,8 @@ PAGE_CPU_SECONDS = 120
 MAX_WARNINGS = 20
 _SPOOL_BYTES = 1 << 20
 _UNREAD_ARCHIVE = (
-    "is kept as it is; its pages are read only with paths.other_formats, and only if it is a ZIP "
-    "that is alone with the metadata"
+    "is kept as it is; its pages are read only with paths.other_formats, and only if it is "
+    "alone with the metadata"
 )
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9._-]+")
 
@@ -44,6 +45,9 @@ def build_book(job: BookJob) -> BuiltBook:
 
 def _build(job: BookJob) -> BuiltBook:
     started = time.monotonic()
+    included = (file for file, excluded in job.source.members if not excluded)
+    # In the store, since the system's temporary folder may be small or lie in memory.
+    unpack(job.source, included, job.budget, job.profile.max_short_side, job.temporary.parent)
     page_count = sum(1 for _ in kept_files(job, pages=True))
     with (
         private_file(job.temporary) as temporary,
@@ -59,7 +63,7 @@ def _build(job: BookJob) -> BuiltBook:
         archive = ZipWriter(temporary, directory, before_write=check)
         archive.add(COMICINFO, io.BytesIO(comicinfo(job.header, page_count, job.profile)))
         page_sources, warnings = _add_pages(archive, job, page_count, earlier)
-        warnings += _add_other_files(archive, job)
+        warnings += _add_other_files(archive, job, page_count)
         archive.finish(job.manifest.encode())
         temporary.seek(0)
         sha256 = hashlib.file_digest(temporary, "sha256").hexdigest()
@@ -104,7 +108,7 @@ def _add_pages(
     return bytes(sources), tuple(warnings)
 
 
-def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
+def _add_other_files(archive: ZipWriter, job: BookJob, page_count: int) -> tuple[str, ...]:
     for file, _ in job.source.members:
         if file.name == GALLERYINFO == leaf(file.disk_name).lower():
             with (
@@ -118,7 +122,8 @@ def _add_other_files(archive: ZipWriter, job: BookJob) -> tuple[str, ...]:
             archive.add(
                 f"extra-{number:04}-{_NOT_PLAIN.sub('_', leaf(file.disk_name))[-100:]}", source
             )
-        if is_archive(file.disk_name) and len(unread) < MAX_WARNINGS:
+        may_hold_pages = is_page_archive if page_count else is_archive
+        if may_hold_pages(file.disk_name) and len(unread) < MAX_WARNINGS:
             unread.append(f"{as_text(file.disk_name)}: {_UNREAD_ARCHIVE}")
     return tuple(unread)
 
@@ -131,7 +136,7 @@ def _rendered(job: BookJob, earlier: EarlierPages) -> Iterator[tuple[SourceFile,
         with job.budget.reserve(job.threads) as claim, job.source.open(file) as source:
             if page := page_from_ahead(job.ahead, file.sha256):
                 return file, page
-            name, size = file.disk_name, file.signature.size
+            name, size = file.disk_name, job.source.size_of(file)
             return file, render_page(source, name, size, job.profile, earlier(file), claim)
 
     files = kept_files(job, pages=True)

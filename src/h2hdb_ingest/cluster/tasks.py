@@ -67,6 +67,9 @@ def pages_to_encode(job: BookJob) -> list[PageToEncode]:
     """List the pages that `build_book` would encode under this machine's limits."""
     from h2hdb_ingest.imaging.pages import Encoding, plan_page
 
+    # The main process reads the pages that it sends, and must not unpack a container.
+    if job.source.packed_members(file for file, _ in job.source.members):
+        return []
     pages = {}
     with closing(job.source), earlier_pages(job) as earlier:
         for file in itertools.islice(kept_files(job, pages=True), _MAX_PAGES):

@@ -15,6 +15,7 @@ from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, image_suffix
 from h2hdb_ingest.sources.source import GalleryFiles
+from h2hdb_ingest.workers.containers import unpack
 from h2hdb_ingest.workers.memory import PageBudget
 
 # The hashes of unrelated pages are 14 bits or more apart.
@@ -82,7 +83,7 @@ def compare_books(one: Book, other: Book, budget: PageBudget) -> Match | None:
     extra = counts[0] - len(outcomes), counts[1] - len(outcomes)
     if not (relation := _relation(len(outcomes), differing := outcomes.count("variant"), extra)):
         return None
-    sides = _source_side(one.source), _source_side(other.source)
+    sides = _source_side(one.source, budget), _source_side(other.source, budget)
     return Match(relation, len(outcomes), differing, extra, sides)
 
 
@@ -123,14 +124,16 @@ def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     ]
 
 
-def _source_side(source: GalleryFiles) -> int:
+def _source_side(source: GalleryFiles, budget: PageBudget) -> int:
     """Return the source pages' typical short side, or 0. Books are all shrunk to one size."""
     pages = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
     sides = [0]
     with suppress(GalleryError), closing(source):
-        for file in itertools.islice(
-            (f for f in pages if image_suffix(f.disk_name)), _MEASURED_PAGES
-        ):
+        files = [
+            *itertools.islice((f for f in pages if image_suffix(f.disk_name)), _MEASURED_PAGES)
+        ]
+        unpack(source, files, budget)
+        for file in files:
             with source.open(file) as content:
                 sides.append(min(dimensions(content.read(MAX_PAGE_BYTES)) or [0]))
     return statistics.median_high(sides)

@@ -67,7 +67,7 @@ class Thumbnails:
         if size := self._dimensions.get(page.file.sha256):
             return size
         async with self._measuring:
-            if size := await self._run(dimensions_of, *page):
+            if size := await self._run(dimensions_of, *page, self._budget):
                 self._dimensions[page.file.sha256] = size
         return size
 

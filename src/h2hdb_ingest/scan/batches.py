@@ -1,7 +1,8 @@
 """The public scanner, which reads galleries in batches of bounded size."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GalleryChunk, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.tasks import batches_from_thread
+from h2hdb_ingest.scan.containers import with_containers_listed
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.gallery import GalleryReader
 from h2hdb_ingest.scan.hashing import HashCache, MemoryHashCache, hash_files
@@ -88,6 +90,16 @@ async def read_folders(
     tree: Tree, folders: list[Folder], cache: HashCache, options: ScanOptions
 ) -> AsyncIterator[list[tuple[GalleryReader, GalleryChunk | None]]]:
     """Yield batches of chunks. A gallery is split only if it alone exceeds the batch size."""
+    async with aclosing(with_containers_listed(tree, folders, options)) as groups:
+        async for group in groups:
+            async with aclosing(_read_group(tree, group, cache, options)) as batches:
+                async for batch in batches:
+                    yield batch
+
+
+async def _read_group(
+    tree: Tree, folders: list[Folder], cache: HashCache, options: ScanOptions
+) -> AsyncGenerator[list[tuple[GalleryReader, GalleryChunk | None]]]:
     pending = [GalleryReader(tree, folder, options.max_gid) for folder in reversed(folders)]
     while pending:
         readers = await to_thread.run_sync(_list_batch, pending, options)

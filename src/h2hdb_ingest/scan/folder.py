@@ -6,23 +6,24 @@ from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GALLERYINFO, Workload
-from h2hdb_ingest.policy.formats import READABLE_FORMATS, UNREADABLE_FORMATS
+from h2hdb_ingest.policy.formats import READABLE_FORMATS
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES, is_named_thumbnail
 from h2hdb_ingest.scan.metadata.gallery_dl import is_sidecar
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
+from h2hdb_ingest.sources.archive import REPACK, Archive
 
 OTHER_FORMATS_OFF = NotImportedError(
     "It is an archive or another downloader's folder, and paths.other_formats is off",
     "Set it to true.",
 )
-UNREADABLE_ARCHIVE = NotImportedError(
-    f"It is a {UNREADABLE_FORMATS} archive, and only {READABLE_FORMATS} is read",
-    f"Unpack it, or pack it again as a {READABLE_FORMATS}.",
+UNREADABLE_FORMAT = NotImportedError(
+    f"Its format is not read; only {READABLE_FORMATS} are",
+    "Convert it to a CBZ, or add its name to paths.ignore.",
 )
+MULTI_VOLUME = NotImportedError("It is one volume of a multi-volume archive", REPACK)
 SEVERAL_ARCHIVES = NotImportedError(
-    f"It has a gallery's metadata beside several {READABLE_FORMATS} archives, "
-    "which may be galleries themselves",
+    "It has a gallery's metadata beside several archives, which may be galleries themselves",
     "Move that metadata and its pages into a folder of their own.",
 )
 NO_GID = NotImportedError(
@@ -50,6 +51,8 @@ class Folder:
     has_parts: bool = False
     # The name of the archive that holds its pages, if there is one.
     packed_in: str | None = None
+    # That archive, or the one that it is, if a worker has had to list it.
+    unpacked: Archive | None = None
     images: int = 0
     file_count: int = 0
     bytes: int = 0

@@ -1,6 +1,7 @@
 """Hashing source files in threads, through a cache."""
 
 import hashlib
+import io
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -62,6 +63,8 @@ class ListedFile:
     # The path relative to the gallery.
     disk_name: str = ""
     archive_member: tuple[Archive, str] | None = None
+    # The bytes of something that is no file of its own, such as a ZIP's comment.
+    content: bytes | None = None
     sha256: str = ""
     was_read: bool = False
     racy: bool = False
@@ -71,7 +74,9 @@ class ListedFile:
         """Hash the file and append its bytes to `keep`. Any error is stored in `problem`."""
         now = time.time_ns()
         try:
-            if self.archive_member:
+            if self.content is not None:
+                self.sha256 = self._digest(io.BytesIO(self.content).read, keep)
+            elif self.archive_member:
                 archive, name = self.archive_member
                 with archive.open(name) as member:
                     self.sha256 = self._digest(member.read, keep)
@@ -83,9 +88,12 @@ class ListedFile:
         except GalleryError as error:
             self.sha256, self.problem = "", error
         else:
-            self.was_read = True
-            *_, modified, changed = self.signature
-            self.racy = abs(now - modified) < RACY_NS or abs(now - changed) < RACY_NS
+            self.mark_read(now)
+
+    def mark_read(self, started_ns: int) -> None:
+        self.was_read = True
+        *_, modified, changed = self.signature
+        self.racy = abs(started_ns - modified) < RACY_NS or abs(started_ns - changed) < RACY_NS
 
     def _digest(self, read: Callable[[int], bytes], keep: bytearray | None) -> str:
         digest, left = hashlib.sha256(), self.signature.size

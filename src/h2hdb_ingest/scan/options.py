@@ -31,7 +31,9 @@ class ScanOptions:
     ignore: tuple[str, ...] = ()
     trust_inodes: bool = True
     max_gid: int = 2**63 - 1
+    # Containers other than ZIP are read in spawned processes, which import the main module.
     other_formats: bool = False
+    page_memory_mb: int | None = None
 
     def __post_init__(self) -> None:
         if min(self.batch_galleries, self.batch_files, self.hash_workers) < 1:

@@ -13,18 +13,22 @@ from h2hdb_ingest.errors import GalleryError, RefusedError
 from h2hdb_ingest.model import GALLERYINFO, Signature
 from h2hdb_ingest.policy.formats import (
     ARCHIVE_SUFFIXES,
+    archive_with_pages,
     is_archive,
+    is_first_volume,
+    is_page_archive,
     is_readable_archive,
     without_archive_suffix,
 )
 from h2hdb_ingest.policy.names import as_text, gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan.folder import (
+    MULTI_VOLUME,
     NO_GID,
     NO_METADATA_YET,
     OTHER_FORMATS_OFF,
     SEVERAL_ARCHIVES,
-    UNREADABLE_ARCHIVE,
+    UNREADABLE_FORMAT,
     Folder,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
@@ -63,6 +67,11 @@ class Tree:
 
     def path(self, locator: str) -> str:
         return os.path.join(self.root, locator)
+
+    def archive_path(self, folder: Folder) -> str:
+        """Return the path of the archive that a gallery is, or that holds its pages."""
+        path = self.path(folder.locator)
+        return f"{path}/{folder.packed_in}" if folder.packed_in else path
 
     def require_mounted(self, *, allow_empty: bool = False) -> None:
         try:
@@ -158,7 +167,7 @@ class Tree:
         # could get them listed for deletion with it.
         if (
             self.other_formats
-            and sum(map(is_readable_archive, listing.archives)) > 1
+            and sum(map(is_page_archive, listing.archives)) > 1
             and not folder.is_gallery
         ):
             folder.is_other_format = False
@@ -175,14 +184,14 @@ class Tree:
                 folder.add(name, status)
         except GalleryError as error:
             folder.bad_entry = error
-        if self.other_formats and not folder.images and len(listing.archives) == 1:
-            folder.packed_in = next(filter(is_readable_archive, listing.archives), None)
+        if self.other_formats and not folder.images:
+            folder.packed_in = archive_with_pages(listing.archives)
         listing.archives = []
         return True
 
     def _set_not_imported(self, listing: _Listing) -> None:
         folder = listing.folder
-        is_wrapper = len(listing.archives) == 1 and not folder.images
+        is_wrapper = archive_with_pages(listing.archives) is not None and not folder.images
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
             folder.not_imported = OTHER_FORMATS_OFF
             listing.archives = [] if is_wrapper else listing.archives
@@ -242,14 +251,15 @@ class Tree:
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
             self._add_path(archive, locator)
+            has_folder &= locator.endswith(_PACKED_SUFFIXES)
             beside = self._list(without_archive_suffix(locator)) if has_folder else None
             if beside and archive.file_count and self._describes_archive(beside):
                 for name in beside.folder.metadata:
                     self._add_path(archive, f"{beside.folder.locator}/{name}")
+        elif is_readable_archive(locator):
+            archive.not_imported = OTHER_FORMATS_OFF
         else:
-            archive.not_imported = (
-                OTHER_FORMATS_OFF if is_readable_archive(locator) else UNREADABLE_ARCHIVE
-            )
+            archive.not_imported = MULTI_VOLUME if is_first_volume(locator) else UNREADABLE_FORMAT
         return archive if archive.file_count or not _is_gone(self.path(locator)) else None
 
     def _descend(

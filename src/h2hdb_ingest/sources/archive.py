@@ -1,15 +1,14 @@
-"""Reading an archive in place: the limits and checks that apply to every format."""
+"""What all containers share: their list of members, its limits, and the causes for refusing one."""
 
 import os
-import pkgutil
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import IO, ClassVar, cast
+from contextlib import AbstractContextManager
+from typing import IO
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
-from h2hdb_ingest.policy.formats import READABLE_FORMATS, archive_reader
+from h2hdb_ingest.policy.formats import HEAD_BYTES, ZIP, Container, container_of
 from h2hdb_ingest.policy.names import as_text, leaf, stays_inside
 from h2hdb_ingest.sources.stable import StableFile
 
@@ -18,94 +17,85 @@ MAX_NAME_BYTES = 1024
 MAX_UNPACKED_BYTES = 64 << 30
 # Pages hardly compress, so a ratio can bound the work that a small file causes.
 BASE_UNPACKED_BYTES, MAX_RATIO = 1 << 30, 20
-REPACK = f"Pack its pages into a plain {READABLE_FORMATS} again, or unpack it into a folder."
+REPACK = "Pack its pages into a plain ZIP again, or unpack it into a folder."
 
 
-def open_archive(path: str) -> Archive:
-    """Open a file for which `is_readable_archive` is true, with its format's reader."""
-    reader: type[Archive] = pkgutil.resolve_name(cast(str, archive_reader(path)))
-    return reader(path)
+def detect_container(path: str) -> Container:
+    """Return a file's format. Raises GalleryError if the file cannot be read."""
+    with StableFile(path) as file:
+        return container_of(path, file.read(HEAD_BYTES)) or ZIP
 
 
 class Archive(ABC):
-    """The base class of the readers in `policy.formats.CONTAINERS`.
+    """The members of a container. Several threads may read them at once.
 
-    Several threads may read members at once. Any problem with the file raises GalleryError.
+    Any problem with the file raises GalleryError.
     """
 
-    # The exceptions that the format's library raises for a damaged file.
-    _damage_errors: ClassVar[tuple[type[Exception], ...]]
+    comment = b""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._name = as_text(leaf(path))
+    def __init__(self, path: str, signature: Signature) -> None:
+        self.path, self.signature = path, signature
+        self.opened_ns = time.time_ns()
+        self.name = as_text(leaf(path))
         # Each member's unpacked size, by its path.
         self.members: dict[str, int] = {}
-        with ExitStack() as stack:
-            self._file = stack.enter_context(StableFile(path))
-            for name, size in self._list_members():
-                if problem := "occurs twice" if name in self.members else self._problem(name):
-                    raise GalleryError(f"{as_text(name[:200])} in {self._name} {problem}", REPACK)
-                self.members[name] = size
-            self._check_unpacked_size()
-            stack.pop_all()
+        # Each member's SHA-256, if listing the members has already read them.
+        self.hashes: dict[str, str] = {}
+        self._unpacked_bytes = 0
 
-    def close(self) -> None:
-        self._file.close()
+    @abstractmethod
+    def open(self, member: str) -> AbstractContextManager[IO[bytes]]:
+        """Open a member. Its checksum is verified by the time its last byte is read."""
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def signature_of(self, member: str) -> Signature:
         """Return the archive's signature, with the member's size in place of its own."""
-        return self._file.signature._replace(size=self.members[member])
+        return self.signature._replace(size=self.members[member])
 
-    @contextmanager
-    def open(self, member: str) -> Iterator[IO[bytes]]:
-        """Open a member. Its checksum is verified when its last byte is read."""
-        if member not in self.members:
-            raise self._file.changed()
-        with self._translate_errors(member):
-            content = self._open_member(member)
-        with content:
-            yield cast(IO[bytes], _MemberStream(self, member, content))
-        self._file.require_unchanged()
-
-    @abstractmethod
-    def _list_members(self) -> Iterator[tuple[str, int]]:
-        """Yield each file's path and unpacked size. Refuse more than `MAX_MEMBERS` entries."""
-
-    @abstractmethod
-    def _open_member(self, member: str) -> IO[bytes]: ...
+    def _add_member(self, name: str, size: int) -> None:
+        if problem := self._problem(name):
+            raise GalleryError(f"{as_text(name[:200])} in {self.name} {problem}", REPACK)
+        self.members[name] = size
+        self._unpacked_bytes += size
+        limit = min(MAX_UNPACKED_BYTES, BASE_UNPACKED_BYTES + MAX_RATIO * self.signature.size)
+        if self._unpacked_bytes > limit:
+            raise GalleryError(f"{self.name} unpacks to more than {limit:,} bytes", REPACK)
 
     def _problem(self, member: str) -> str | None:
         """Return why a member is refused, as the end of a sentence, or None if it is not."""
+        if member in self.members:
+            return "occurs twice"
         if not stays_inside(member):
             return "has a path that leads out of the archive"
         if len(os.fsencode(member)) > MAX_NAME_BYTES:
             return f"has a name of more than {MAX_NAME_BYTES:,} bytes"
         return None
 
-    def _check_unpacked_size(self) -> None:
-        unpacked = sum(self.members.values())
-        limit = min(MAX_UNPACKED_BYTES, BASE_UNPACKED_BYTES + MAX_RATIO * self._file.signature.size)
-        if unpacked > limit:
-            cause = f"{self._name} unpacks to {unpacked:,} bytes, and its limit is {limit:,}"
-            raise GalleryError(cause, REPACK)
 
-    @contextmanager
-    def _translate_errors(self, member: str) -> Iterator[None]:
-        try:
-            yield
-        except self._damage_errors as error:
-            self._file.require_unchanged()
-            cause = f"{as_text(member)} in {self._name} is damaged: {as_text(str(error))}"
-            raise GalleryError(cause, "Fetch it again.") from error
+def member_path(stated: str) -> str:
+    """Return a path without a leading slash, doubled slashes or `.` folders."""
+    return "/".join(part for part in stated.split("/") if part not in ("", "."))
 
 
-class _MemberStream:
-    """Translates errors in `read` only, so that the caller's own are not reported as damage."""
+def too_many_members(limit: int) -> GalleryError:
+    return GalleryError(f"The archive has more than {limit:,} members", "Split it.")
 
-    def __init__(self, archive: Archive, name: str, content: IO[bytes]) -> None:
-        self._archive, self._name, self._content = archive, name, content
 
-    def read(self, size: int = -1) -> bytes:
-        with self._archive._translate_errors(self._name):
-            return self._content.read(size)
+def damaged(name: str, detail: object) -> GalleryError:
+    return GalleryError(f"{name} is damaged: {as_text(str(detail))[:300]}", "Fetch it again.")
+
+
+def cut_short(name: str, kind: str, detail: object) -> GalleryError:
+    cause = f"{name} is cut short, still growing or no {kind}: {as_text(str(detail))[:300]}"
+    return GalleryError(cause, "Let it finish, or fetch it again.")
+
+
+def encrypted(name: str) -> GalleryError:
+    return GalleryError(f"{name} is encrypted", "Replace it with a copy that has no password.")
+
+
+def multi_volume(name: str) -> GalleryError:
+    return GalleryError(f"{name} is one volume of a multi-volume archive", REPACK)

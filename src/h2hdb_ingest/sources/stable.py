@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Buffer
 from typing import override
 
 from h2hdb_ingest.errors import GalleryError
@@ -85,6 +86,12 @@ class StableStream(io.RawIOBase):
         starts = (0, self._position, self._file.signature.size)
         self._position = max(0, starts[whence] + offset)
         return self._position
+
+    @override
+    def readinto(self, buffer: Buffer, /) -> int:
+        data = self.read(len(view := memoryview(buffer).cast("B")))
+        view[: len(data)] = data
+        return len(data)
 
     @override
     def read(self, size: int | None = -1, /) -> bytes:

@@ -1,16 +1,30 @@
 """The reader for ZIP and CBZ files."""
 
+import lzma
 import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO, override
+from compression import zstd
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, cast, override
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.sources.archive import MAX_MEMBERS, Archive
-from h2hdb_ingest.sources.stable import StableStream
+from h2hdb_ingest.sources.archive import (
+    MAX_MEMBERS,
+    REPACK,
+    Archive,
+    cut_short,
+    damaged,
+    encrypted,
+    member_path,
+    multi_volume,
+    too_many_members,
+)
+from h2hdb_ingest.sources.stable import StableFile, StableStream
+from h2hdb_ingest.sources.zip_methods import METHODS, open_member
 
 _MAX_DIRECTORY_BYTES = 32 << 20
 _DIRECTORY_ENTRY = b"PK\1\2"
@@ -22,47 +36,96 @@ _END_BYTES = 22
 _MAX_END_BYTES = 66 << 10
 _UNICODE_PATH = 0x7075
 _ENCRYPTED, _UTF_8 = 0x1, 0x800
-# zipfile unpacks the other methods with no bound on memory.
-_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OverflowError)
+# The first two are what Windows uses in Japan and China, where a backslash can be half a character.
+_LEGACY_ENCODINGS = ("cp932", "gbk", "latin-1")
+# bz2 raises OSError. A real one has become a GalleryError in StableStream.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError, struct.error),
+    *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
+)
 
 
 class ZipArchive(Archive):
-    _damage_errors = _DAMAGE
+    """A ZIP that is read in place."""
+
+    def __init__(self, path: str) -> None:
+        with ExitStack() as stack:
+            self._file = stack.enter_context(StableFile(path))
+            super().__init__(path, self._file.signature)
+            self._zip = self._read_directory()
+            self.comment = self._zip.comment
+            self._infos: dict[str, zipfile.ZipInfo] = {}
+            for info in self._zip.infolist():
+                if name := _path_of(info):
+                    self._add_member(name, info.file_size)
+                    self._require_readable(name, info)
+                    self._infos[name] = info
+            stack.pop_all()
 
     @override
-    def _list_members(self) -> Iterator[tuple[str, int]]:
+    @contextmanager
+    def open(self, member: str) -> Iterator[IO[bytes]]:
+        if member not in self.members:
+            raise self._file.changed()
+        with self._translate_errors(member):
+            content = open_member(self._zip, self._infos[member])
+        with content:
+            yield cast(IO[bytes], _MemberStream(self, member, content))
+        self._file.require_unchanged()
+
+    @override
+    def close(self) -> None:
+        self._file.close()
+
+    def _read_directory(self) -> zipfile.ZipFile:
         try:
-            self._zip = zipfile.ZipFile(stream := _DirectoryLimiter(self._file))
+            archive = zipfile.ZipFile(stream := _DirectoryLimiter(self._file))
         except _DAMAGE as error:
-            cause = f"{self._name} is cut short, still growing or no ZIP: {error}"
-            raise GalleryError(cause, "Let it finish, or fetch it again.") from error
+            self._require_one_volume()
+            raise cut_short(self.name, "ZIP", error) from error
         stream.directory_is_read = True
-        if damage := _directory_damage(stream, self._zip):
+        if damage := _directory_damage(stream, archive):
             self._file.require_unchanged()
-            raise GalleryError(
-                f"The directory of {self._name} is damaged: {damage}", "Fetch it again."
-            )
-        self._infos: dict[str, zipfile.ZipInfo] = {}
-        for info in self._zip.infolist():
-            if not (name := _path_of(info)).endswith("/"):
-                self._infos[name] = info
-                yield name, info.file_size
+            self._require_one_volume()
+            raise damaged(f"The directory of {self.name}", damage)
+        return archive
 
-    @override
-    def _open_member(self, member: str) -> IO[bytes]:
-        return self._zip.open(self._infos[member])
+    def _require_one_volume(self) -> None:
+        tail, end = _end_record(StableStream(self._file))
+        disk_number = int.from_bytes(tail[end + 4 : end + 6], "little")
+        if end >= 0 and 0 < disk_number < 0xFFFF:
+            raise multi_volume(self.name)
 
-    @override
-    def _problem(self, member: str) -> str | None:
-        info = self._infos[member]
+    def _require_readable(self, member: str, info: zipfile.ZipInfo) -> None:
         if info.flag_bits & _ENCRYPTED:
-            return "is encrypted"
-        if problem := super()._problem(member):
-            return problem
-        if info.compress_type not in _METHODS:
-            return "is packed with a method other than Deflate"
-        return None
+            raise encrypted(self._label(member))
+        if info.CRC and not info.file_size:  # Nothing reads an empty member.
+            raise damaged(self._label(member), "its size is missing")
+        if info.compress_type not in METHODS:
+            cause = f"{self._label(member)} has compression method {info.compress_type}"
+            raise GalleryError(f"{cause}, which is not read", REPACK)
+
+    def _label(self, member: str) -> str:
+        return f"{as_text(member)} in {self.name}"
+
+    @contextmanager
+    def _translate_errors(self, member: str) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            self._file.require_unchanged()
+            raise damaged(self._label(member), error) from error
+
+
+class _MemberStream:
+    """Translates errors in `read` only, so that the caller's own are not reported as damage."""
+
+    def __init__(self, archive: ZipArchive, name: str, content: IO[bytes]) -> None:
+        self._archive, self._name, self._content = archive, name, content
+
+    def read(self, size: int = -1) -> bytes:
+        with self._archive._translate_errors(self._name):
+            return self._content.read(size)
 
 
 class _DirectoryLimiter(StableStream):
@@ -78,7 +141,7 @@ class _DirectoryLimiter(StableStream):
             data = super().read(size)
             if data.count(_DIRECTORY_ENTRY) <= MAX_MEMBERS:
                 return data
-        raise GalleryError(f"The archive has more than {MAX_MEMBERS:,} members", "Split it.")
+        raise too_many_members(MAX_MEMBERS)
 
 
 def _directory_damage(stream: StableStream, archive: zipfile.ZipFile) -> str | None:
@@ -94,15 +157,20 @@ def _directory_damage(stream: StableStream, archive: zipfile.ZipFile) -> str | N
         return "it lists no members"
     for entry in entries:
         if not _matches_local_header(stream, entry):
-            return f"{as_text(_path_of(entry)[:200])} does not match its member"
+            return f"{as_text(_stated_path(entry)[:200])} does not match its member"
     return None
+
+
+def _end_record(stream: StableStream) -> tuple[bytes, int]:
+    """Return the file's last bytes, and where the end record begins in them or -1."""
+    stream.seek(-_MAX_END_BYTES, os.SEEK_END)
+    tail = stream.read()
+    return tail, tail.rfind(_END, 0, len(_END) - _END_BYTES)  # Its own fields may look like one.
 
 
 def _stated_count(stream: StableStream) -> int:
     """Return the number of members that the end record states."""
-    stream.seek(-_MAX_END_BYTES, os.SEEK_END)
-    tail = stream.read()
-    end = tail.rfind(_END, 0, len(_END) - _END_BYTES)  # Its own fields may look like one.
+    tail, end = _end_record(stream)
     count = int.from_bytes(tail[end + 10 : end + 12], "little")
     if count == 0xFFFF and (end := tail.rfind(_ZIP64_END, 0, end)) >= 0:
         return int.from_bytes(tail[end + 32 : end + 40], "little")
@@ -136,10 +204,20 @@ def _unicode_path(extra: bytes) -> bytes | None:
     return None
 
 
-def _path_of(info: zipfile.ZipInfo) -> str:
+def _path_of(info: zipfile.ZipInfo) -> str | None:
+    """Return a member's path, or None if it is a folder."""
+    name = _stated_path(info)
+    return None if name.endswith("/") else member_path(name)
+
+
+def _stated_path(info: zipfile.ZipInfo) -> str:
     name = info.filename
-    if name.isascii():  # In Shift JIS, a backslash can be half of a character.
-        name = name.replace("\\", "/")
-    elif not info.flag_bits & _UTF_8 and name == info.orig_filename:
-        name = os.fsdecode(name.encode("cp437"))  # Keep the raw bytes, as for a file on disk.
-    return name.removeprefix("./") or "/"
+    if name.isascii() or info.flag_bits & _UTF_8 or name != info.orig_filename:
+        return name.replace("\\", "/")
+    raw = name.encode("cp437")  # The bytes are kept, as for a file on disk.
+    for encoding in ("utf-8", *_LEGACY_ENCODINGS):
+        with suppress(UnicodeError):
+            if "\\" in (text := raw.decode(encoding)):
+                raw = text.replace("\\", "/").encode(encoding)
+            break
+    return os.fsdecode(raw)

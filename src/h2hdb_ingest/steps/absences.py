@@ -7,7 +7,7 @@ its absence. Otherwise it is held back, and stays in the catalog.
 import os
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -60,7 +60,7 @@ async def classify_absences(run: Pass, *, has_unknown_gids: bool) -> None:
 async def hold_back_archived(run: Pass) -> None:
     """Hold back the galleries whose pages were packed up, which would get books with no pages."""
     cause = "Its pages seem to be in an archive now, which is not read"
-    remedy = f"Unpack it, or have one ZIP there and paths.other_formats on, {_LET_GO}"
+    remedy = f"Unpack it, or have only one there and paths.other_formats on, {_LET_GO}"
     locators = await run.index.absences.with_pages_archived()
     await run.index.scan.hold_back(dict.fromkeys(locators, GalleryError(cause, remedy)))
 
@@ -190,10 +190,10 @@ def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:
 
 
 def _has_page(folder: Path, page: SourceFile | None) -> bool:
-    with (
-        suppress(GalleryError),
-        closing(GalleryFiles(folder)) as source,
-        source.open(page) if page else nullcontext(),
-    ):
-        return True
+    with suppress(GalleryError), closing(GalleryFiles(folder)) as source:
+        # Only a worker could look into such a container, so having it is enough.
+        if not page or source.packed_members([page]):
+            return True
+        with source.open(page):
+            return True
     return False

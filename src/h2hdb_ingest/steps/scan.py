@@ -275,7 +275,10 @@ async def _read(run: Pass, folders: list[Folder]) -> None:
         ]
         skipped = [result for result in results if isinstance(result.error, NotImportedError)]
         await scan.record([result for result in results if result not in skipped], chunks)
-        await scan.skip(skipped)
+        # Without its stamp, one that may become readable as it is gets read on each pass.
+        await scan.skip(
+            [r._replace(stamp=None) if r.error and r.error.transient else r for r in skipped]
+        )
         await scan.mark_absent(result.locator for result in skipped)
 
         files = [(file, reader) for reader, _ in batch for file in reader.listed]
@@ -294,4 +297,5 @@ def _scan_options(run: Pass) -> ScanOptions:
         hash_workers=run.paths.hash_workers,
         trust_inodes=run.paths.trust_inodes,
         max_gid=run.catalog.max_gid,
+        page_memory_mb=run.paths.page_memory_mb,
     )

@@ -7,29 +7,32 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES
 from h2hdb_ingest.sources.source import GalleryFiles
+from h2hdb_ingest.workers.containers import unpack
 from h2hdb_ingest.workers.memory import PageBudget
 
 
 def thumbnail_of(gallery: Path, file: SourceFile, side: int, budget: PageBudget) -> bytes | None:
     from h2hdb_ingest.imaging.thumbnails import thumbnail  # Late, so that only workers import it.
 
-    with budget.reserve_preview() as claim:
-        return (data := _read(gallery, file)) and thumbnail(data, side, claim)
+    with closing(GalleryFiles(gallery)) as source, suppress(GalleryError):
+        unpack(source, [file], budget)
+        with budget.reserve_preview() as claim:
+            return (data := _read(source, file)) and thumbnail(data, side, claim)
+    return None
 
 
-def dimensions_of(gallery: Path, file: SourceFile) -> tuple[int, int] | None:
+def dimensions_of(gallery: Path, file: SourceFile, budget: PageBudget) -> tuple[int, int] | None:
     from h2hdb_ingest.imaging.thumbnails import dimensions
 
-    return dimensions(data) if (data := _read(gallery, file)) else None
+    with closing(GalleryFiles(gallery)) as source, suppress(GalleryError):
+        unpack(source, [file], budget)
+        return dimensions(data) if (data := _read(source, file)) else None
+    return None
 
 
-def _read(gallery: Path, file: SourceFile) -> bytes | None:
+def _read(source: GalleryFiles, file: SourceFile) -> bytes | None:
+    """Raises GalleryError if the file has gone or changed since the last pass."""
     if 0 < file.signature.size <= MAX_PAGE_BYTES:
-        # The file may have gone or changed since the last pass.
-        with (
-            suppress(GalleryError),
-            closing(GalleryFiles(gallery)) as source,
-            source.open(file) as page,
-        ):
+        with source.open(file) as page:
             return page.read()
     return None

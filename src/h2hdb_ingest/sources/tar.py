@@ -1,0 +1,60 @@
+"""The unpacker for tar and CBT files, plain or compressed."""
+
+import lzma
+import tarfile
+import zlib
+from collections.abc import Generator, Iterator
+from compression import zstd
+from contextlib import contextmanager
+from typing import IO, cast
+
+from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.sources.archive import REPACK, cut_short, damaged
+from h2hdb_ingest.sources.stable import StableStream
+from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
+
+# What xz needs at its highest preset.
+_MEMORY_BYTES = 65 << 20
+_MAX_PADDING_BYTES = 4 << 20
+# gzip and bz2 raise OSError. A real one has become a GalleryError in StableStream.
+_DAMAGE = (
+    *(tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError),
+    *(OSError, EOFError, ValueError, OverflowError),
+)
+
+
+def members(request: Request) -> Generator[Entry]:
+    request.claim(memory := min(_MEMORY_BYTES, 2 * request.file.signature.size))
+    stream = cast(IO[bytes], StableStream(request.file))
+    with _translate_errors(request), tarfile.open(fileobj=stream, encoding="utf-8") as archive:
+        for member in archive:
+            request.claim(memory)
+            if member.isdir():
+                yield Entry(f"{member.name}/", 0, ())
+            elif member.isreg():
+                yield Entry(member.name, member.size, _blocks(request, archive, member))
+            else:
+                cause = f"{as_text(member.name[:200])} in {request.name} is not a regular file"
+                raise GalleryError(cause, REPACK)
+        # tarfile stops in silence at a missing or damaged header. Only zeros follow a true end.
+        rest = archive.fileobj.read(_MAX_PADDING_BYTES)
+        if len(rest) < tarfile.BLOCKSIZE:
+            raise cut_short(request.name, "tar", "it has no end marker")
+        if rest.strip(b"\0") or len(rest) == _MAX_PADDING_BYTES:
+            raise damaged(request.name, "a member's header cannot be read")
+
+
+def _blocks(request: Request, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
+    with _translate_errors(request), cast(IO[bytes], archive.extractfile(member)) as content:
+        while block := content.read(BLOCK_BYTES):
+            yield block
+
+
+@contextmanager
+def _translate_errors(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        detail = str(error).partition("\n")[0].removesuffix(":")
+        raise damaged(request.name, detail) from error
