@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from support import REPOSITORY
+from support.containers import seven_zipped
 from support.galleries import encoded, galleryinfo, page
 
 HOME = REPOSITORY / ".cache" / "benchmarks"
@@ -80,6 +81,17 @@ def packed(folders):
                 archive.write(file, file.name)
 
     return _cached(f"{folders.name}-packed", folders.iterdir(), pack)
+
+
+def solid(folders):
+    """Each gallery as a solid 7z."""
+
+    def pack(root, folder):
+        root.mkdir(exist_ok=True)
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        (root / f"{folder.name}.7z").write_bytes(seven_zipped(files))
+
+    return _cached(f"{folders.name}-solid", folders.iterdir(), pack)
 
 
 def described(samples):

@@ -1,5 +1,7 @@
 """The suites on what goes in and what comes out."""
 
+import subprocess
+import time
 import zipfile
 from statistics import median_low
 
@@ -32,6 +34,32 @@ def archives():
         cost, found = site.probed_pass()
     peaks = f"main {found['main_mb']:.0f} MB, worker {found['worker_mb']:.0f} MB"
     yield f"50,000 members: {cost}; {peaks} (target: 150)"
+
+
+def solid():
+    """Solid 7z against folders: `pages`, and 2,000 unchanged."""
+    costs, contents, unpacking = {}, {}, []
+    for root in [corpus.pages(), packed := corpus.solid(corpus.pages())] * 3:
+        with Site(root, paths={"other_formats": True}) as site:
+            costs.setdefault(root, []).append(site.timed_pass())
+            contents[root] = _checksums(site.komga)
+    for _ in range(3):
+        started = time.monotonic()
+        for path in packed.glob("*.7z"):
+            subprocess.run(["bsdtar", "-xOf", path], stdout=subprocess.DEVNULL, check=True)
+        unpacking.append(time.monotonic() - started)
+    folders, archives = map(median_low, costs.values())
+    same = "the same" if len(set(contents.values())) == 1 else "DIFFERENT"
+    yield f"pages, median of 3: folders {folders}, solid 7z {archives}; {same} pages"
+    ratio = archives.seconds / (folders.seconds + 2 * (seconds := median_low(unpacking)))
+    yield f"  {ratio:.2f}x the folders plus twice bsdtar's {seconds:.1f} s (target: at most 1.3x)"
+
+    root = corpus.solid(corpus.wide(2000))
+    let_files_age()
+    with Site(root, paths={"other_formats": True}) as site:
+        first = site.timed_pass()
+        unchanged = median_low(site.command("--once") for _ in range(5))
+    yield f"2,000 solid 7z: first import {first}; nothing changed, median of 5: {unchanged}"
 
 
 def formats():

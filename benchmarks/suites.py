@@ -164,7 +164,14 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(pages, newest, wide, mariadb, catalog, scale, service, komga_first, giant),
-        *(years.year, years.retag, years.instalments, formats.archives, formats.formats),
+        *(
+            years.year,
+            years.retag,
+            years.instalments,
+            formats.archives,
+            formats.solid,
+            formats.formats,
+        ),
         *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster, together.together),
     )
 }

@@ -22,6 +22,9 @@ USER 1000:1000
 ENTRYPOINT ["dask"]
 
 FROM base AS service
+# For RAR and 7z. The library's own package changes its name between Debian's releases.
+RUN apt-get update && apt-get install --yes --no-install-recommends libarchive-tools \
+    && rm -rf /var/lib/apt/lists/*
 ENV H2HDB_INGEST_CONFIG=/config/ingest.json
 USER 1000:1000
 HEALTHCHECK --interval=60s --timeout=30s --start-period=60s CMD ["h2hdb-ingest", "health"]

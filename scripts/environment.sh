@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: finds or installs Python 3.14, and keeps .venv installed.
+# Sourced by the other scripts: finds or installs Python 3.14 and libarchive, and keeps .venv installed.
 
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$repository/.venv
@@ -32,6 +32,24 @@ find_python() {
   return 1
 }
 
+# RAR and 7z need it. The program also looks for it in .venv/lib.
+ensure_libarchive() {
+  local private=$repository/.python/libarchive candidate sudo=
+  [ -e "$venv/lib/libarchive.so.13" ] && return
+  "$venv/bin/python" -c 'import ctypes.util as u; exit(not u.find_library("archive"))' && return
+  echo "Installing libarchive, which reads RAR and 7z." >&2
+  for candidate in micromamba mamba conda; do
+    command -v "$candidate" >/dev/null &&
+      "$candidate" create --quiet --yes --prefix "$private" \
+        --override-channels --channel conda-forge libarchive >&2 &&
+      ln -sf "$private/lib/libarchive.so.13" "$venv/lib/" && return
+  done
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  command -v apt-get >/dev/null && $sudo apt-get update -qq >&2 &&
+    $sudo apt-get install -qq --yes --no-install-recommends libarchive-tools >&2 && return
+  echo "Cannot get libarchive. Until you install it, RAR and 7z files are only listed." >&2
+}
+
 # `ensure_environment` installs the program; `ensure_environment dev` adds the test tools.
 ensure_environment() {
   local extra=${1:-} python
@@ -44,6 +62,7 @@ ensure_environment() {
     echo "Installing into $venv" >&2
     "$venv/bin/pip" install --quiet --disable-pip-version-check \
       --editable "$repository${extra:+[$extra]}"
+    ensure_libarchive
     cp "$repository/pyproject.toml" "$stamp"
   fi
 }

@@ -41,7 +41,7 @@ class TestUnpacking:
         save(library, "Shelf/9.zip", 9)
         library.sync()
         assert library.winners() == {"Bystander [900]", "7.zip", "8.zip", "9.zip"}
-        assert "beside several ZIP archives" in library.call("explain", "Shelf").stdout
+        assert "beside several archives" in library.call("explain", "Shelf").stdout
         assert to_delete(library, 7) == ["Shelf/7.zip"]
 
     def test_a_published_folder_that_gains_archives_keeps_its_book(self, library):
@@ -50,7 +50,7 @@ class TestUnpacking:
         for gid in (8, 9):
             save(library, f"Title/{gid}.zip", gid)
         assert library.sync().publications == 4
-        assert "beside several ZIP archives" in library.held_back()["Title"]
+        assert "beside several archives" in library.held_back()["Title"]
 
     def test_an_archive_gives_way_to_its_folder_with_the_same_gid(self, library):
         save(library, "Title/pages.zip", 7)
