@@ -133,7 +133,7 @@ def test_a_book_does_not_lose_its_pages_to_an_archive_that_is_not_read(library, 
     library.sync()
     book = library.artifact(7)
     if change == "repacked":
-        (folder / "pages.zip").rename(folder / "pages.rar")
+        (folder / "pages.zip").rename(folder / "pages.epub")
     else:
         library.configure("paths", other_formats=False)
     for _ in range(2):
