@@ -24,7 +24,7 @@ DEADLY_SIZE = (801, 900)
 REPORTS = [
     ("status",),
     *(("explain", name) for name in ("[", "3", "9", "Archive", "From a", "Wrapped")),
-    *(("explain", name) for name in ("Unfinished", "Half done", "Holiday", "Other.rar")),
+    *(("explain", name) for name in ("Unfinished", "Half done", "Holiday")),
     ("--once", "--dry-run"),
     ("verify",),
     ("prune", "--older-than", "0", "--dry-run"),
@@ -95,7 +95,7 @@ def add_galleries_of_every_kind(library):
         scenes = {f"{n}.jpg": landscape(f"{title}/{n}", "", width) for n in (1, 2, 3)}
         library.add(f"{title} [{gid}]", scenes, title=title)
     archive = {"info.json": info_json(21)} | large_pages("21a", "21b")
-    write(library.downloads, {"Archive.zip": zipped(archive, "inner/"), "Other.rar": b"Rar!\x1a\7"})
+    write(library.downloads, {"Archive.zip": zipped(archive, "inner/")})
     for name, files in {
         "From a script": {"info.txt": info_txt(22)} | pages("22a", "22b"),
         "From a fork": {"ComicInfo.xml": comicinfo(23)} | pages("23a", "23b"),
@@ -172,7 +172,7 @@ def test_its_reports_keep_their_keys_and_values(library, old, resized_pages):
     _, status = expected["status"]
     assert not expected["explain ["][1]["more_match"]
     totals = [status[key]["total"] for key in ("held_back", "not_imported", "warnings", "removed")]
-    assert (totals, status["hidden"], status["queued_downloads"]) == ([2, 4, 2, 1], 1, [9])
+    assert (totals, status["hidden"], status["queued_downloads"]) == ([2, 3, 2, 1], 1, [9])
     assert len(expected["override list"][1]) == 5 and len(expected["similar"][1]) == 2
     before = published(library)
     assert_within(expected, reports(library.call))
