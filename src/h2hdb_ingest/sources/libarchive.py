@@ -91,7 +91,8 @@ def _translate_errors(label: str) -> Iterator[None]:
 def _load() -> Any:
     """Return the binding's module, or None if there is no usable libarchive."""
     if os.path.exists(private := f"{sys.prefix}/lib/libarchive.so.13"):
-        os.environ.setdefault("LIBARCHIVE", private)
+        # Resolved, since it finds the libraries that it needs relative to its own path.
+        os.environ.setdefault("LIBARCHIVE", os.path.realpath(private))
     logging.getLogger("libarchive").disabled = True
     with suppress(locale.Error):  # It converts names to the locale's encoding.
         locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
