@@ -54,6 +54,7 @@ DOWNLOADS = {
     "eze": {"X.zip": zipped({"info.json": eze(7)} | PAGES)},
     "stated order": {"X.zip": zipped(ORDER | UNORDERED, "X/")},
     "stated order, beside galleryinfo.txt": inside("X [7]", INFO | ORDER | UNORDERED),
+    "stated order, in the comment": {"X.zip": zipped(UNORDERED, comment=ORDER["info.txt"])},
     "stated order, beside a ZIP": inside("X", ORDER | {"X.zip": zipped(UNORDERED, "X/")}),
     "stated order, converted": inside(
         "X", ORDER | {name.replace("jpg", "JPEG"): data for name, data in UNORDERED.items()}
@@ -68,6 +69,9 @@ DOWNLOADS = {
         | {"1.png": A, "2.jpg": B, "1.jpg": C},
     ),
     "stated order, renamed since": inside("X", ORDER | PAGES),
+    "tagged": {"X [7].cbz": zipped(TAGGED | inside("X", INFO | PAGES))},
+    "tagged, gid inside": {"X.cbz": zipped(TAGGED | inside("X [7]", INFO | PAGES))},
+    "tagged above ComicInfo.xml": {"X.cbz": zipped(inside("X", FORK | PAGES) | TAGGED)},
     "gid above other metadata": {"X.cbz": zipped(FORK | inside("X", INFO | PAGES))},
     "half chapter": inside(
         "X [7]", INFO | {"第3話/1.jpg": A, "第3.5話/1.jpg": B, "第4話/1.jpg": C}

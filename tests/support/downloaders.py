@@ -68,12 +68,13 @@ def with_sidecars(gid, files):
     return files | sidecars | {f"{name}.txt": b"artist:river studio\n" for name in files}
 
 
-def zipped(files, inner="", compression=zipfile.ZIP_STORED):
+def zipped(files, inner="", compression=zipfile.ZIP_STORED, comment=b""):
     """`files` is a dictionary or, for repeated names, a list of pairs."""
     with (
         zipfile.ZipFile(data := io.BytesIO(), "w", compression) as archive,
         warnings.catch_warnings(action="ignore"),
     ):
+        archive.comment = comment
         for name, content in files.items() if isinstance(files, dict) else files:
             archive.writestr(inner + name, content)
     return data.getvalue()

@@ -121,8 +121,10 @@ class ArchiveContents:
             raise GalleryError("It holds several galleries", "Unpack it, or pack each on its own.")
         # A tagger puts its ComicInfo.xml at the top, wherever the pages and their metadata are.
         around_pages = _common_folder(pages)
-        folders = (_folder_of(name) for name in metadata if leaf(name).lower() != _COMICINFO)
-        return min(filter(around_pages.startswith, folders), key=len, default=outermost)
+        around = [name for name in metadata if around_pages.startswith(_folder_of(name))]
+        folders = (_folder_of(name) for name in around if leaf(name).lower() != _COMICINFO)
+        innermost = max(map(_folder_of, around), key=len, default=outermost)
+        return min(folders, key=len, default=innermost)
 
     def _listed_file(self, name: str) -> ListedFile:
         archive = self._archive
