@@ -118,7 +118,7 @@ def parse_tags(
         tags[Tag(name.strip() or "untagged", value.strip())] = None
         if len(tags) > MAX_TAGS:  # Keep one too many, so that `fit_header` warns.
             break
-    if language and all(tag.name != "language" for tag in tags):
+    if (language := language.strip()) and all(tag.name != "language" for tag in tags):
         tags[Tag("language", language.lower())] = None
     return tuple(tags)
 
