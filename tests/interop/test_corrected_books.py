@@ -1,5 +1,7 @@
 """The first pass after an upgrade corrects the books that 1.1.0 built wrongly, and no others."""
 
+import tarfile
+
 import pytest
 
 from support import let_files_age
@@ -120,6 +122,13 @@ def test_a_thumbnail_that_hid_a_missing_page_holds_the_book_back(library):
     library.sync()
     assert library.held_back() == {"1-Short": "It is unfinished: it has 2 of 3 pages"}
     assert library.artifact(1) == artifacts[1]
+
+
+def test_a_book_without_pages_gets_those_of_the_archive_beside_its_metadata(library):
+    library.configure("paths", other_formats=True)
+    with tarfile.open(library.add("Packed [7]", 0) / "pages.cbt", "w") as archive:
+        archive.add(write(library.home / "pages", pages(*labels(7))), "pages")
+    assert_corrects(library, publish_with_release(library), {6, 7})
 
 
 def test_without_other_formats_only_half_chapters_change(library):
