@@ -12,6 +12,7 @@ from PIL import Image
 from h2hdb_ingest.errors import RefusedError
 from support import wait_until
 from support.cluster import Cluster, files_in, make_certificates
+from support.containers import seven_zipped
 from support.downloaders import zipped
 from support.galleries import encoded, galleryinfo, page
 
@@ -109,6 +110,16 @@ def finished(process, library, code=0):
     assert list(library.store.glob("*.tmp")) == []
     library.check()
     return library.answer("status")["cluster"]
+
+
+@pytest.mark.slow
+def test_the_pages_of_a_solid_archive_are_encoded_locally(library, new_library, cluster):
+    cluster.add_worker("one")
+    scans(library).configure("paths", other_formats=True)
+    library.add("Solid [4]", {"a.7z": seven_zipped({"1.jpg": page("scan", (64, 96))})})
+    finished(library.start("--once"), library)
+    assert "0001.jpg" in library.members(4)
+    assert books(library) == built_alone(library, new_library)
 
 
 @pytest.mark.parametrize("format", ["jpeg", "webp"])

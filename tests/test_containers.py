@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+import zlib
 from contextlib import closing
 
 import pytest
@@ -259,6 +260,18 @@ def test_a_folder_with_a_7z_that_loses_its_gid_queues_nothing(any_format):
     any_format.sync()
     folder.rename(folder.with_name("A"))
     assert any_format.sync().publications == 2
+
+
+@needs_samples
+async def test_a_rar_that_is_not_whole_is_refused(tmp_path):
+    whole = (SAMPLES / "archives" / "rar4.rar").read_bytes()
+    (volume := bytearray(whole))[10] |= 1  # In the main header's flags.
+    volume[7:9] = zlib.crc32(volume[9:20]).to_bytes(4, "little")[:2]
+    two_members = whole[: whole.index(b"IEND", whole.index(b"IEND") + 1) + 8]
+    files = {"1/a.part1.rar": volume, "1/a.part2.rar": volume, "2/a.rar": two_members}
+    files |= {f"{gid}/galleryinfo.txt": INFO["galleryinfo.txt"] for gid in (1, 2)}
+    first, second = (await scanned(tmp_path, files)).held_back
+    assert ("multi-volume" in first.cause, "no end marker" in second.cause) == (True, True)
 
 
 @needs_samples

@@ -56,6 +56,13 @@ def test_a_rotated_page_is_turned(tmp_path):
     assert Image.open(io.BytesIO(data)).tobytes() == NOISE.rotate(-90, expand=True).tobytes()
 
 
+def test_a_transparent_image_is_laid_on_white(tmp_path):
+    (image := NOISE.convert("RGBA")).paste((0, 0, 0, 0), (0, 0, 9, 9))
+    (expected := NOISE.copy()).paste("white", (0, 0, 9, 9))
+    [data] = read(tmp_path, pdf([image]))
+    assert Image.open(io.BytesIO(data)).tobytes() == expected.tobytes()
+
+
 def test_a_jpeg_that_the_page_inverts_is_not_copied(tmp_path):
     def invert(writer):
         [image] = writer.pages[0]["/Resources"]["/XObject"].values()

@@ -88,7 +88,7 @@ class _Page:
         request.claim(_BYTES_PER_PIXEL * max(pixels, int(width * height * self._scale**2)))
         if request.wanted is None:
             for image in images:
-                image.get_bitmap().close()  # Drawing would leave out one that is damaged.
+                image.get_bitmap()  # Drawing would leave out one that is damaged.
         self._image = images[0] if images and len(drawn) == 1 and self._fills(images[0]) else None
 
     def jpeg(self) -> bytes | None:
@@ -109,7 +109,7 @@ class _Page:
 
     def png(self) -> bytes:
         """Return the pixels of the page's one image, or else the page drawn at the book's size."""
-        if self._image and self._shows(image := self._image.get_bitmap().to_pil()):
+        if self._image and self._shows(image := _pixels_of(self._image)):
             image = image.rotate(-self._page.get_rotation(), expand=True)
         else:
             # The library rounds sizes up, so an exact scale could give one pixel too many.
@@ -154,6 +154,16 @@ class _Page:
             (right - x0) / width,
             (y1 - bottom) / height,
         )
+
+
+def _pixels_of(image: pdfium.PdfImage) -> Image.Image:
+    """Return an image at its own size, laid on white if it has a mask."""
+    masked: Image.Image = image.get_bitmap(render=True).to_pil()
+    if masked.mode == "RGBA" and masked.getchannel("A").getextrema() != (255, 255):
+        return Image.alpha_composite(Image.new("RGBA", masked.size, "white"), masked)
+    del masked
+    plain: Image.Image = image.get_bitmap().to_pil()
+    return plain
 
 
 def _is_visible(item: pdfium.PdfObject) -> bool:
