@@ -120,10 +120,14 @@ def test_every_container_gives_the_same_pages_whatever_its_suffix(any_format, ag
         assert pages_of(library, gid) == [data + b"%d" % gid for data in IN_ORDER]
     assert library.members(1)["galleryinfo.txt"] == INFO["galleryinfo.txt"]
 
+    def note(event, arguments):  # A hook cannot be removed, so it keeps only these paths.
+        if event == "open" and str(arguments[0]).endswith(tuple(files)):
+            opened.append(arguments[0])
+
     opened = []
-    sys.addaudithook(lambda event, args: event == "open" and opened.append(str(args[0])))
+    sys.addaudithook(note)
     library.run()
-    assert not [path for path in opened if path.endswith(tuple(files))]
+    assert opened == []
     library.config.index_path.unlink()
     assert library.sync().books_built == 0
 
