@@ -23,6 +23,7 @@ from pydantic import (
     HttpUrl,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -100,7 +101,14 @@ class Paths(_Section):
     ignore: tuple[str, ...] = ()
     trust_inodes: bool = True
     rebuild_legacy_cbz: bool = False
-    other_formats: bool = False
+    local_books: bool = False
+    other_formats: bool = Field(default=False, validate_default=True)
+
+    @field_validator("other_formats")
+    @classmethod
+    def _follow_local_books(cls, value: bool, info: ValidationInfo) -> bool:
+        # Only reading an archive's metadata shows that it has no gid.
+        return value or info.data.get("local_books", False)
 
     @field_validator("cbz_sort")
     @classmethod

@@ -12,6 +12,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 GALLERYINFO = "galleryinfo.txt"
 # Old enough that no repeat download is due. Parsed times have no seconds, so none can equal it.
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
+# Far above any site's gids, and within MariaDB's limit.
+FIRST_LOCAL_ID = 2**31
+# The gid of a local book that has been read, until it gets its ID.
+NO_ID = 0
 
 type Format = Literal["jpeg", "webp", "original"]
 # How two books that look alike are related.
@@ -85,6 +89,11 @@ class Header:
     # The catalog does not store these two.
     category: str = ""
     url: str = ""
+
+    @property
+    def is_local(self) -> bool:
+        """True for a local book. Its upload time stays unknown, so no repeat download is due."""
+        return self.gid >= FIRST_LOCAL_ID and self.uploaded == UNKNOWN_UPLOAD
 
     def tag_values(self, *names: str) -> list[str]:
         return [tag.value for tag in self.tags if tag.name in names]

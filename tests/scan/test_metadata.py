@@ -55,7 +55,7 @@ def tags(header):
     ],
 )
 def test_each_reader_parses_its_format(reader, uploaded, downloaded, count, listed):
-    header, page_count, _ = reader.read(CLEAN[reader], CONTEXT)
+    header, page_count, *_ = reader.read(CLEAN[reader], CONTEXT)
     assert (header.gid, header.title, tags(header), page_count) == (7, "River Notes", listed, count)
     assert (header.uploaded, header.downloaded, "/g/7/" in header.url) == (
         uploaded,

@@ -8,6 +8,8 @@ from h2hdb_ingest.model import Header
 
 MANIFEST_VERSION = 1
 OBSERVATION_VERSION = 2
+# The digest of the metadata of a local book that has no such file.
+NO_METADATA = hashlib.sha256().hexdigest()
 _RECORDED = ("gid", "title", "comment", "uploader", "uploaded", "downloaded", "modified", "tags")
 
 compact_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode

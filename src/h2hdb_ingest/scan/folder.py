@@ -30,6 +30,7 @@ NO_GID = NotImportedError(
     "It has no metadata that gives it a gid",
     "Add a galleryinfo.txt and put the gid in its name, or the metadata of its downloader.",
 )
+NO_IMAGES = NotImportedError("It has no images", "Remove it, or add its name to paths.ignore.")
 NO_METADATA_YET = NotImportedError(
     "It is unfinished: it has no galleryinfo.txt, so no gid is known for certain",
     "Let the download finish, or add that file.",
@@ -47,6 +48,8 @@ class Folder:
     is_archive: bool = False
     # An archive or another downloader's folder: its metadata must be read to find a gid.
     is_other_format: bool = False
+    # True if it is a local book unless its metadata gives a gid.
+    may_be_local: bool = False
     # True if its files include its archives and the pages in its subfolders.
     has_parts: bool = False
     # The name of the archive that holds its pages, if there is one.

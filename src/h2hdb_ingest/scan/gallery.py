@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import GALLERYINFO, GalleryChunk, Seal, SourceFile
-from h2hdb_ingest.policy.digests import ObservationDigest
+from h2hdb_ingest.model import GALLERYINFO, NO_ID, GalleryChunk, Seal, SourceFile
+from h2hdb_ingest.policy.digests import NO_METADATA, ObservationDigest
 from h2hdb_ingest.policy.formats import is_partial_download, without_archive_suffix
 from h2hdb_ingest.policy.names import as_text, leaf, storable_name
-from h2hdb_ingest.policy.pages import is_named_thumbnail, may_be_page
+from h2hdb_ingest.policy.pages import image_suffix, is_named_thumbnail, may_be_page
 from h2hdb_ingest.scan import limits
 from h2hdb_ingest.scan.contents import Contents, FolderContents, open_contents
-from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
+from h2hdb_ingest.scan.folder import NO_GID, NO_IMAGES, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl
 from h2hdb_ingest.scan.metadata.readers import read_metadata
@@ -66,7 +66,7 @@ class GalleryReader:
         self.problem = self.problem or next((f.problem for f in self.listed if f.problem), None)
         if self.finished:
             self.close()
-        if self.problem or not self.info:
+        if self.problem:
             return None
         files = []
         for listed in self.listed:
@@ -77,7 +77,7 @@ class GalleryReader:
             self.racy |= listed.racy
         seal = None
         if self.finished:
-            metadata = self.info.sha256
+            metadata = self.info.sha256 if self.info else NO_METADATA
             seal = Seal(self._digest.count, metadata, self._digest.finish(metadata))
         return GalleryChunk(self.folder.locator, self._header, tuple(files), seal, self._warnings)
 
@@ -88,7 +88,8 @@ class GalleryReader:
 
     def _list_files(self) -> Iterator[ListedFile]:
         contents = self._contents = open_contents(self._tree, self.folder)
-        yield self._read_header(contents)
+        if info := self._read_header(contents):
+            yield info
         for file in filter(self._is_content, contents.files()):
             limits.require_size(file.disk_name, file.signature.size, limits.MAX_FILE_BYTES)
             alias = storable_name(file.disk_name)
@@ -104,15 +105,20 @@ class GalleryReader:
             return False
         return file.disk_name not in self._thumbnails
 
-    def _read_header(self, contents: Contents) -> ListedFile:
+    def _read_header(self, contents: Contents) -> ListedFile | None:
         files = self._metadata_files(contents)
         # Only other downloaders need these: they write metadata first, or omit the download time.
-        stats = _PageStats([] if files.keys() == {GALLERYINFO} else contents.files(), files.keys())
+        is_plain = files.keys() == {GALLERYINFO} and contents.gid_in_name is not None
+        stats = _PageStats([] if is_plain else contents.files(), files.keys())
         if stats.sidecar:
             files.setdefault(leaf(stats.sidecar.disk_name).lower(), stats.sidecar)
         try:
             found = read_metadata(
-                files, as_text(contents.name), contents.gid_in_name, stats.newest_ns
+                files,
+                as_text(contents.name),
+                contents.gid_in_name,
+                stats.newest_ns,
+                may_be_local=self.folder.may_be_local,
             )
         finally:
             self.racy = any(file.racy for file in files.values())
@@ -120,19 +126,25 @@ class GalleryReader:
             if self.folder.has_galleryinfo:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
             raise unfinished(stats.partial) if stats.partial else NO_GID.copy()
-        self.info, (header, page_count, page_names) = found
-        limits.require_gid(header.gid, self._max_gid)
-        self.gid, source = header.gid, as_text(leaf(self.info.disk_name))
-        if source.lower() != GALLERYINFO:
+        self.info, metadata = found
+        header, page_count = metadata.header, metadata.page_count
+        source = as_text(leaf(self.info.disk_name)) if self.info else "Its name"
+        if not (is_local := self.folder.may_be_local and header.gid == NO_ID):
+            limits.require_gid(header.gid, self._max_gid)
+            self.gid = header.gid
+        if is_local or source.lower() != GALLERYINFO:
             if stats.partial:
                 raise unfinished(stats.partial)
+            if is_local and not stats.has_images:
+                raise NO_IMAGES.copy()
             if len(stats.pages) < (page_count or 1):
                 raise unfinished(f"it has {len(stats.pages):,} of {page_count or 'its'} pages")
-        self._header, self._warnings = limits.fit_header(header, source)
+        self._header, warnings = limits.fit_header(header, source)
+        self._warnings = metadata.warnings + warnings
         self._thumbnails = stats.thumbnails
         self._has_sidecars = source.lower().endswith(".json")
-        if page_names:
-            self._sorts_as = stated_order(stats.pages, page_names)
+        if metadata.page_names:
+            self._sorts_as = stated_order(stats.pages, metadata.page_names)
         return self.info
 
     def _metadata_files(self, contents: Contents) -> dict[str, ListedFile]:
@@ -162,6 +174,7 @@ class _PageStats:
                 self.sidecar = file
         self.thumbnails = _ehviewer_thumbnails(mtimes, metadata_names)
         self.pages = mtimes.keys() - self.thumbnails
+        self.has_images = any(map(image_suffix, self.pages))
         self.newest_ns = max((mtimes[page] for page in self.pages), default=0)
 
 

@@ -50,6 +50,7 @@ class Metadata(NamedTuple):
     page_count: int | None = None
     # The pages' file names in reading order, if the file states them.
     page_names: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def is_gid_site(name: object) -> bool:

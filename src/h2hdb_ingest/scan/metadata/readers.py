@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.model import GALLERYINFO, NO_ID
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.limits import require_size
@@ -35,9 +35,16 @@ def is_downloader_file(name: str) -> bool:
 
 
 def read_metadata(
-    files: Mapping[str, ListedFile], name: str, gid_in_name: int | None, newest_page_ns: int = 0
-) -> tuple[ListedFile, Metadata] | None:
-    """Return the first file that gives a gid, with its metadata, or None if none does.
+    files: Mapping[str, ListedFile],
+    name: str,
+    gid_in_name: int | None,
+    newest_page_ns: int = 0,
+    *,
+    may_be_local: bool = False,
+) -> tuple[ListedFile | None, Metadata] | None:
+    """Return the first file that gives a gid, with its metadata.
+
+    If none does, return None, or with `may_be_local` the metadata of a local book with no ID.
 
     `files` is keyed by lower-case name. Any JSON file of a page is tried last. This blocks.
     """
@@ -68,4 +75,7 @@ def read_metadata(
                             page_names=metadata.page_names or more.page_names,
                         )
             return files[kind], metadata
+    if may_be_local:
+        context = GalleryContext(name, None, newest_page, newest_page)
+        return None, Metadata(context.header(NO_ID, title=name))
     return None
