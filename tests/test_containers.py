@@ -188,7 +188,20 @@ async def test_a_bad_container_names_its_cause_and_stops_no_other(tmp_path):
             seven_zipped(SOUND, "-psecret", "-mhe=on"),
             seven_zipped(SOUND, "-psecret", "-mem=AES256", name="a.zip"),
         ],
-        "cut short": [seven_zipped(noise, "-v64k"), tarred(SOUND)[:1024], pdf([page(1)])[:-20]],
+        "cut short": [
+            seven_zipped(noise, "-v64k"),
+            tarred(SOUND)[:1024],
+            *(tarred(noise, method)[:50_000] for method in ("", "gz", "bz2", "xz", "zst")),
+            pdf([page(1)])[:-20],
+        ],
+        "which is not read": [
+            seven_zipped(SOUND, "-m0=Deflate64"),
+            seven_zipped(SOUND, "-mm=PPMd", name="a.zip"),
+        ],
+        "is a link": [
+            seven_zipped(SOUND, "-snl", name=name, link="3.jpg")
+            for name in ("a.7z", "a.tar", "a.zip")
+        ],
         "occurs twice": [tarred(SOUND | {"./2.jpg": b""})],
         "leads out": [tarred(SOUND | {"../2.jpg": b""})],
         "holds another archive": [tarred(INFO | {"a.pdf": b""})],
@@ -227,7 +240,7 @@ async def test_a_split_zip_is_named_as_such(tmp_path):
         ),
         (
             "import h2hdb_ingest.sources.tar as m; m._blocks = lambda *_: [bytes(1 << 30)]",
-            "too much time or memory",
+            "needs more memory",
         ),
     ],
     ids=["members", "size", "time", "memory"],
@@ -242,6 +255,15 @@ def test_a_container_past_a_limit_keeps_its_book(any_format, in_every_process, c
     in_every_process(code)
     assert (any_format.sync().publications, any_format.artifact(1)) == (2, book)
     assert cause in any_format.held_back()["A [1].cbt"]
+
+
+@pytest.mark.slow
+def test_a_container_may_be_larger_than_the_memory_budget(any_format):
+    any_format.configure("paths", page_memory_mb=64)
+    files = SOUND | {"large": bytes(50 << 20)}
+    packed = {"A [1].7z": seven_zipped(files, "-m0=Copy"), "B [2].cbt": tarred(files)}
+    write(any_format.downloads, packed)
+    assert any_format.sync().held_back == 0
 
 
 @pytest.mark.slow

@@ -23,6 +23,9 @@ def sample(name):
 
 
 WRITERS = {
+    "stored.zip": lambda: zipped(PAGES),
+    "deflate.zip": lambda: zipped(PAGES, compression=zipfile.ZIP_DEFLATED),
+    "xz.zip": lambda: seven_zipped(PAGES, "-mm=xz", name="a.zip"),
     "bzip2.zip": lambda: zipped(PAGES, compression=zipfile.ZIP_BZIP2),
     "lzma.zip": lambda: zipped(PAGES, compression=zipfile.ZIP_LZMA),
     "zstd.zip": lambda: zipped(PAGES, compression=zipfile.ZIP_ZSTANDARD),
@@ -31,6 +34,9 @@ WRITERS = {
     "stored.7z": lambda: seven_zipped(PAGES, "-m0=Copy", "-mhc=off"),
     "plain.tar": lambda: tarred(PAGES),
     "gzip.tar": lambda: tarred(PAGES, "gz"),
+    "bzip2.tar": lambda: tarred(PAGES, "bz2"),
+    "xz.tar": lambda: tarred(PAGES, "xz"),
+    "zstd.tar": lambda: tarred(PAGES, "zst"),
     "rar4.rar": lambda: sample("rar4.rar"),
     "rar5.rar": lambda: sample("rar5.rar"),
     "rar5-solid.rar": lambda: sample("rar5-solid.rar"),
@@ -38,7 +44,7 @@ WRITERS = {
     "pillow.pdf": lambda: encoded(GREYS[0], "PDF", save_all=True, append_images=GREYS[1:]),
 }
 # These have no checksum over a page's bytes, so only the number of pages can be relied on.
-UNCHECKED = ("plain.tar", "pdfium.pdf", "pillow.pdf")
+UNCHECKED = ("plain.tar", "zstd.tar", "pdfium.pdf", "pillow.pdf")
 
 
 def mutations(data, count=300):
@@ -77,3 +83,19 @@ async def test_a_container_is_read_whole_or_refused(tmp_path, name):
     assert [other.locator for other in others if contents(other) != contents(sound)] == []
     assert len(result.galleries) + len(result.held_back) == len(versions)
     assert [held for held in result.held_back if "Error(" in held.cause] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pdfium.pdf", "pillow.pdf"])
+def test_a_pdf_gives_a_whole_book_or_is_held_back(library, name):
+    """Unlike an archive's members, its pages are made only for the book."""
+    library.configure("paths", other_formats=True)
+    for gid, version in enumerate([data := WRITERS[name](), *mutations(data, 100)], start=1):
+        library.add(str(gid), {name: version, "own": b"%d" % gid})
+    library.sync()
+    held = {f"{locator}.cbz" for locator in library.held_back()}
+    books = [book for book in library.komga.glob("*.cbz") if book.name not in held]
+    for book in books:
+        with zipfile.ZipFile(book) as archive:
+            assert sum(member[0].isdigit() for member in archive.namelist()) == 3
+    assert len(books) > 1

@@ -6,7 +6,13 @@ import random
 import pypdf
 import pytest
 from PIL import Image
-from pypdf.generic import ArrayObject, NameObject, NumberObject
+from pypdf.generic import (
+    ArrayObject,
+    DecodedStreamObject,
+    DictionaryObject,
+    NameObject,
+    NumberObject,
+)
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.sources.unpacking import UnpackedArchive
@@ -15,6 +21,7 @@ from support.downloaders import write
 from support.galleries import encoded, page
 
 NOISE = Image.frombytes("RGB", (300, 400), random.Random(0).randbytes(360_000))
+BACKGROUND, OCR = b"q 1 g 0 0 300 400 re f Q ", b" BT /F1 9 Tf 3 Tr (Words) Tj ET"
 
 
 def read(tmp_path, data, short_side=50):
@@ -36,12 +43,60 @@ def edited(data, edit):
     return result.getvalue()
 
 
+def stream(data):
+    (result := DecodedStreamObject()).set_data(data)
+    return result
+
+
+def paint(writer, before=b"", after=b""):
+    [first] = writer.pages
+    first.replace_contents(stream(before + first.get_contents().get_data() + after))
+
+
+def wrap_in_a_form(writer):
+    [first] = writer.pages
+    form = stream(first.get_contents().get_data())
+    entries = {"/Subtype": NameObject("/Form"), "/BBox": first.mediabox}
+    form.update({NameObject(key): value for key, value in entries.items()})
+    form[NameObject("/Resources")] = first["/Resources"]
+    forms = DictionaryObject({NameObject("/F"): writer._add_object(form)})
+    first[NameObject("/Resources")] = DictionaryObject({NameObject("/XObject"): forms})
+    first.replace_contents(stream(b"/F Do"))
+    first.scale_by(0.5)
+
+
+def lose_the_image(writer, **painted):
+    paint(writer, **painted)
+    writer.pages[0]["/Resources"].pop("/XObject")
+
+
 def test_one_image_is_given_without_loss_and_other_pages_are_drawn(tmp_path):
     jpeg = encoded(NOISE)
     first, *others = read(tmp_path, pdf([jpeg], [NOISE], [NOISE, NOISE], []))
     lossless, two, blank = (Image.open(io.BytesIO(data)) for data in others)
     assert (first, lossless.tobytes()) == (jpeg, NOISE.tobytes())
     assert (two.size, blank.size) == ((75, 50), (50, 75))
+
+
+@pytest.mark.parametrize(
+    "edit", [wrap_in_a_form, lambda w: paint(w, BACKGROUND), lambda w: paint(w, after=OCR)]
+)
+def test_what_does_not_show_costs_no_loss(tmp_path, edit):
+    assert read(tmp_path, edited(pdf([jpeg := encoded(NOISE)]), edit)) == [jpeg]
+    [data] = read(tmp_path, edited(pdf([NOISE]), edit))
+    assert Image.open(io.BytesIO(data)).tobytes() == NOISE.tobytes()
+
+
+def test_a_white_shape_over_the_image_is_drawn(tmp_path):
+    [data] = read(tmp_path, edited(pdf([NOISE]), lambda w: paint(w, after=b" 1 g 0 0 9 9 re f")))
+    assert Image.open(io.BytesIO(data)).width == 50
+
+
+def test_anything_but_objects_may_follow_the_end(tmp_path):
+    for rest in (bytes(8192), b"<!-- A footer -->"):
+        assert read(tmp_path, pdf([page(1)]) + rest) == [page(1)]
+    with pytest.raises(GalleryError, match="cut short"):
+        read(tmp_path, pdf([page(1)]) + b"9 0 obj")
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "CMYK"])
@@ -78,13 +133,26 @@ def test_a_jpeg_that_the_page_inverts_is_not_copied(tmp_path):
         (lambda writer: writer.encrypt("secret"), "is encrypted"),
         (lambda writer: writer.add_blank_page(10, 2000), "100 times as long"),
         (lambda writer: [writer.add_blank_page(9, 9) for _ in range(3)], "more than 3 pages"),
-        (lambda writer: writer.pages[0]["/Resources"].pop("/XObject"), "page 1 shows is missing"),
+        (lambda writer: writer.remove_page(0), "it has no pages"),
+        (lose_the_image, "page 1 shows is missing"),
+        (lambda writer: lose_the_image(writer, before=BACKGROUND, after=OCR), "is missing"),
     ],
 )
 def test_what_is_refused(tmp_path, monkeypatch, edit, cause):
     monkeypatch.setattr("h2hdb_ingest.sources.pdf.MAX_PAGES", 3)
     with pytest.raises(GalleryError, match=cause):
         read(tmp_path, edited(pdf([page(1)]), edit))
+
+
+@pytest.mark.slow
+def test_a_page_that_cannot_be_drawn_stops_no_other_gallery(library, in_every_process):
+    library.configure("paths", other_formats=True)
+    library.add("Book [1]", {"a.pdf": pdf([NOISE, NOISE])})
+    library.add("Book [2]")
+    in_every_process("import pypdfium2 as p; p.PdfPage.render = lambda *_: int('x')")
+    library.sync()
+    assert library.held_back()["Book [1]"].startswith("a.pdf is damaged")
+    assert "0001.jpg" in library.members(2)
 
 
 @pytest.mark.slow

@@ -21,13 +21,16 @@ def tarred(files, compression=""):
     return data.getvalue()
 
 
-def seven_zipped(files, *options, name="a.7z"):
+def seven_zipped(files, *options, name="a.7z", link=None):
     """Return what 7-Zip writes: a solid 7z by default, and the first volume if there are more."""
     if not (program := shutil.which("7zz") or shutil.which("7z")):
         unavailable("needs 7-Zip")
     with tempfile.TemporaryDirectory() as home:
+        folder = write(Path(home, "in"), files)
+        if link:
+            (folder / link).symlink_to(min(files))
         command = [program, "a", "-mtm=off", *options, f"../{name}", "."]
-        subprocess.run(command, cwd=write(Path(home, "in"), files), check=True, capture_output=True)
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
         return min(Path(home).glob(f"{name}*")).read_bytes()
 
 

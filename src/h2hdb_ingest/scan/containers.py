@@ -15,11 +15,10 @@ from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
 from h2hdb_ingest.scan.options import ScanOptions
 from h2hdb_ingest.scan.walk import Tree
-from h2hdb_ingest.sources.archive import REPACK, damaged, detect_container
+from h2hdb_ingest.sources.archive import REPACK, detect_container
 from h2hdb_ingest.workers.containers import list_container
 from h2hdb_ingest.workers.memory import PageBudget
 from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
-from h2hdb_ingest.workers.process import TaskError
 
 # The listings of one group are in memory together.
 _GROUP_PER_WORKER = 4
@@ -46,11 +45,9 @@ async def with_containers_listed(
             )
         except GalleryError as error:
             folder.problem = error
-        except WorkerDiedError as error:
+        except WorkerDiedError:
             cause = f"Unpacking {as_text(leaf(path))} took too much time or memory, or crashed"
-            folder.problem = GalleryError(f"{cause}: {error}", REPACK)
-        except TaskError as error:  # A parser can raise anything on a damaged file.
-            folder.problem = damaged(as_text(leaf(path)), error)
+            folder.problem = GalleryError(cause, REPACK)
 
     workers = min(options.hash_workers, os.process_cpu_count() or 1, len(paths))
     with PageBudget.open(options.page_memory_mb, workers) as budget, WorkerPool(workers) as pool:

@@ -57,7 +57,7 @@ class Archive(ABC):
 
     def _add_member(self, name: str, size: int) -> None:
         if problem := self._problem(name):
-            raise GalleryError(f"{as_text(name[:200])} in {self.name} {problem}", REPACK)
+            raise GalleryError(f"{member_label(name, self.name)} {problem}", REPACK)
         self.members[name] = size
         self._unpacked_bytes += size
         limit = min(MAX_UNPACKED_BYTES, BASE_UNPACKED_BYTES + MAX_RATIO * self.signature.size)
@@ -73,6 +73,10 @@ class Archive(ABC):
         if len(os.fsencode(member)) > MAX_NAME_BYTES:
             return f"has a name of more than {MAX_NAME_BYTES:,} bytes"
         return None
+
+
+def member_label(member: str, archive_name: str) -> str:
+    return f"{as_text(member[:200])} in {archive_name}"
 
 
 def member_path(stated: str) -> str:
@@ -95,6 +99,14 @@ def cut_short(name: str, kind: str, detail: object) -> GalleryError:
 
 def encrypted(name: str) -> GalleryError:
     return GalleryError(f"{name} is encrypted", "Replace it with a copy that has no password.")
+
+
+def not_a_file(label: str) -> GalleryError:
+    return GalleryError(f"{label} is a link or a special file", REPACK)
+
+
+def unknown_method(label: str, method: object) -> GalleryError:
+    return GalleryError(f"{label} has compression method {method}, which is not read", REPACK)
 
 
 def multi_volume(name: str) -> GalleryError:

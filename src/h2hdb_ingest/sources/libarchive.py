@@ -11,8 +11,14 @@ from functools import cache
 from typing import Any
 
 from h2hdb_ingest.errors import GalleryError, NotImportedError
-from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.sources.archive import REPACK, cut_short, damaged, encrypted
+from h2hdb_ingest.sources.archive import (
+    cut_short,
+    damaged,
+    encrypted,
+    member_label,
+    not_a_file,
+    unknown_method,
+)
 from h2hdb_ingest.sources.stable import StableStream
 from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 
@@ -40,16 +46,17 @@ def entries(request: Request, format_name: str) -> Generator[Entry]:
             "Install it, as with `apt install libarchive-tools`, or pack the pages as a ZIP.",
             transient=True,
         )
-    request.claim(memory := min(_USUAL_DICTIONARY_BYTES, 2 * request.file.signature.size))
+    memory = min(_USUAL_DICTIONARY_BYTES, 2 * request.file.signature.size)
+    request.claim(memory, is_guess=True)
     os.lseek(descriptor := request.file.descriptor, 0, os.SEEK_SET)
     with (
         _translate_errors(request.name),
         libarchive.fd_reader(descriptor, format_name, "none") as archive,
     ):
         for entry in archive:
-            request.claim(memory)
+            request.claim(memory, is_guess=True)
             name = os.fsdecode(libarchive.ffi.entry_pathname(entry._entry_p) or b"")
-            label = f"{as_text(name[:200])} in {request.name}"
+            label = member_label(name, request.name)
             if not name:
                 raise damaged(request.name, "a member's name cannot be read")
             if entry.isdir and not entry.size:
@@ -57,7 +64,7 @@ def entries(request: Request, format_name: str) -> Generator[Entry]:
             elif entry.isreg and not entry.islnk:
                 yield Entry(name, entry.size or 0, _blocks(archive, entry, label))
             else:
-                raise GalleryError(f"{label} is not a regular file", REPACK)
+                raise not_a_file(label)
 
 
 def _blocks(archive: Any, entry: Any, label: str) -> Iterator[bytes]:
@@ -82,6 +89,8 @@ def _translate_errors(label: str) -> Iterator[None]:
             raise GalleryError.unreadable(label, OSError(0, os.strerror(error.errno))) from error
         if "encrypt" in message.lower():
             raise encrypted(label) from error
+        if method := message.partition("codec ID: ")[2]:
+            raise unknown_method(label, method) from error
         if "allocate" in message.lower():
             raise MemoryError from error
         raise damaged(label, message) from error

@@ -4,6 +4,7 @@ A page that is one JPEG gives that file. Any other gives a PNG, whose bytes depe
 version. It is therefore known by a hash of the PDF and its number, and made only for a book.
 """
 
+import ctypes
 import hashlib
 import io
 import logging
@@ -11,6 +12,7 @@ import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import dropwhile
 from typing import Any
 
 import pypdfium2 as pdfium
@@ -26,7 +28,7 @@ from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 MAX_PAGES = 10_000
 MAX_ASPECT = 100
 _EXPORT = "Export its pages as images, and pack those as a ZIP."
-_TAIL_BYTES = 2048
+_TAIL_BYTES = 64 << 10
 # The decoded image, its conversion, and our copy of it.
 _BYTES_PER_PIXEL = 12
 # An image stands for its page if it spans this much of the page's width or height.
@@ -40,7 +42,9 @@ _ORIENTATIONS = {0: 1, 90: 6, 180: 3, 270: 8}
 def pages(request: Request) -> Generator[Entry]:
     request.claim(0)
     with _translate_errors(request.name), closing(_open(request)) as document:
-        if (count := len(document)) > MAX_PAGES:
+        if not (count := len(document)):
+            raise damaged(request.name, "it has no pages")
+        if count > MAX_PAGES:
             raise GalleryError(f"{request.name} has more than {MAX_PAGES:,} pages", "Split it.")
         if request.wanted is None:
             _require_whole(request, document)
@@ -80,7 +84,9 @@ class _Page:
             math.sqrt(0.99 * MAX_PIXELS / (width * height)),
         )
         request.claim(0)
-        drawn = [item for item in page.get_objects() if _is_visible(item)]
+        # A form only groups the objects that follow it.
+        visible = (item for item in _visible_objects(page) if item.type != raw.FPDF_PAGEOBJ_FORM)
+        drawn = [*dropwhile(_is_white_shape, visible)]
         images = [item for item in drawn if isinstance(item, pdfium.PdfImage)]
         pixels = sum(math.prod(image.get_px_size()) for image in images)
         if pixels > MAX_PIXELS:
@@ -121,7 +127,7 @@ class _Page:
 
     def _fills(self, image: pdfium.PdfImage) -> bool:
         """True if the image is upright, undistorted, whole, and not lost in its margins."""
-        matrix, (columns, rows) = image.get_matrix(), image.get_px_size()
+        matrix, (columns, rows) = _matrix_on_page(image), image.get_px_size()
         left, top, right, bottom = self._place_of(image)
         return bool(
             matrix.b == matrix.c == 0 < min(matrix.a, matrix.d)
@@ -146,7 +152,8 @@ class _Page:
 
     def _place_of(self, image: pdfium.PdfImage) -> tuple[float, float, float, float]:
         """Return the image's left, top, right and bottom, as shares of the unrotated page."""
-        (x0, y0, x1, y1), (left, bottom, right, top) = self._page.get_bbox(), image.get_bounds()
+        x0, y0, x1, y1 = self._page.get_bbox()
+        left, bottom, right, top = _matrix_on_page(image).on_rect(0, 0, 1, 1)
         width, height = x1 - x0, y1 - y0
         return (
             (left - x0) / width,
@@ -166,20 +173,44 @@ def _pixels_of(image: pdfium.PdfImage) -> Image.Image:
     return plain
 
 
-def _is_visible(item: pdfium.PdfObject) -> bool:
-    """False for the hidden text that OCR lays over a scan."""
-    return bool(
-        item.type != raw.FPDF_PAGEOBJ_TEXT
+def _matrix_on_page(item: pdfium.PdfObject) -> pdfium.PdfMatrix:
+    matrix = item.get_matrix()
+    return matrix.multiply(_matrix_on_page(item.container)) if item.container else matrix
+
+
+def _visible_objects(page: pdfium.PdfPage) -> Iterator[pdfium.PdfObject]:
+    """Leave out the hidden text that OCR lays over a scan."""
+    return (
+        item
+        for item in page.get_objects()
+        if item.type != raw.FPDF_PAGEOBJ_TEXT
         or raw.FPDFTextObj_GetTextRenderMode(item) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+    )
+
+
+def _is_white_shape(item: pdfium.PdfObject) -> bool:
+    """True for the background that many programs paint first."""
+    red, green, blue, alpha = (ctypes.c_uint() for _ in range(4))
+    return bool(
+        raw.FPDFPath_GetDrawMode(item, ctypes.c_int(), has_outline := ctypes.c_int())
+        and not has_outline.value
+        and raw.FPDFPageObj_GetFillColor(item, red, green, blue, alpha)
+        and red.value == green.value == blue.value == 255
     )
 
 
 def _open(request: Request) -> pdfium.PdfDocument:
     (tail := StableStream(request.file)).seek(-_TAIL_BYTES, os.SEEK_END)
-    if not tail.read().rstrip(b"\0 \t\r\n").endswith(b"%%EOF"):
+    _, marker, rest = tail.read().rpartition(b"%%EOF")
+    # Padding or a web server's footer may follow the end, but objects show that it was not the end.
+    if not marker or b" obj" in rest:
         raise cut_short(request.name, "PDF", "it has no end marker")
-    # Not a StableStream, whose errors could not pass through PDFium's C code.
-    return pdfium.PdfDocument(io.FileIO(request.file.descriptor, closefd=False))
+    # The wrapper would report an earlier file's error for one that has no pages.
+    if handle := raw.FPDF_LoadDocument(b"/proc/self/fd/%d" % request.file.descriptor, None):
+        return pdfium.PdfDocument(handle)
+    if raw.FPDF_GetLastError() in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+        raise encrypted(request.name)
+    raise damaged(request.name, "its structure cannot be read")
 
 
 def _file_hash(request: Request) -> str:
@@ -203,7 +234,7 @@ def _require_whole(request: Request, document: pdfium.PdfDocument) -> None:
         for number, page in enumerate(reader.pages, start=1):
             request.claim(0)
             with closing(document[number - 1]) as drawn:
-                is_blank = raw.FPDFPage_CountObjects(drawn) == 0
+                is_blank = all(map(_is_white_shape, _visible_objects(drawn)))
             if is_blank and "/Contents" in page and _should_draw(page.get_contents()):
                 raise ValueError(f"what page {number} shows is missing")
     except GalleryError, MemoryError:
@@ -221,6 +252,4 @@ def _translate_errors(label: str) -> Iterator[None]:
     try:
         yield
     except pdfium.PdfiumError as error:
-        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise encrypted(label) from error
         raise damaged(label, str(error).rstrip(".")) from error

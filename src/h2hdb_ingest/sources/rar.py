@@ -13,13 +13,13 @@ from typing import Any
 import rarfile
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.sources.archive import (
     MAX_MEMBERS,
     REPACK,
     cut_short,
     damaged,
     encrypted,
+    member_label,
     multi_volume,
     too_many_members,
 )
@@ -41,7 +41,7 @@ def members(request: Request) -> Generator[Entry]:
         for header, entry in zip_longest(headers, unpacked):
             if header is None or entry is None:
                 raise damaged(request.name, "not all of its members can be read")
-            label = f"{as_text(entry.name[:200])} in {request.name}"
+            label = member_label(entry.name, request.name)
             yield entry._replace(blocks=_checked(entry.blocks, header, label))
 
 

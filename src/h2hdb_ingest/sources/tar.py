@@ -8,15 +8,14 @@ from compression import zstd
 from contextlib import contextmanager
 from typing import IO, cast
 
-from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.sources.archive import REPACK, cut_short, damaged
+from h2hdb_ingest.sources.archive import cut_short, damaged, member_label, not_a_file
 from h2hdb_ingest.sources.stable import StableStream
 from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 
 # What xz needs at its highest preset.
 _MEMORY_BYTES = 65 << 20
 _MAX_PADDING_BYTES = 4 << 20
+_CUT_SHORT_MESSAGES = ("unexpected end of data", "file could not be opened successfully")
 # gzip and bz2 raise OSError. A real one has become a GalleryError in StableStream.
 _DAMAGE = (
     *(tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError),
@@ -25,18 +24,17 @@ _DAMAGE = (
 
 
 def members(request: Request) -> Generator[Entry]:
-    request.claim(memory := min(_MEMORY_BYTES, 2 * request.file.signature.size))
+    request.claim(memory := min(_MEMORY_BYTES, 2 * request.file.signature.size), is_guess=True)
     stream = cast(IO[bytes], StableStream(request.file))
     with _translate_errors(request), tarfile.open(fileobj=stream, encoding="utf-8") as archive:
         for member in archive:
-            request.claim(memory)
+            request.claim(memory, is_guess=True)
             if member.isdir():
                 yield Entry(f"{member.name}/", 0, ())
             elif member.isreg():
                 yield Entry(member.name, member.size, _blocks(request, archive, member))
             else:
-                cause = f"{as_text(member.name[:200])} in {request.name} is not a regular file"
-                raise GalleryError(cause, REPACK)
+                raise not_a_file(member_label(member.name, request.name))
         # tarfile stops in silence at a missing or damaged header. Only zeros follow a true end.
         rest = archive.fileobj.read(_MAX_PADDING_BYTES)
         if len(rest) < tarfile.BLOCKSIZE:
@@ -57,4 +55,6 @@ def _translate_errors(request: Request) -> Iterator[None]:
         yield
     except _DAMAGE as error:
         detail = str(error).partition("\n")[0].removesuffix(":")
+        if isinstance(error, EOFError) or detail in _CUT_SHORT_MESSAGES:
+            raise cut_short(request.name, "tar", detail) from error
         raise damaged(request.name, detail) from error

@@ -7,16 +7,16 @@ import pkgutil
 import threading
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import IO, NamedTuple, cast, override
+from typing import IO, NamedTuple, Protocol, cast, override
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.formats import HEAD_BYTES, container_of
-from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.sources.archive import (
     MAX_MEMBERS,
     Archive,
     damaged,
+    member_label,
     member_path,
     too_many_members,
 )
@@ -26,8 +26,12 @@ BLOCK_BYTES = 1 << 20
 # One for all archives, since an archive with its own could not be pickled.
 _spool_lock = threading.Lock()
 
-type Claim = Callable[[int], None]
 type Keep = Callable[[str, int], bool]
+
+
+class Claim(Protocol):
+    def __call__(self, needed: int, /, *, is_guess: bool = False) -> None:
+        """Wait for a member's memory, and restart the time limit. A guess is never too much."""
 
 
 class Request(NamedTuple):
@@ -35,7 +39,6 @@ class Request(NamedTuple):
 
     file: StableFile
     name: str
-    # Call it before each member with the memory needed. It also restarts the time limit.
     claim: Claim
     # The members whose content is needed, or None if all are to be listed.
     wanted: Collection[str] | None
@@ -94,13 +97,17 @@ class UnpackedArchive(Archive):
                 raise file.changed()
             unpacker: Unpacker = pkgutil.resolve_name(container.unpacker)
             archive = cls(path, file.signature, spool)
-            request = Request(file, as_text(leaf(path)), claim, wanted, short_side)
+            request = Request(file, archive.name, claim, wanted, short_side)
             try:
                 with closing(unpacker(request)) as entries:
                     archive._add_entries(entries, keep, wanted)
             except GalleryError:
                 file.require_unchanged()
                 raise
+            except Exception as error:  # A parser can raise anything on a damaged file.
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise damaged(archive.name, repr(error)) from error
         return archive
 
     @override
@@ -115,10 +122,7 @@ class UnpackedArchive(Archive):
         self._spool.close()
 
     def _add_entries(
-        self,
-        entries: Iterable[Entry],
-        keep: Keep,
-        wanted: Collection[str] | None,
+        self, entries: Iterable[Entry], keep: Keep, wanted: Collection[str] | None
     ) -> None:
         for count, entry in enumerate(entries, start=1):
             if count > MAX_MEMBERS:
@@ -139,7 +143,7 @@ class UnpackedArchive(Archive):
             if is_kept:
                 self._spool.write(block)
         if length != entry.size and not entry.sha256:
-            raise damaged(f"{as_text(name)} in {self.name}", "it does not have its stated size")
+            raise damaged(member_label(name, self.name), "it does not have its stated size")
         self.hashes[name] = entry.sha256 or digest.hexdigest()
         if is_kept:
             self.places[name] = offset, length

@@ -2,6 +2,7 @@
 
 import lzma
 import os
+import stat
 import struct
 import zipfile
 import zlib
@@ -10,18 +11,19 @@ from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, cast, override
 
-from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.sources.archive import (
     MAX_MEMBERS,
-    REPACK,
     Archive,
     cut_short,
     damaged,
     encrypted,
+    member_label,
     member_path,
     multi_volume,
+    not_a_file,
     too_many_members,
+    unknown_method,
 )
 from h2hdb_ingest.sources.stable import StableFile, StableStream
 from h2hdb_ingest.sources.zip_methods import METHODS, open_member
@@ -97,16 +99,15 @@ class ZipArchive(Archive):
             raise multi_volume(self.name)
 
     def _require_readable(self, member: str, info: zipfile.ZipInfo) -> None:
+        label = member_label(member, self.name)
         if info.flag_bits & _ENCRYPTED:
-            raise encrypted(self._label(member))
+            raise encrypted(label)
+        if stat.S_ISLNK(info.external_attr >> 16):
+            raise not_a_file(label)
         if info.CRC and not info.file_size:  # Nothing reads an empty member.
-            raise damaged(self._label(member), "its size is missing")
+            raise damaged(label, "its size is missing")
         if info.compress_type not in METHODS:
-            cause = f"{self._label(member)} has compression method {info.compress_type}"
-            raise GalleryError(f"{cause}, which is not read", REPACK)
-
-    def _label(self, member: str) -> str:
-        return f"{as_text(member)} in {self.name}"
+            raise unknown_method(label, info.compress_type)
 
     @contextmanager
     def _translate_errors(self, member: str) -> Iterator[None]:
@@ -114,7 +115,7 @@ class ZipArchive(Archive):
             yield
         except _DAMAGE as error:
             self._file.require_unchanged()
-            raise damaged(self._label(member), error) from error
+            raise damaged(member_label(member, self.name), error) from error
 
 
 class _MemberStream:

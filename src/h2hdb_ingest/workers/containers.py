@@ -4,7 +4,7 @@ import io
 import resource
 import signal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.sources.archive import REPACK
 from h2hdb_ingest.sources.source import GalleryFiles
-from h2hdb_ingest.sources.unpacking import UnpackedArchive
+from h2hdb_ingest.sources.unpacking import Claim, UnpackedArchive
 from h2hdb_ingest.workers.memory import PageBudget, TooLargeError
 
 # The signal ends the worker.
@@ -59,10 +59,10 @@ def unpack(
 
 
 @contextmanager
-def _limits(path: str, budget: PageBudget) -> Iterator[Callable[[int], None]]:
-    def claim_for_member(needed: int) -> None:
+def _limits(path: str, budget: PageBudget) -> Iterator[Claim]:
+    def claim_for_member(needed: int, *, is_guess: bool = False) -> None:
         signal.setitimer(signal.ITIMER_PROF, MEMBER_CPU_SECONDS)
-        claim(needed)
+        claim(min(needed, int(budget.largest_page)) if is_guess else needed)
 
     # A claim is an estimate, so the kernel holds a parser to what the largest page may take.
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
@@ -73,8 +73,11 @@ def _limits(path: str, budget: PageBudget) -> Iterator[Callable[[int], None]]:
     try:
         with budget.reserve() as claim:
             yield claim_for_member
-    except TooLargeError as error:
-        cause = f"Unpacking {as_text(leaf(path))} {error}"
+    except (TooLargeError, MemoryError) as error:
+        detail = (
+            error if isinstance(error, TooLargeError) else "needs more memory than a page may take"
+        )
+        cause = f"Unpacking {as_text(leaf(path))} {detail}"
         raise GalleryError(cause, f"Raise paths.page_memory_mb. {REPACK}", True) from error
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
