@@ -42,6 +42,7 @@ def test_defaults(load):
         "ignore": (),
         "trust_inodes": True,
         "rebuild_legacy_cbz": False,
+        "local_books": False,
         "other_formats": False,
     }
     assert list(config.resident.model_dump().values()) == [1800, 5, 300, 60, 5, 1000, False, False]

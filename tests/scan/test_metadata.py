@@ -145,7 +145,7 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
         .replace("Posted:", "发布于：")
         .replace("Length: 2 pages", "页数: 2 页")
     )
-    header, count, _ = info_txt.read(text.encode(), CONTEXT)
+    header, count, *_ = info_txt.read(text.encode(), CONTEXT)
     assert (header.uploaded, count) == (POSTED, 2)
     old = CLEAN[ehviewer].removeprefix(b"VERSION2\n")
     assert ehviewer.read(old, CONTEXT) == ehviewer.read(CLEAN[ehviewer], CONTEXT)
@@ -205,7 +205,7 @@ def test_titles_are_free_text(title, gid):
         ),
         comicinfo: downloaders.comicinfo(gid, escape(title)),
     }.items():
-        header, count, _ = reader.read(data, CONTEXT)
+        header, count, *_ = reader.read(data, CONTEXT)
         assert (header.gid, count in (2, None)) == (gid, True)
         assert header.title == title or "\ufeff" in title
 
