@@ -31,19 +31,14 @@ from pydantic_core import ErrorDetails
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.machine import usable_cpus
-from h2hdb_ingest.model import Format, Profile
+from h2hdb_ingest.model import AgeRating, Format, Profile
 
 type Grouping = Literal["flat", "date-yyyy", "date-yyyy-mm", "date-yyyy-mm-dd"]
-# The values that the ComicInfo schema allows.
-type AgeRating = Literal[
-    "Unknown", "Adults Only 18+", "Early Childhood", "Everyone", "Everyone 10+", "G",
-    "Kids to Adults", "M", "MA15+", "Mature 17+", "PG", "R18+", "Rating Pending", "Teen", "X18+",
-]  # fmt: skip
 type _Language = Annotated[str, Field(pattern=r"^[ -~]{1,40}$")]
 
 FOLDER_FIELDS = (
     *("name", "title", "gid", "artist", "group", "parody", "language"),
-    *("year", "month", "day", "source"),
+    *("year", "month", "day", "source", "series"),
 )
 
 
@@ -155,9 +150,10 @@ class Paths(_Section):
 class Books(_Section):
     format: Format = "jpeg"
     quality: int = Field(default=90, ge=1, le=100)
-    series: bool = False
+    series: bool | Literal["grouped"] = False
     age_rating: AgeRating | None = None
     right_to_left: bool | Annotated[tuple[_Language, ...], Field(max_length=50)] = False
+    default_language: Annotated[_Language | None, _BlankIsNone] = None
 
     def profile(self, paths: Paths) -> Profile:
         right_to_left = self.right_to_left

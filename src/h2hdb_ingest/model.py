@@ -2,14 +2,15 @@
 
 import operator
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, Protocol
 
 # Also the name under which any other downloader's metadata file is recorded, since the core
 # tells a gallery's metadata from its content by this name alone.
 GALLERYINFO = "galleryinfo.txt"
+COMICINFO = "ComicInfo.xml"
 # Old enough that no repeat download is due. Parsed times have no seconds, so none can equal it.
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 # Far above any site's gids, and within MariaDB's limit.
@@ -18,6 +19,11 @@ FIRST_LOCAL_ID = 2**31
 NO_ID = 0
 
 type Format = Literal["jpeg", "webp", "original"]
+# The values that the ComicInfo schema allows.
+type AgeRating = Literal[
+    "Unknown", "Adults Only 18+", "Early Childhood", "Everyone", "Everyone 10+", "G",
+    "Kids to Adults", "M", "MA15+", "Mature 17+", "PG", "R18+", "Rating Pending", "Teen", "X18+",
+]  # fmt: skip
 # How two books that look alike are related.
 type Relation = Literal["same", "contained", "variant"]
 
@@ -86,9 +92,14 @@ class Header:
     downloaded: datetime
     modified: datetime
     tags: tuple[Tag, ...]
-    # The catalog does not store these two.
+    # The catalog does not store the rest.
     category: str = ""
     url: str = ""
+    # The valid ComicInfo elements that its source states, and the file that states them.
+    elements: Mapping[str, str] = field(default_factory=dict)
+    elements_from: str = ""
+    # The attributes of each `Page` in its ComicInfo.xml.
+    pages: tuple[Mapping[str, str], ...] = ()
 
     @property
     def is_local(self) -> bool:
@@ -126,10 +137,11 @@ class Profile:
     max_short_side: int
     format: Format = "jpeg"
     quality: int = 90
-    series: bool = False
+    series: bool | Literal["grouped"] = False
     age_rating: str | None = None
     # True for all books, or the languages that it applies to.
     right_to_left: bool | tuple[str, ...] = False
+    default_language: str | None = None
 
 
 class Artifact(NamedTuple):

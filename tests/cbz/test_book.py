@@ -12,6 +12,7 @@ from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import build_books
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Profile
+from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.scan import scan
 from h2hdb_ingest.sources.source import GalleryFiles
@@ -30,7 +31,7 @@ def new_job(tmp_path):
         members = [Member(file, False) for file in gallery.files]
         return BookJob(
             GalleryFiles(folder, members),
-            gallery.header,
+            book_metadata(gallery.header, name, Profile(768)),
             Profile(768),
             "manifest",
             tmp_path / f"{name}.tmp",

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, LayoutInput, Tag
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, LayoutInput, Profile, Tag
 from h2hdb_ingest.policy.layout import templated_folders
 from support.peers import released_python
 
@@ -20,7 +20,10 @@ def folders(template, title="Title", tags=(), locator="Book [7]", uploaded=UPLOA
         7, title, "", "", uploaded, UPLOADED, UPLOADED, tuple(Tag(*tag) for tag in tags)
     )
     return templated_folders(
-        template, LayoutInput(locator, "Book [7].cbz", uploaded, lambda: header), limit
+        template,
+        LayoutInput(locator, "Book [7].cbz", uploaded, lambda: header),
+        Profile(768),
+        limit,
     )
 
 

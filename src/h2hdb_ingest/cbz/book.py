@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from h2hdb_ingest.cbz.comicinfo import COMICINFO, comicinfo
+from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pages import Page, page_from_ahead, render_page
-from h2hdb_ingest.cbz.stored import EarlierPages, comicinfo_digest, earlier_pages, files_digest
+from h2hdb_ingest.cbz.stored import EarlierPages, earlier_pages, files_digest
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
-from h2hdb_ingest.model import GALLERYINFO, BookRecord, SourceFile
+from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, SourceFile
 from h2hdb_ingest.policy.formats import is_archive, is_page_archive
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import NO_PAGES, SIGNATURE_BYTES, detect_suffix, image_suffix
@@ -49,6 +49,7 @@ def _build(job: BookJob) -> BuiltBook:
     # In the store, since the system's temporary folder may be small or lie in memory.
     unpack(job.source, included, job.budget, job.profile.max_short_side, job.temporary.parent)
     page_count = sum(1 for _ in kept_files(job, pages=True))
+    xml = comicinfo(job.metadata, job.source.members, page_count, job.profile)
     with (
         private_file(job.temporary) as temporary,
         tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as directory,
@@ -61,16 +62,13 @@ def _build(job: BookJob) -> BuiltBook:
             else lambda: None
         )
         archive = ZipWriter(temporary, directory, before_write=check)
-        archive.add(COMICINFO, io.BytesIO(comicinfo(job.header, page_count, job.profile)))
+        archive.add(COMICINFO, io.BytesIO(xml))
         page_sources, warnings = _add_pages(archive, job, page_count, earlier)
         warnings += _add_other_files(archive, job, page_count)
         archive.finish(job.manifest.encode())
         temporary.seek(0)
         sha256 = hashlib.file_digest(temporary, "sha256").hexdigest()
-    digests = (
-        files_digest(job.source.members),
-        comicinfo_digest(job.header, page_count, job.profile),
-    )
+    digests = files_digest(job.source.members), hashlib.sha256(xml).hexdigest()
     record = BookRecord(*digests, page_count, page_sources, warnings)
     return BuiltBook(sha256, record, time.monotonic() - started)
 

@@ -1,65 +1,98 @@
 """ComicInfo.xml, as Komga, Kavita and LANraragi read it."""
 
 import re
+from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Profile
+from h2hdb_ingest.model import Member, Profile
+from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_SIZES
 from h2hdb_ingest.policy.languages import language_code
+from h2hdb_ingest.policy.metadata import BookMetadata
+from h2hdb_ingest.policy.names import leaf
+from h2hdb_ingest.policy.pages import may_be_page
 
-COMICINFO = "ComicInfo.xml"
 # Control characters, and whatever else XML 1.0 forbids.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def comicinfo(header: Header, page_count: int, profile: Profile) -> bytes:
-    """Return the file's bytes. They omit the folder's name, so a rename keeps the book."""
-    artists = header.tag_values("artist", "illustrator")
-    tags = [t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in header.tags]
-    date = {
-        "Year": header.uploaded.year,
-        "Month": header.uploaded.month,
-        "Day": header.uploaded.day,
-    }
-    # The schema fixes the order. The gid is in Notes, since Number would mean an issue number.
+def comicinfo(
+    metadata: BookMetadata, members: Iterable[Member], page_count: int, profile: Profile
+) -> bytes:
+    """Return the file's bytes. What the source states replaces tags, and settings replace both."""
     elements = {
-        "Title": header.title,
-        **({"Series": header.title or header.gid, "Count": 1} if profile.series else {}),
-        "Summary": header.comment,
-        "Notes": f"gid:{header.gid}",
-        **({} if header.uploaded == UNKNOWN_UPLOAD else date),
-        "Writer": _listing(header.tag_values("group", "author")),
-        "Penciller": _listing(artists),
-        "Genre": header.category if profile.series else "",
-        "Tags": _listing(tags),
-        "Web": header.url if profile.series else "",
+        "Writer": _listing(metadata.tag_values("group", "author")),
+        "Penciller": _listing(metadata.tag_values("artist", "illustrator")),
+        "Characters": _listing(metadata.tag_values("character")),
+        "LanguageISO": _language(metadata),
+        **metadata.elements,
+        "Notes": _notes(metadata),
+        "Tags": _tags(metadata),
         "PageCount": page_count,
-        "LanguageISO": _language(header),
-        "Format": "One-Shot" if profile.series else "",
-        "Manga": "YesAndRightToLeft" if _is_right_to_left(header, profile) else "",
-        "Characters": _listing(header.tag_values("character")),
-        "AgeRating": profile.age_rating or "",
+        **_from_settings(metadata, profile),
     }
     root = ElementTree.Element("ComicInfo")
-    for name, value in elements.items():
-        if text := _FORBIDDEN.sub("", str(value)).strip():
+    for name in ELEMENTS:
+        if name == "Pages" and metadata.pages:
+            pages = ElementTree.SubElement(root, name)
+            for page in _pages(metadata, members, page_count, profile):
+                ElementTree.SubElement(pages, "Page", page)
+        elif text := _FORBIDDEN.sub("", str(elements.get(name, ""))).strip():
             ElementTree.SubElement(root, name).text = text
     ElementTree.indent(root)
     xml: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     return xml
 
 
+def _from_settings(metadata: BookMetadata, profile: Profile) -> dict[str, object]:
+    elements: dict[str, object] = {}
+    if profile.series == "grouped":
+        series = metadata.series
+        elements = {"Series": series.name, "Number": series.number, "Volume": series.volume}
+    elif profile.series:
+        elements = {"Series": metadata.title or metadata.gid, "Count": 1, "Format": "One-Shot"}
+    if _is_right_to_left(metadata, profile):
+        elements["Manga"] = "YesAndRightToLeft"
+    elements["AgeRating"] = profile.age_rating
+    return {name: value for name, value in elements.items() if value is not None}
+
+
+def _notes(metadata: BookMetadata) -> str:
+    # The gid is in Notes, since Number would mean an issue number.
+    notes, gid = metadata.elements.get("Notes", ""), f"gid:{metadata.gid}"
+    return notes if gid in notes.split() else f"{notes}\n{gid}"
+
+
+def _tags(metadata: BookMetadata) -> str:
+    stated = map(str.strip, metadata.elements.get("Tags", "").split(","))
+    own = (t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in metadata.tags)
+    return _listing([*stated, *own])
+
+
+def _pages(
+    metadata: BookMetadata, members: Iterable[Member], page_count: int, profile: Profile
+) -> Iterator[dict[str, str]]:
+    """Yield the attributes of the source's pages that the book keeps, with their new numbers."""
+    stated = {int(page["Image"]): page for page in metadata.pages}
+    untrue = () if profile.format == "original" else PAGE_SIZES
+    exclusions = (excluded for file, excluded in members if may_be_page(leaf(file.disk_name)))
+    kept = (old for old, excluded in enumerate(exclusions) if not excluded)
+    for new, old in zip(range(page_count), kept, strict=False):
+        if page := stated.get(old):
+            yield {name: page[name] for name in page if name not in untrue} | {"Image": str(new)}
+
+
 def _listing(values: list[str]) -> str:
     return ", ".join(dict.fromkeys(filter(None, values)))
 
 
-def _is_right_to_left(header: Header, profile: Profile) -> bool:
+def _is_right_to_left(metadata: BookMetadata, profile: Profile) -> bool:
     """True if the setting covers all books, or names this book's language or its code."""
     if isinstance(languages := profile.right_to_left, bool):
         return languages
-    names = [name.casefold() for name in header.tag_values("language")]
-    return not {*languages}.isdisjoint([*names, _language(header).casefold()])
+    names = [*metadata.languages, _language(metadata)]
+    return not {*languages}.isdisjoint(map(str.casefold, names))
 
 
-def _language(header: Header) -> str:
+def _language(metadata: BookMetadata) -> str:
     """Return the code of the first language tag that is a language, unlike `translated`."""
-    return next(filter(None, map(language_code, header.tag_values("language"))), "")
+    return next(filter(None, map(language_code, metadata.languages)), "")

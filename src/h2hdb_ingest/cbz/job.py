@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from h2hdb_ingest.model import BookRecord, Header, Profile
+from h2hdb_ingest.model import BookRecord, Profile
+from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.memory import PageBudget
 
@@ -35,7 +36,7 @@ class BookJob:
     """All that a worker process needs to build one book."""
 
     source: GalleryFiles
-    header: Header
+    metadata: BookMetadata
     profile: Profile
     manifest: str
     temporary: Path

@@ -10,11 +10,12 @@ from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from h2hdb_ingest.cbz.comicinfo import COMICINFO, comicinfo
+from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.job import BookJob
-from h2hdb_ingest.model import GALLERYINFO, BookRecord, Header, Member, Profile, SourceFile
+from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, Member, Profile, SourceFile
 from h2hdb_ingest.policy.digests import ManifestDigest, compact_json, content_digest
 from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
+from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import artifact_sha256, leaf
 from h2hdb_ingest.policy.pages import image_suffix
 
@@ -59,11 +60,15 @@ def files_digest(members: Iterable[Member]) -> str:
     return digest.hexdigest()
 
 
-def comicinfo_digest(header: Header, page_count: int, profile: Profile) -> str:
-    return hashlib.sha256(comicinfo(header, page_count, profile)).hexdigest()
+def comicinfo_digest(
+    metadata: BookMetadata, members: Iterable[Member], page_count: int, profile: Profile
+) -> str:
+    return hashlib.sha256(comicinfo(metadata, members, page_count, profile)).hexdigest()
 
 
-def infer_record(path: Path, members: Iterable[Member], header: Header) -> BookRecord | None:
+def infer_record(
+    path: Path, members: Iterable[Member], metadata: BookMetadata
+) -> BookRecord | None:
     """Work out the record of a book that was built from these files before records were kept.
 
     Return None if the book cannot be read, or if it leaves out other files than `members` does.
@@ -74,7 +79,7 @@ def infer_record(path: Path, members: Iterable[Member], header: Header) -> BookR
             return None
         if COMICINFO not in (names := book.namelist()):
             # A legacy book, which stands for the metadata that it was published with.
-            described = comicinfo_digest(header, 0, Profile(max_short_side=1))
+            described = comicinfo_digest(metadata, members, 0, Profile(max_short_side=1))
             return BookRecord(files_digest(members), described, 0, b"")
         extras = {_digest_of(book, name) for name in names if name.startswith("extra-")}
         page_sources = b"".join(

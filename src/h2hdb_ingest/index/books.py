@@ -22,6 +22,7 @@ from h2hdb_ingest.model import (
 )
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.manifests import has_pages_of, is_accepted
+from h2hdb_ingest.policy.metadata import BookMetadata, book_metadata
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
 from h2hdb_ingest.policy.scope import book_rules
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
@@ -66,6 +67,9 @@ class BookSpec(NamedTuple):
     bytes: int
     held_back: bool = False
     published: PublishedBook | None = None
+
+    def metadata(self, profile: Profile) -> BookMetadata:
+        return book_metadata(self.header, self.locator, profile)
 
 
 class UnnamedBook(NamedTuple):

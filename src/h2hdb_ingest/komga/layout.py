@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from anyio import to_thread
 
-from h2hdb_ingest.config import Paths
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.model import LayoutInput, Placement
 from h2hdb_ingest.policy.layout import templated_folders
 from h2hdb_ingest.policy.names import MAX_NAME, group_folder
@@ -18,22 +18,23 @@ from h2hdb_ingest.store.copies import Spellings
 @dataclass(frozen=True)
 class Layout:
     longest_name: int
-    _paths: Paths
+    _config: Config
     _spellings: Spellings | None
 
     @classmethod
-    async def of(cls, store: Store, paths: Paths) -> Layout:
+    async def of(cls, store: Store, config: Config) -> Layout:
         longest = await to_thread.run_sync(
             lambda: os.pathconf(nearest_folder(store.library), "PC_NAME_MAX")
         )
-        spellings = await store.spellings() if paths.cbz_folders else None
-        return cls(min(MAX_NAME, longest), paths, spellings)
+        spellings = await store.spellings() if config.paths.cbz_folders else None
+        return cls(min(MAX_NAME, longest), config, spellings)
 
     async def paths(self, books: Sequence[LayoutInput]) -> list[str]:
-        template, grouping = self._paths.cbz_folders, self._paths.cbz_grouping
+        template, grouping = self._config.paths.cbz_folders, self._config.paths.cbz_grouping
         if not (template and self._spellings):
             return [group_folder(grouping, book.uploaded) + book.name for book in books]
-        folders = [templated_folders(template, book, self.longest_name) for book in books]
+        profile = self._config.profile
+        folders = [templated_folders(template, book, profile, self.longest_name) for book in books]
         normalized = await self._spellings.normalize(folders)
         return ["/".join([*f, book.name]) for f, book in zip(normalized, books, strict=True)]
 

@@ -73,7 +73,7 @@ async def _changes(run: Pass, plan: Plan) -> AsyncIterator[list[Change]]:
     async for changes in plan.changes(with_books=run.store is not None):
         yield changes
     if store := run.store:
-        layout, inodes = await Layout.of(store, run.paths), run.paths.trust_inodes
+        layout, inodes = await Layout.of(store, run.config), run.paths.trust_inodes
         async for kept in layout.place(plan.snapshot.layout_inputs(only_if_published=True)):
             intact = await intact_copies(store, (copy.path for copy in kept), inodes=inodes)
             yield [

@@ -4,7 +4,8 @@ import hashlib
 import re
 import unicodedata
 
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, LayoutInput
+from h2hdb_ingest.model import LayoutInput, Profile
+from h2hdb_ingest.policy.metadata import NOT_LANGUAGES, book_metadata, first_by_alphabet
 from h2hdb_ingest.policy.names import UNPRINTABLE
 
 UNKNOWN = "Unknown"
@@ -13,29 +14,25 @@ _ILLEGAL = re.compile(rf'[/\\:*?"<>|{UNPRINTABLE}]')
 _RESERVED = re.compile(
     r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(?=\s*(\.|$))|[@#](?=eadir$|recycle$|snapshot$)", re.I
 )
-_NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
 
 
-def templated_folders(template: str, book: LayoutInput, max_bytes: int) -> list[str]:
-    header, has_date = book.load_header(), book.uploaded != UNKNOWN_UPLOAD
-
-    def first(name: str) -> str:
-        # Alphabetically first, so that reordering the tags does not move the book.
-        values = set(header.tag_values(name)) - {""}
-        if name == "language":
-            values -= _NOT_LANGUAGES
-        return min(values, key=lambda value: (value.casefold(), value), default="")
-
+def templated_folders(
+    template: str, book: LayoutInput, profile: Profile, max_bytes: int
+) -> list[str]:
+    metadata = book_metadata(book.load_header(), book.locator, profile)
     stem = book.name.removesuffix(".cbz")
     values = {
         "name": stem,
-        "title": header.title or stem,
-        "gid": str(header.gid),
-        **{name: first(name) for name in ("artist", "group", "parody", "language")},
+        "title": metadata.title or stem,
+        "gid": str(metadata.gid),
+        "series": metadata.series.folder,
+        "language": first_by_alphabet({*metadata.languages} - NOT_LANGUAGES),
         **{
-            name: f"{getattr(book.uploaded, name):02}" * has_date
-            for name in ("year", "month", "day")
+            name: first_by_alphabet({*metadata.tag_values(name)})
+            for name in ("artist", "group", "parody")
         },
+        **dict.fromkeys(("year", "month", "day"), ""),
+        **{part.lower(): value.zfill(2) for part, value in metadata.date.items()},
     }
     fields = {name: _ILLEGAL.sub("_", value) or UNKNOWN for name, value in values.items()}
     source = "/".join(_ILLEGAL.sub("_", folder) for folder in book.locator.split("/")[:-1])

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.policy.digests import compact_json
+from h2hdb_ingest.policy.languages import default_language
 
 # Raise a policy's version when the same source would give other bytes.
 _SHARED = {"resizePolicy": "webtoon-short-side-no-upscale-v1", "exclusionPolicy": "per-file-row-v1"}
@@ -27,6 +28,7 @@ def book_manifest(profile: Profile, source: str | None, content: str | None) -> 
         "series": profile.series,
         "ageRating": profile.age_rating,
         "rightToLeft": profile.right_to_left,
+        "defaultLanguage": default_language(profile),
     }
     # Default values are left out, so that adding a setting does not rebuild existing books.
     settings = {name: value for name, value in values.items() if value}

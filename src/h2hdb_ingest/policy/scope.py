@@ -10,14 +10,15 @@ PARSER_VERSION = 1
 SCANNER_VERSION = 1
 DEDUPLICATION_VERSION = 1
 # Raise this one instead to plan and compare every book again, without refusing unfinished builds.
-PLANNING_VERSION = 3
+PLANNING_VERSION = 4
+# Raise this one to read every gallery's metadata again, without refusing unfinished builds.
+METADATA_VERSION = 1
 # Raise this one to read galleries again only where `paths.other_formats` is on.
 OTHER_FORMATS_VERSION = 2
 
 
 def scan_scope(config: Config) -> str:
-    # 1.0.0 did not keep a gallery's category, so turning on `series` rereads the metadata.
-    scope = _reading_scope(config.paths) + " series" * config.books.series
+    scope = f"{_reading_scope(config.paths)} metadata {METADATA_VERSION}"
     return scope + f" other formats {OTHER_FORMATS_VERSION}" * config.paths.other_formats
 
 

@@ -74,7 +74,7 @@ def job_for(spec: BookSpec, config: Config, store: Store, budget: PageBudget) ->
     members = () if spec.held_back else spec.members
     return BookJob(
         source=GalleryFiles(config.paths.download_path / spec.locator, members),
-        header=spec.header,
+        metadata=spec.metadata(config.profile),
         profile=config.profile,
         manifest=book_manifest(config.profile, *digests),
         temporary=temporary_path(store.root, ARTIFACT_PREFIX),

@@ -92,7 +92,8 @@ class _Matcher:
         return (
             (record := self.records.get(name)) is not None
             and is_accepted(profile, manifest, spec.content_digest, legacy=legacy)
-            and record.comicinfo_sha256 == comicinfo_digest(spec.header, record.page_count, profile)
+            and record.comicinfo_sha256
+            == comicinfo_digest(spec.metadata(profile), spec.members, record.page_count, profile)
             and record.files_sha256 == files_digest(spec.members)
         )
 
@@ -104,11 +105,14 @@ class _Matcher:
             # Such a book does not say in which order it has the pages, so it is built again.
             if not is_in_legacy_order(file.disk_name for file, _ in members):
                 return None
-        record = old and infer_record(path, old.members, old.header)
+        profile = self.config.profile
+        record = old and infer_record(
+            path, old.members, spec._replace(header=old.header).metadata(profile)
+        )
         if (
             not record
             and content == spec.content_digest
             and (source == spec.source_digest or was_built_from(path, spec.members))
         ):
-            record = infer_record(path, spec.members, spec.header)
+            record = infer_record(path, spec.members, spec.metadata(profile))
         return record._replace(warnings=old.warnings) if record and old else record

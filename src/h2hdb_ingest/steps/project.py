@@ -81,7 +81,7 @@ async def intent_for(
     run: Pass, store: Store, snapshot: IndexedSnapshot, gids: list[int] | None = None
 ) -> Intent:
     """Compare Komga's folder with a snapshot. With `gids`, the snapshot has only those."""
-    books = (await Layout.of(store, run.paths)).place(snapshot.layout_inputs())
+    books = (await Layout.of(store, run.config)).place(snapshot.layout_inputs())
     return await find_changes(store, books, gids, inodes=run.paths.trust_inodes)
 
 

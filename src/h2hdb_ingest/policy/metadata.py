@@ -1,0 +1,164 @@
+"""A book's effective metadata: what its source states, completed by what its name says.
+
+ComicInfo.xml, Komga's folders and `explain` all read this record. It depends on one book alone.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, Header, Profile, Tag
+from h2hdb_ingest.policy.languages import default_language, language_name
+from h2hdb_ingest.policy.names import leaf
+from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
+
+# The site files these under `language` too.
+NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
+_DATE = ("Year", "Month", "Day")
+# A labelled or padded number, as scanlations have and a circle's own titles rarely do.
+_SERIAL_NUMBER = re.compile(
+    r"(?<![a-z])(c|ch|chap|chapter|ep|episode|v|vol|volume)[._ ]*\d|[ _#](0\d|\d{3}(?!\d))", re.I
+)
+_NAME_SEPARATOR = re.compile(r"[,、&\u00d7]")
+
+
+class Series(NamedTuple):
+    """A book's place in a series."""
+
+    name: str
+    # The name with all that tells it from other works and translations.
+    folder: str
+    volume: int | None
+    number: str
+    # Where the name came from: a metadata file's name, "title", "name" or "parent folder".
+    origin: str
+
+
+class BookMetadata(NamedTuple):
+    gid: int
+    title: str
+    tags: tuple[Tag, ...]
+    # Its language tags, and then any language that stands in for a missing one.
+    languages: tuple[str, ...]
+    # The ComicInfo elements that no tag or setting decides, and its source's `Page` attributes.
+    elements: Mapping[str, str]
+    pages: tuple[Mapping[str, str], ...]
+    # The `Year`, `Month` and `Day` of its upload or else of its publication, as far as known.
+    date: Mapping[str, str]
+    series: Series
+
+    def tag_values(self, *names: str) -> list[str]:
+        return [tag.value for tag in self.tags if tag.name in names]
+
+
+def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadata:
+    parsed, origin = _parse(header, locator)
+    languages, default = header.tag_values("language"), default_language(profile)
+    language = first_by_alphabet({*languages} - NOT_LANGUAGES)
+    if not language:
+        language = language_name(header.elements.get("LanguageISO", ""))
+        # Without these settings, a gallery's title must not change its existing book.
+        if header.is_local or default or profile.series == "grouped":
+            language = language or parsed.language or default
+        languages.append(language)
+    # The site leaves Japanese originals untagged, but some downloaders tag them.
+    is_usual = language.casefold() == (default or "japanese")
+    translation = "" if is_usual else language or parsed.language
+
+    stated_date = {part: header.elements[part] for part in _DATE if part in header.elements}
+    if header.uploaded != UNKNOWN_UPLOAD:
+        date = {part: str(getattr(header.uploaded, part.lower())) for part in _DATE}
+    else:
+        date = stated_date or (
+            {"Year": str(parsed.year)} if header.is_local and parsed.year else {}
+        )
+    elements = {"Title": header.title, "Summary": header.comment, **(stated_date or date)}
+    if profile.series:
+        elements |= {"Genre": header.category, "Web": header.url}
+    return BookMetadata(
+        gid=header.gid,
+        title=header.title,
+        tags=header.tags,
+        languages=tuple(languages),
+        elements={**elements, **header.elements},
+        pages=header.pages,
+        date=date,
+        series=_series(header, parsed, origin, translation),
+    )
+
+
+def without_translator(parsed: ParsedTitle, name: str) -> ParsedTitle:
+    """Drop the lone `[Group]` that starts a scanlation's name, since it is not the artist."""
+    if _SERIAL_NUMBER.search(name) and not (parsed.group and parsed.artist):
+        return parsed._replace(group="", artist="")
+    return parsed
+
+
+def _parse(header: Header, locator: str) -> tuple[ParsedTitle, str]:
+    """Parse the title, the name and the folders above, and say which of them gave the series."""
+    title = header.elements.get("Title", header.title)
+    if not header.is_local:
+        locator = locator.replace(str(header.gid), "")  # A gid is no chapter number.
+    if stated := _stated_series(header):  # Neither is a number in the series' own name.
+        title, locator = title.replace(stated, "Series"), locator.replace(stated, "Series")
+    by_title, by_path = parse_title(title), parse_path(locator)
+    if header.is_local:
+        by_path = without_translator(by_path, leaf(locator))
+        if leaf(locator).startswith(title):  # It has no title but its name.
+            by_title = ParsedTitle()
+    if not by_title.series:
+        origin = "name" if parse_path(leaf(locator)).series else "parent folder"
+        return _completed(by_title, by_path), origin if by_path.series else "title"
+    is_same_work = stated or by_path.series.casefold() == by_title.series.casefold()
+    return _completed(by_title, by_path) if header.is_local and is_same_work else by_title, "title"
+
+
+def _completed(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
+    return ParsedTitle._make(own or other for own, other in zip(first, second, strict=True))
+
+
+def _stated_series(header: Header) -> str:
+    series = header.elements.get("Series", "")
+    # EhViewer puts a gallery's whole title there.
+    is_title = series == header.title and header.elements.keys().isdisjoint({"Number", "Volume"})
+    return "" if is_title and not header.is_local else series
+
+
+def _series(header: Header, parsed: ParsedTitle, origin: str, translation: str) -> Series:
+    stated = _stated_series(header)
+    volume = header.elements.get("Volume", parsed.volume)
+    # Western comics have the year in which a series was restarted as its volume.
+    year = volume if re.fullmatch(r"(19|20)\d\d", volume) else ""
+    # A stated series can change its artists between parts.
+    creator = "" if stated and header.is_local else _creator(header, parsed)
+    name = stated or parsed.series or header.title or str(header.gid)
+    qualifiers = [f"({text})" for text in (creator, year) if text]
+    if translation:
+        qualifiers.append(f"[{translation.title()}]")
+    folder = " ".join([name, *qualifiers])
+    first_volume = re.match(r"\d+", volume)
+    return Series(
+        name=stated if stated and header.elements_from == COMICINFO else folder,
+        folder=folder,
+        volume=int(first_volume[0]) if first_volume else None,
+        # A first part rarely has a number, since its sequel was not planned.
+        number=header.elements.get("Number") or parsed.number or ("" if year else volume) or "1",
+        origin=header.elements_from if stated else origin,
+    )
+
+
+def _creator(header: Header, parsed: ParsedTitle) -> str:
+    """Return the circle or the first artist. Titles come first, as tags also name guests."""
+    names = [parsed.group, parsed.artist]
+    names += [
+        first_by_alphabet({*header.tag_values("group")}),
+        *header.tag_values("artist", "author"),
+    ]
+    name = unicodedata.normalize("NFKC", next(filter(None, names), ""))
+    return _NAME_SEPARATOR.split(name)[0].strip()
+
+
+def first_by_alphabet(values: set[str]) -> str:
+    """Choose one of a tag's values, so that reordering the tags does not move a book."""
+    return min(values - {""}, key=lambda value: (value.casefold(), value), default="")
