@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import UNKNOWN_UPLOAD
+from h2hdb_ingest.model import NO_ID, UNKNOWN_UPLOAD
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, eze, gallery_dl, info_txt
 from h2hdb_ingest.scan.metadata.common import GalleryContext
 from support import downloaders
@@ -166,7 +166,8 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
     ],
 )
 def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
-    assert reader.read(data, CONTEXT) is None
+    metadata = reader.read(data, CONTEXT)
+    assert metadata is None or metadata.header.gid == NO_ID
 
 
 @pytest.mark.parametrize(

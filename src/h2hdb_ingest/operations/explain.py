@@ -15,6 +15,7 @@ from h2hdb_ingest.index.galleries import AppliedOverride, DuplicateReason, Galle
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
+from h2hdb_ingest.policy.metadata import Series, book_metadata
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.words import local_time
@@ -48,6 +49,8 @@ class Explanation(BaseModel):
     on_deletion_view: str | None = None
     book: str | None = None
     komga: str | None = None
+    # Set if `books.series` is "grouped", or the folders use `{series}`.
+    series: Series | None = None
 
     def sentences(self) -> Iterator[str]:
         """Say whether the gallery is in the library and why, for the terminal and the web page."""
@@ -70,6 +73,10 @@ class Explanation(BaseModel):
             yield "Not in the library: its folder is gone."
         else:
             yield "Not in the library." if held else "Seen, and waiting to be published."
+        if series := self.series:
+            volume = "" if series.volume is None else f"volume {series.volume}, "
+            yield f"Series: {series.name}, {volume}number {series.number}."
+            yield f"The series comes from its {series.origin}."
         if self.catalog_is_behind:
             until = local_time(self.catalog_due) if self.catalog_due else "the next revision"
             yield f"The catalog and OPDS lack its latest change until {until}."
@@ -149,6 +156,10 @@ async def explain_gallery(
     result.catalog_due = await next_revision_due(config) if record.is_ahead else None
     result.held_back, result.not_imported = record.held_back, record.not_imported
     result.lost_to, result.overrides = record.lost_to, record.overrides
+    if record.header and (
+        config.books.series == "grouped" or "{series}" in (config.paths.cbz_folders or "")
+    ):
+        result.series = book_metadata(record.header, locator, config.profile).series
     result.spam = await index.pages.dropped_from(locator, _MAX_LINES)
     warnings = await index.galleries.warnings(_MAX_LINES, locator)
     result.warnings = [notice.warning for notice in warnings.items]

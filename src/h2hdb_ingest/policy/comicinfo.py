@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from functools import partial
 from typing import get_args
@@ -80,6 +81,10 @@ PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
     **_texts("Key", "Bookmark"),
     **dict.fromkeys(PAGE_SIZES, _integer),
 }
+
+
+def date_elements(day: date) -> dict[str, str]:
+    return {"Year": str(day.year), "Month": str(day.month), "Day": str(day.day)}
 
 
 def valid_values(values: Mapping[str, str], schema: Mapping[str, _Cleaner]) -> dict[str, str]:

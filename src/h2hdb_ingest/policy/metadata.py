@@ -6,9 +6,12 @@ ComicInfo.xml, Komga's folders and `explain` all read this record. It depends on
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, Header, Profile, Tag
+from h2hdb_ingest.policy.comicinfo import date_elements
+from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.languages import default_language, language_name
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
@@ -23,7 +26,8 @@ _SERIAL_NUMBER = re.compile(
 _NAME_SEPARATOR = re.compile(r"[,、&\u00d7]")
 
 
-class Series(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Series:
     """A book's place in a series."""
 
     name: str
@@ -68,7 +72,7 @@ def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadat
 
     stated_date = {part: header.elements[part] for part in _DATE if part in header.elements}
     if header.uploaded != UNKNOWN_UPLOAD:
-        date = {part: str(getattr(header.uploaded, part.lower())) for part in _DATE}
+        date = date_elements(header.uploaded)
     else:
         date = stated_date or (
             {"Year": str(parsed.year)} if header.is_local and parsed.year else {}
@@ -105,8 +109,10 @@ def _parse(header: Header, locator: str) -> tuple[ParsedTitle, str]:
     by_title, by_path = parse_title(title), parse_path(locator)
     if header.is_local:
         by_path = without_translator(by_path, leaf(locator))
-        if leaf(locator).startswith(title):  # It has no title but its name.
+        if title == without_archive_suffix(leaf(locator)):  # It has no title but its name.
             by_title = ParsedTitle()
+        elif not header.tag_values("artist", "group"):
+            by_title = without_translator(by_title, title)
     if not by_title.series:
         origin = "name" if parse_path(leaf(locator)).series else "parent folder"
         return _completed(by_title, by_path), origin if by_path.series else "title"

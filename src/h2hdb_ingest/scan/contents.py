@@ -32,7 +32,9 @@ class FolderContents:
 
     def metadata(self) -> dict[str, ListedFile]:
         """Return the metadata files by lower-case name."""
-        others = self._folder.metadata if self._tree.other_formats else ()
+        others = self._folder.metadata
+        if not self._tree.other_formats:  # Then only the name can give the gid.
+            others = tuple(n for n in others if self._folder.is_gallery and n.lower() == _COMICINFO)
         names = [*[GALLERYINFO] * self._folder.has_galleryinfo, *others]
         return {name.lower(): self._stat(name) for name in names}
 
@@ -147,6 +149,10 @@ class FolderWithArchive(FolderContents):
     def __init__(self, tree: Tree, folder: Folder) -> None:
         super().__init__(tree, folder)
         self._packed = ArchiveContents(tree, folder)
+
+    def metadata(self) -> dict[str, ListedFile]:
+        packed = self._packed.metadata().get(_COMICINFO)
+        return ({_COMICINFO: packed} if packed else {}) | super().metadata()
 
     def files(self) -> Iterator[ListedFile]:
         yield from self._packed.files()

@@ -108,7 +108,8 @@ class GalleryReader:
     def _read_header(self, contents: Contents) -> ListedFile | None:
         files = self._metadata_files(contents)
         # Only other downloaders need these: they write metadata first, or omit the download time.
-        is_plain = files.keys() == {GALLERYINFO} and contents.gid_in_name is not None
+        has_others = self._tree.other_formats and files.keys() != {GALLERYINFO}
+        is_plain = contents.gid_in_name is not None and not has_others
         stats = _PageStats([] if is_plain else contents.files(), files.keys())
         if stats.sidecar:
             files.setdefault(leaf(stats.sidecar.disk_name).lower(), stats.sidecar)

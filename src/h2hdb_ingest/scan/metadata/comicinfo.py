@@ -1,11 +1,16 @@
-"""Reads ComicInfo.xml as EhViewer's FooIbar fork writes it. The gid comes from `Web`."""
+"""Reads ComicInfo.xml. It gives a gid only if its `Web` is a gallery's URL."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import override
 from xml.etree import ElementTree
 
+from h2hdb_ingest.model import COMICINFO, NO_ID
+from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_ATTRIBUTES, valid_values
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
@@ -16,9 +21,11 @@ from h2hdb_ingest.scan.metadata.common import (
     parse_tags,
 )
 
-NAME = "ComicInfo.xml"
+NAME = COMICINFO
 _MAX_DEPTH = 32
-_TAG_NAMES = {
+_LOCAL_TAG_NAMES = {"Writer": "author", "Penciller": "artist", "Tags": "untagged"}
+# As EhViewer's FooIbar fork uses the elements.
+_GALLERY_TAG_NAMES = {
     "Writer": "group",
     "Penciller": "artist",
     "Teams": "parody",
@@ -27,6 +34,10 @@ _TAG_NAMES = {
     "Tags": "untagged",
 }
 _SHORT_NAMES = {"f": "female", "m": "male", "x": "mixed"}
+# A declaration of UTF-16 that can be read as ASCII is wrong. .NET programs often write one.
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)""", re.I)
+# Windows writes these supersets under the older names.
+_SUPERSETS = {"shift_jis": "cp932", "gb2312": "gb18030", "euc-kr": "cp949"}
 
 
 class _Builder(ElementTree.TreeBuilder):
@@ -50,27 +61,51 @@ class _Builder(ElementTree.TreeBuilder):
         return super().end(tag)
 
 
-def read(data: bytes, context: GalleryContext) -> Metadata | None:
-    try:
-        root = ElementTree.fromstring(data.lstrip(), ElementTree.XMLParser(target=_Builder()))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise parse_error(NAME, None, f"it is not sound XML: {error}") from None
-    fields = {element.tag.rpartition("}")[2]: (element.text or "").strip() for element in root}
-    if not (url := GALLERY_URL.search(fields.get("Web", ""))):
-        return None
+def read(data: bytes, context: GalleryContext) -> Metadata:
+    root = _parse(data)
+    texts = {_local_name(element): "".join(element.itertext()) for element in root}
+    fields = valid_values(texts, ELEMENTS)
+    pages = (valid_values(e.attrib, PAGE_ATTRIBUTES) for e in root.iterfind("*/{*}Page"))
+    language = language_name(fields.get("LanguageISO", ""))
     header = context.header(
-        int(url[1]),
-        title=fields.get("Title") or fields.get("Series") or fields.get("AlternateSeries"),
+        NO_ID,
+        title=fields.get("Title"),
         comment=fields.get("Summary"),
-        uploaded=_date(fields),
-        tags=parse_tags(_tags(fields), language=_language(fields.get("LanguageISO", ""))),
+        tags=parse_tags(_tags(fields, _LOCAL_TAG_NAMES), language=language),
+        elements=fields,
+        elements_from=NAME,
+        pages=tuple(page for page in pages if "Image" in page),
+    )
+    if not (url := GALLERY_URL.search(fields.get("Web", ""))):
+        return Metadata(header)  # A tagger's PageCount is often out of date.
+    header = replace(
+        header,
+        gid=int(url[1]),
+        title=header.title or fields.get("Series") or fields.get("AlternateSeries", ""),
+        uploaded=_date(fields) or header.uploaded,
+        tags=parse_tags(_tags(fields, _GALLERY_TAG_NAMES), language=language),
         url=url[0],
     )
     return Metadata(header, parse_number(fields.get("PageCount", "")))
 
 
-def _tags(fields: dict[str, str]) -> Iterator[str]:
-    for element, name in _TAG_NAMES.items():
+def _parse(data: bytes) -> ElementTree.Element:
+    # Decoded here, since expat knows no multi-byte encoding but Unicode's.
+    declared = _DECLARED_ENCODING.match(data)
+    encoding = declared[1].decode().lower() if declared else json.detect_encoding(data)
+    try:
+        text = data.decode(_SUPERSETS.get(encoding, encoding))
+        return ElementTree.fromstring(text.lstrip(), ElementTree.XMLParser(target=_Builder()))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise parse_error(NAME, None, f"it is not sound XML: {error}") from None
+
+
+def _local_name(element: ElementTree.Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+def _tags(fields: Mapping[str, str], names: Mapping[str, str]) -> Iterator[str]:
+    for element, name in names.items():
         for value in filter(str.strip, fields.get(element, "").split(",")):
             own_name, colon, rest = value.partition(":")
             if colon and element in ("Genre", "Tags"):
@@ -80,11 +115,7 @@ def _tags(fields: dict[str, str]) -> Iterator[str]:
 
 
 def _date(fields: dict[str, str]) -> datetime | None:
-    with suppress(KeyError, ValueError, OverflowError):  # The schema uses -1 for unknown.
+    with suppress(KeyError, ValueError, OverflowError):
         date = datetime(int(fields["Year"]), int(fields["Month"]), int(fields["Day"]), tzinfo=UTC)
         return date if 1900 <= date.year < 3000 else None
     return None
-
-
-def _language(code: str) -> str:
-    return language_name(code.partition("-")[0].lower())

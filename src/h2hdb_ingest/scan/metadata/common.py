@@ -35,6 +35,7 @@ class GalleryContext(NamedTuple):
     newest_page: datetime
     # The metadata file's name, for messages about a format whose files have no fixed name.
     file_name: str = "info.json"
+    may_be_local: bool = False
 
     def header(self, gid: int, **known: Any) -> Header:
         """Build a header from the known fields, with safe defaults for the rest.

@@ -4,9 +4,11 @@ import itertools
 import operator
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
-from h2hdb_ingest.model import GALLERYINFO, Header
+from h2hdb_ingest.model import GALLERYINFO, NO_ID, UNKNOWN_UPLOAD, Header
+from h2hdb_ingest.policy.comicinfo import date_elements
 from h2hdb_ingest.scan.metadata.common import (
     LINE_BREAK,
     GalleryContext,
@@ -35,10 +37,15 @@ _KEYS = {_normalize_key(key): key for key in (*_REQUIRED, "Category")}
 
 
 def read(data: bytes, context: GalleryContext) -> Metadata | None:
-    """Return None if the gallery's name has no gid, since the file never has one."""
-    if context.gid_in_name is None:
+    """The gid comes from the gallery's name, since the file never has one."""
+    if context.gid_in_name is not None:
+        return Metadata(parse_galleryinfo(data, context.gid_in_name, context.modified))
+    if not context.may_be_local:
         return None
-    return Metadata(parse_galleryinfo(data, context.gid_in_name, context.modified))
+    header = parse_galleryinfo(data, NO_ID, context.modified)
+    return Metadata(
+        replace(header, uploaded=UNKNOWN_UPLOAD, elements=date_elements(header.uploaded))
+    )
 
 
 def parse_galleryinfo(data: bytes, gid: int, modified: datetime) -> Header:

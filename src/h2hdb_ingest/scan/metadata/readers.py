@@ -1,15 +1,26 @@
 """The table of metadata formats, and reading a gallery's header from the first that applies."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from dataclasses import replace
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import GALLERYINFO, NO_ID
+from h2hdb_ingest.model import GALLERYINFO, NO_ID, Header, Tag
+from h2hdb_ingest.policy.metadata import without_translator
 from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.policy.titles import parse_title
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.limits import require_size
-from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, eze, gallery_dl, galleryinfo, info_txt
+from h2hdb_ingest.scan.metadata import (
+    comicinfo,
+    ehviewer,
+    eze,
+    gallery_dl,
+    galleryinfo,
+    info_txt,
+    other_sites,
+)
 from h2hdb_ingest.scan.metadata.common import GalleryContext, Metadata, file_time
 
 MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
@@ -17,14 +28,22 @@ MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
 # to lie within a year of UNKNOWN_UPLOAD.
 _EARLIEST_NS = 10 * 366 * 86_400 * 10**9
 _THUMBNAIL, _BACKUP = ".thumb", ".ehviewer_backup"
+_COMICINFO = comicinfo.NAME.lower()
+# What tells a downloader's damaged or half-written file from release notes of the same name.
+_DOWNLOADER_SIGNS = re.compile(
+    rb'"(gid|category|gallery_info)"|^(Category|Uploader|Posted):|E-Hentai Downloader|\A\s*\Z',
+    re.MULTILINE,
+)
 
-# By lower-case file name, in the order in which they are tried. A reader returns None if the
-# file gives no gid, and raises GalleryError if it is malformed.
+# By lower-case file name, in the order in which they are tried. A reader raises GalleryError if
+# the file is malformed. If the file gives no gid, it returns None or a header with NO_ID.
 METADATA_READERS: dict[str, Callable[[bytes, GalleryContext], Metadata | None]] = {
     GALLERYINFO: galleryinfo.read,
-    gallery_dl.NAME: lambda *file: gallery_dl.read(*file) or eze.read(*file),
+    gallery_dl.NAME: lambda *file: (
+        gallery_dl.read(*file) or eze.read(*file) or other_sites.read(*file)
+    ),
     info_txt.NAME: info_txt.read,
-    comicinfo.NAME.lower(): comicinfo.read,
+    _COMICINFO: comicinfo.read,
     ehviewer.NAME: ehviewer.read,
 }
 
@@ -49,33 +68,82 @@ def read_metadata(
     `files` is keyed by lower-case name. Any JSON file of a page is tried last. This blocks.
     """
     newest_page = file_time(max(newest_page_ns, _EARLIEST_NS))
-
-    def read(kind: str) -> Metadata | None:
-        file, data = files[kind], bytearray()
-        limit = MAX_GALLERYINFO_BYTES if kind == GALLERYINFO else MAX_METADATA_BYTES
-        require_size(file.disk_name, file.signature.size, limit)
-        file.read(keep=data)  # One read feeds the parser and the hash, so they cannot disagree.
-        if file.problem:
-            raise file.problem
-        modified, file_name = file_time(file.signature.modified_ns), as_text(leaf(file.disk_name))
-        context = GalleryContext(name, gid_in_name, modified, newest_page, file_name)
-        return METADATA_READERS.get(kind, gallery_dl.read)(bytes(data), context)
-
+    context = GalleryContext(name, gid_in_name, newest_page, newest_page, may_be_local=may_be_local)
+    found: dict[str, Metadata] = {}
+    source = comicinfo_error = None
     kinds = [kind for kind in METADATA_READERS if kind in files]
-    kinds += sorted(files.keys() - METADATA_READERS.keys())
-    for position, kind in enumerate(kinds, start=1):
-        if metadata := read(kind):
-            # The other files may state the page count, which shows whether the download is
-            # finished, or the order of the pages.
-            for other in kinds[position:]:
-                with suppress(GalleryError):
-                    if more := read(other):
-                        metadata = metadata._replace(
-                            page_count=metadata.page_count or more.page_count,
-                            page_names=metadata.page_names or more.page_names,
-                        )
-            return files[kind], metadata
-    if may_be_local:
-        context = GalleryContext(name, None, newest_page, newest_page)
-        return None, Metadata(context.header(NO_ID, title=name))
-    return None
+    for kind in kinds + sorted(files.keys() - METADATA_READERS.keys()):
+        try:
+            if metadata := _read(kind, files[kind], context):
+                found[kind] = metadata
+                # A file that states the gid 0 counts, so that it is refused for that.
+                if metadata.header.gid != NO_ID or not (may_be_local or kind == _COMICINFO):
+                    source = source or kind
+        except GalleryError as error:
+            if kind == _COMICINFO and not error.transient:
+                comicinfo_error = error
+            elif kind == _COMICINFO or not source:
+                raise
+    if source:
+        metadata = _with_page_details(found[source], found)
+    elif may_be_local:
+        source = min(found, key=lambda kind: kind == _COMICINFO, default=None)
+        metadata = found[source] if source else Metadata(context.header(NO_ID))
+        metadata = metadata._replace(header=_local_header(metadata.header, found, name))
+    elif comicinfo_error:
+        raise comicinfo_error
+    else:
+        return None
+    if comicinfo_error:
+        metadata = metadata._replace(warnings=(f"{comicinfo_error.cause}; the file is ignored",))
+    elif stated := found.get(_COMICINFO):
+        metadata = metadata._replace(header=_with_comicinfo(metadata.header, stated.header))
+    return files[source] if source else None, metadata
+
+
+def _read(kind: str, file: ListedFile, context: GalleryContext) -> Metadata | None:
+    may_be_foreign = context.may_be_local and kind not in (GALLERYINFO, _COMICINFO, ehviewer.NAME)
+    limit = MAX_GALLERYINFO_BYTES if kind == GALLERYINFO else MAX_METADATA_BYTES
+    if may_be_foreign and file.signature.size > limit:
+        return None
+    require_size(file.disk_name, file.signature.size, limit)
+    file.read(keep=(data := bytearray()))  # One read feeds the parser and the hash, so they agree.
+    if file.problem:
+        raise file.problem
+    context = context._replace(
+        modified=file_time(file.signature.modified_ns), file_name=as_text(leaf(file.disk_name))
+    )
+    try:
+        return METADATA_READERS.get(kind, METADATA_READERS[gallery_dl.NAME])(bytes(data), context)
+    except GalleryError:
+        if may_be_foreign and not _DOWNLOADER_SIGNS.search(data.replace(b"\0", b"")):
+            return None
+        raise
+
+
+def _with_page_details(metadata: Metadata, found: Mapping[str, Metadata]) -> Metadata:
+    """Add the page count, which shows whether a download is finished, and the pages' order."""
+    for other in found.values():
+        metadata = metadata._replace(
+            page_count=metadata.page_count or other.page_count,
+            page_names=metadata.page_names or other.page_names,
+        )
+    return metadata
+
+
+def _with_comicinfo(header: Header, stated: Header) -> Header:
+    return replace(
+        header,
+        elements={**header.elements, **stated.elements},
+        elements_from=stated.elements_from if "Series" in stated.elements else header.elements_from,
+        pages=stated.pages,
+    )
+
+
+def _local_header(header: Header, found: Mapping[str, Metadata], name: str) -> Header:
+    """Give a local book the tags of all its files. Its name fills in what they lack."""
+    tags = [tag for metadata in found.values() for tag in metadata.header.tags]
+    parsed, stated = without_translator(parse_title(name), name), {tag.name for tag in tags}
+    named = {"artist": parsed.artist, "group": parsed.group, "language": parsed.language}
+    tags += [Tag(kind, value) for kind, value in named.items() if value and kind not in stated]
+    return replace(header, title=header.title or name, tags=tuple(dict.fromkeys(tags)))
