@@ -12,6 +12,7 @@ import anyio
 import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.published import withdraw_local_downloads
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, LeaseLostError
 from h2hdb_ingest.runtime.locks import lock_file, lock_within
@@ -174,6 +175,7 @@ async def leased_turn(
         try:
             await _write_token(token_file, claimed.owner_token)
             async with in_background(turn.keep_renewing):
+                await withdraw_local_downloads(catalog)  # In case the last turn was killed.
                 yield turn
         finally:
             if not turn.ended:

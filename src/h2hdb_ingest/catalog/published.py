@@ -6,10 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
 import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.model import Header, Signature, SourceFile, Tag
+from h2hdb_ingest.policy.names import LOCAL_IDS
+from h2hdb_ingest.store.local_ids import local_ids_path
 
 PAGE = 200
 
@@ -92,6 +95,20 @@ async def withdraw_download(catalog: Catalog, gid: int, token: str) -> None:
     await catalog.call(
         catalog.core.complete_download_request, h2hdb.DownloadRequest(gid, "", token)
     )
+
+
+async def withdraw_local_downloads(catalog: Catalog) -> None:
+    """Withdraw the downloads that the core has queued for local books, which no site has.
+
+    A downloader gets no turn until ours is complete, even if we are killed, so it sees none.
+    """
+    if (
+        catalog.config.paths.local_books
+        or await anyio.Path(local_ids_path(catalog.config)).exists()
+    ):
+        for gid, token in (await download_tokens(catalog)).items():
+            if gid in LOCAL_IDS:
+                await withdraw_download(catalog, gid, token)
 
 
 async def has_stale_deletion_request(catalog: Catalog) -> bool:

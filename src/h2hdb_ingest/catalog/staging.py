@@ -10,7 +10,12 @@ import h2hdb
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.model import Entry, FileRow, Gallery, Snapshot
 from h2hdb_ingest.policy.dedup import SPAM_OCCURRENCES
-from h2hdb_ingest.policy.digests import MANIFEST_VERSION, OBSERVATION_VERSION, gallery_key
+from h2hdb_ingest.policy.digests import (
+    MANIFEST_VERSION,
+    NO_METADATA,
+    OBSERVATION_VERSION,
+    gallery_key,
+)
 from h2hdb_ingest.policy.names import artifact_sha256
 
 _INT_64 = range(-(2**63), 2**63)
@@ -105,7 +110,7 @@ def _completion(gallery: Gallery) -> h2hdb.CatalogSourceGalleryCompletion:
         scan_observation_version=OBSERVATION_VERSION,
         raw_content_sha256=gallery.raw_content_sha256,
         metadata_sha256=gallery.seal.metadata_sha256,
-        page_count=gallery.seal.file_count - 1,
+        page_count=gallery.seal.file_count - (gallery.seal.metadata_sha256 != NO_METADATA),
         canonical_source_manifest_sha256=gallery.manifest_sha256,
         canonical_source_manifest_version=MANIFEST_VERSION,
     )

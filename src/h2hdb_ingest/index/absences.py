@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
+from h2hdb_ingest.index.sources import IS_LOCAL
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # The gallery is absent, and its gid has not turned up in a new place. One that has already been
 # removed from Komga's folder is not judged again, since that could bring its book back.
-_HAS_VANISHED = """known.locator NOT IN present AND known.gid NOT IN (
+HAS_VANISHED = """known.locator NOT IN present AND known.gid NOT IN (
     SELECT gid FROM galleries WHERE gid NOT NULL AND locator IN present
     AND locator NOT IN (SELECT locator FROM known)
 ) AND known.locator NOT IN (
@@ -22,6 +23,9 @@ _HAS_VANISHED = """known.locator NOT IN present AND known.gid NOT IN (
 _HAS_SAME_STEM = """other.locator > stem(known.locator) || '.'
 AND other.locator < stem(known.locator) || '/' AND stem(other.locator) = stem(known.locator)
 """
+
+# Whether each absent gallery is a local book, by locator.
+type Absent = dict[str, bool]
 
 
 @dataclass(frozen=True)
@@ -39,24 +43,24 @@ class Absences:
         return bool(await self._database.value(query))
 
     async def any_vanished(self) -> bool:
-        return bool(await self._database.value(f"SELECT 1 FROM known WHERE {_HAS_VANISHED}"))
+        return bool(await self._database.value(f"SELECT 1 FROM known WHERE {HAS_VANISHED}"))
 
-    async def locators(self) -> AsyncIterator[list[str]]:
+    async def locators(self) -> AsyncIterator[Absent]:
         async for rows in self._database.batches(
-            """SELECT locator FROM known WHERE locator NOT IN present
+            f"""SELECT locator, {IS_LOCAL("known")} FROM known WHERE locator NOT IN present
             AND locator > ? ORDER BY locator"""
         ):
-            yield [row["locator"] for row in rows]
+            yield {row[0]: bool(row[1]) for row in rows}
 
-    async def vanished(self, deletion_requests: Iterable[int]) -> AsyncIterator[list[str]]:
+    async def vanished(self, deletion_requests: Iterable[int]) -> AsyncIterator[Absent]:
         """Yield the absent galleries that have not moved and have no deletion request."""
         async for rows in self._database.batches(
-            f"""SELECT locator FROM known WHERE {_HAS_VANISHED} AND gid NOT IN {LISTED}
-            AND locator > ? ORDER BY locator""",
+            f"""SELECT locator, {IS_LOCAL("known")} FROM known
+            WHERE {HAS_VANISHED} AND gid NOT IN {LISTED} AND locator > ? ORDER BY locator""",
             listed(deletion_requests),
             size=4096,
         ):
-            yield [row["locator"] for row in rows]
+            yield {row[0]: bool(row[1]) for row in rows}
 
     async def skip_reasons(self, locators: Iterable[str]) -> dict[str, GalleryError]:
         query = f"SELECT locator, cause, remedy FROM skipped WHERE locator IN {LISTED}"
@@ -76,7 +80,7 @@ class Absences:
         ):
             for locator, other, cause in await self._database.run(
                 f"""SELECT known.locator, other.locator, cause FROM {join}
-                WHERE {condition} AND {_HAS_VANISHED} AND known.gid NOT IN {LISTED}""",
+                WHERE {condition} AND {HAS_VANISHED} AND known.gid NOT IN {LISTED}""",
                 listed(deletion_requests),
             ):
                 found[locator] = other, cause
@@ -117,7 +121,7 @@ class Absences:
             f"""SELECT metadata, known.locator, {FILE_COLUMNS}
             FROM known CROSS JOIN sources ON id = known.source
             LEFT JOIN files ON files.source = id AND {IS_PAGE}
-            WHERE {_HAS_VANISHED} AND metadata IN {LISTED} GROUP BY id""",
+            WHERE {HAS_VANISHED} AND metadata IN {LISTED} GROUP BY id""",
             listed(hashes),
         )
         return [(r[0], r[1], source_file(*r[2:]) if r[2] else None) for r in rows]

@@ -241,6 +241,15 @@ class Galleries:
             return Identity(gid, tuple(sorted(set(filter(None, contents))))) if gid else None
         return None
 
+    async def first_inside(self, folder: str) -> str | None:
+        """Return the locator of any gallery, archive or folder of images below this one."""
+        inner: str | None = await self._database.value(
+            """SELECT locator FROM galleries
+            WHERE locator > ?1 || '/' AND locator < ?1 || '0' AND NOT is_gone LIMIT 1""",
+            folder,
+        )
+        return inner
+
     async def locators_of(self, gid: int) -> list[str]:
         """Return where the last scan found this gid or, if nowhere, where it is published from."""
         rows = await self._database.run(

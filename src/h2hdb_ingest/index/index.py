@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -22,18 +23,21 @@ from h2hdb_ingest.index.database import (
 )
 from h2hdb_ingest.index.galleries import Galleries
 from h2hdb_ingest.index.integrity import require_intact, save_checksum
+from h2hdb_ingest.index.local_ids import LocalIds
 from h2hdb_ingest.index.migration import migrate
 from h2hdb_ingest.index.pages import Pages
 from h2hdb_ingest.index.scan import Retries, ScanRecorder
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import IndexedHashes
 from h2hdb_ingest.runtime.sqlite import Database
+from h2hdb_ingest.store.local_ids import local_ids_path, open_local_ids
 from h2hdb_ingest.store.state_file import StateFile
 
 
 class Index:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, ids_path: Path) -> None:
         self.database = database
+        self.local_ids = partial(LocalIds.attach, database, ids_path)
         # A pass writes through these.
         self.scan = ScanRecorder(database)
         self.retries = Retries(database)
@@ -59,28 +63,31 @@ class Index:
     @classmethod
     def open_unchecked(cls, config: Config) -> AbstractAsyncContextManager[Index]:
         """Open it for writing. No checksum is saved, since that would hide earlier damage."""
-        return cls._open_file(config, config.index_path)
+        return cls._open_file(config, config.index_path, local_ids_path(config))
 
     @classmethod
     @asynccontextmanager
     async def open_copy(cls, config: Config, *, empty: bool = False) -> AsyncIterator[Index]:
-        """Open a temporary copy, which takes all writes."""
+        """Open a temporary copy, with one of the local IDs. The copies take all writes."""
         with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as folder:
-            copy = Path(folder, "index.sqlite3")
+            copy, ids = Path(folder, "index.sqlite3"), Path(folder, "ids.sqlite3")
             if not empty and await anyio.Path(config.index_path).exists():
                 async with open_database(config.index_path, read_only=True) as original:
                     await original.copy_to(copy)
-            async with cls._open_file(config, copy) as index:
+            if await anyio.Path(local_ids_path(config)).exists():
+                async with open_local_ids(local_ids_path(config)) as original:
+                    await original.copy_to(ids)
+            async with cls._open_file(config, copy, ids) as index:
                 yield index
 
     @classmethod
     @asynccontextmanager
-    async def _open_file(cls, config: Config, path: Path) -> AsyncIterator[Index]:
+    async def _open_file(cls, config: Config, path: Path, ids: Path) -> AsyncIterator[Index]:
         async with open_database(path) as database:
             if await version_of(database) == 1:
                 await migrate(database, config.deduplication)
             await require_current_schema(database)
-            yield cls(database)
+            yield cls(database, ids)
 
     @classmethod
     @asynccontextmanager
@@ -93,7 +100,7 @@ class Index:
         async with open_database(config.index_path, read_only=True) as database:
             if await version_of(database) != 1:
                 await require_current_schema(database)
-                yield cls(database)
+                yield cls(database, local_ids_path(config))
                 return
         # Only a pass migrates the file itself, since an older release may still be using it.
         async with cls.open_copy(config) as index:

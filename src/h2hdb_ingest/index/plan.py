@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from h2hdb_ingest.config import Deduplication
+from h2hdb_ingest.index.absences import Absent
 from h2hdb_ingest.index.books import PlannedBooks
 from h2hdb_ingest.index.database import (
     DECISION_COLUMNS,
@@ -16,7 +17,7 @@ from h2hdb_ingest.index.database import (
 )
 from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
-from h2hdb_ingest.index.sources import last_source_id
+from h2hdb_ingest.index.sources import IS_LOCAL, last_source_id
 from h2hdb_ingest.index.spam import digest_contents, find_spam
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
@@ -72,6 +73,7 @@ SELECT 'remove', old.locator, CASE
     WHEN plan.key NOT NULL THEN 'now a duplicate' || {_PREFERENCE}
     WHEN own.state = 'hidden' THEN {_OVERRIDES}
     WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
+    WHEN {IS_LOCAL("old")} THEN 'gone or ignored'
     ELSE 'gone or ignored; queued for download unless its deletion was requested' END
 FROM published AS old LEFT JOIN plan USING (key, gid)
 LEFT JOIN decisions AS own ON own.locator = coalesce(plan.locator, old.locator)
@@ -200,13 +202,14 @@ class Plan:
         query = f"SELECT locator, gid FROM {table} WHERE {_IS_REMOVED}"
         return await self._database.mapping(query)
 
-    async def removed_locators(self) -> AsyncIterator[list[str]]:
+    async def removed_locators(self) -> AsyncIterator[Absent]:
         """Yield the published locators that the plan lacks, apart from hidden ones."""
         async for rows in self._database.batches(
-            f"""SELECT locator FROM known WHERE locator NOT IN (SELECT locator FROM plan)
+            f"""SELECT locator, {IS_LOCAL("known")} FROM known
+            WHERE locator NOT IN (SELECT locator FROM plan)
             AND locator NOT IN ({_HIDDEN("locator")}) AND locator > ? ORDER BY locator"""
         ):
-            yield [row["locator"] for row in rows]
+            yield {row[0]: bool(row[1]) for row in rows}
 
     async def changed_stamps(self) -> AsyncIterator[dict[str, str | None]]:
         """Yield the stamps of the galleries that the plan adds or changes, by locator."""

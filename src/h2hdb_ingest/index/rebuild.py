@@ -14,7 +14,7 @@ from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import add_files, add_sources, seal_sources
 from h2hdb_ingest.model import GALLERYINFO, Artifact, Seal
-from h2hdb_ingest.policy.digests import ObservationDigest, gallery_key, source_identity
+from h2hdb_ingest.policy.digests import NO_METADATA, ObservationDigest, gallery_key, source_identity
 from h2hdb_ingest.policy.names import as_text, stays_inside
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.logs import log
@@ -110,7 +110,7 @@ async def _copy_files(
     database: Database, catalog: Catalog, build_id: str, record: SourceRecord, source: int
 ) -> Seal:
     folder = catalog.config.paths.download_path / record.locator
-    digest, metadata = ObservationDigest(), ""
+    digest, metadata = ObservationDigest(), NO_METADATA
     async for files in published.source_files(catalog, build_id, record):
         await add_files(database, [(source, file) for file in files])
         await database.run_many(

@@ -224,20 +224,26 @@ class ScanRecorder:
             source = self._open_sources.pop(locator, None)
             outcome = (None, "held back", *error.args) if error else (source, None, None, None)
             kept_stamp = None if error and error.transient else stamp
-            rows.append((as_text(locator), gid or gid_hint(locator), kept_stamp, racy, *outcome))
+            # A local book has a source but no gid, until it is given its ID.
+            known_gid = gid if source and not error else gid or gid_hint(locator)
+            rows.append((as_text(locator), known_gid, kept_stamp, racy, *outcome))
         await self._database.run_many(_RECORD_RESULT, rows)
         await self.mark_present(result.locator for result in results)
-        # A source that equals the published one replaces it, since it has fresher signatures.
-        # The catalog does not record the order of the files, so the identity leaves that out.
-        for table in ("known", "accepted", "published"):
-            await self._database.run(
-                f"""UPDATE {table} AS old SET source = galleries.source
-                FROM galleries JOIN sources AS new ON new.id = galleries.source
-                WHERE galleries.locator IN {LISTED} AND old.locator = galleries.locator
-                AND new.identity = (SELECT identity FROM sources WHERE id = old.source)
-                AND {_FILE_ORDER("new.id")} = {_FILE_ORDER("old.source")}""",
-                listed(as_text(result.locator) for result in results),
-            )
+        await refresh_sources(self._database, [as_text(result.locator) for result in results])
+
+
+async def refresh_sources(database: Database, locators: list[str]) -> None:
+    """Replace each published source with an equal one just read, which has fresher signatures."""
+    # The catalog does not record the order of the files, so the identity leaves that out.
+    for table in ("known", "accepted", "published"):
+        await database.run(
+            f"""UPDATE {table} AS old SET source = galleries.source
+            FROM galleries JOIN sources AS new ON new.id = galleries.source
+            WHERE galleries.locator IN {LISTED} AND old.locator = galleries.locator
+            AND new.identity = (SELECT identity FROM sources WHERE id = old.source)
+            AND {_FILE_ORDER("new.id")} = {_FILE_ORDER("old.source")}""",
+            listed(locators),
+        )
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,26 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from h2hdb_ingest.index.database import damaged
-from h2hdb_ingest.model import GALLERYINFO, Header, Seal, Signature, SourceFile
+from h2hdb_ingest.model import (
+    FIRST_LOCAL_ID,
+    GALLERYINFO,
+    NO_ID,
+    UNKNOWN_UPLOAD,
+    Header,
+    Seal,
+    Signature,
+    SourceFile,
+)
 from h2hdb_ingest.policy.dedup import repeats_pages
 from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, source_identity
 from h2hdb_ingest.policy.names import as_text, reading_order
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _HEADER = TypeAdapter(Header)
+# `Header.is_local` for a row of this table, which has a gid and a source.
+IS_LOCAL = f"""({{0}}.gid >= {FIRST_LOCAL_ID} AND (
+    SELECT CAST(header AS TEXT) ->> 'uploaded' FROM sources WHERE id = {{0}}.source
+) = '{UNKNOWN_UPLOAD:%FT%TZ}')""".format
 
 
 def load_header(stored: bytes) -> Header:
@@ -98,10 +111,13 @@ async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Se
     updates = []
     for source, (header, seal) in sealed.items():
         manifest = digests[source].finish(seal.metadata_sha256)
+        # The core lists such a gallery for deletion, and a local book cannot be downloaded again.
+        is_local = header.is_local or header.gid == NO_ID
+        repeats = not is_local and repeats_pages(seal.file_count, repeated[source])
         updates.append(
             (
                 *(source_identity(header, manifest), manifest, contents[source]),
-                *(repeats_pages(seal.file_count, repeated[source]), seal.file_count),
+                *(repeats, seal.file_count),
                 *(sizes[source], seal.metadata_sha256, seal.observation_sha256, source),
             )
         )
@@ -109,6 +125,17 @@ async def seal_sources(database: Database, sealed: Mapping[int, tuple[Header, Se
         """UPDATE sources SET identity = ?, digest = ?, raw_content = ?, repeats_pages = ?,
         file_count = ?, bytes = ?, metadata = ?, observation = ? WHERE id = ?""",
         updates,
+    )
+
+
+async def replace_headers(database: Database, headers: Mapping[int, tuple[Header, str]]) -> None:
+    """Give each of these sources, whose manifest digest is stated, another header."""
+    await database.run_many(
+        "UPDATE sources SET (header, identity) = (?, ?) WHERE id = ?",
+        [
+            (_HEADER.dump_json(header), source_identity(header, manifest), source)
+            for source, (header, manifest) in headers.items()
+        ],
     )
 
 

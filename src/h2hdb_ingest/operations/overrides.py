@@ -17,7 +17,7 @@ from h2hdb_ingest.index.galleries import Identity
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import find_galleries
-from h2hdb_ingest.policy.names import as_text, leaf
+from h2hdb_ingest.policy.names import LOCAL_IDS, as_text, leaf
 from h2hdb_ingest.policy.overrides import (
     Distinct,
     GalleryOverride,
@@ -213,6 +213,11 @@ async def plan_removal(config: Config, gallery: str) -> Removal:
     _, (gid, _) = await resolve_gallery(config, gallery, any_folder=True)
     async with Index.open_read_only(config) as index:
         locators = await index.galleries.locators_of(gid)
+        # Its folder would be listed for deletion, with all that is in it.
+        if gid in LOCAL_IDS and (inner := await index.galleries.first_inside(locators[0])):
+            raise RefusedError(
+                f"{locators[0]} also holds {inner}", "Hide it, or delete its images."
+            )
     return Removal(
         gid=gid, folders=[as_text(str(config.paths.download_path / p)) for p in locators]
     )

@@ -11,6 +11,7 @@ SPAM_OCCURRENCES = 3
 # Why one gallery beats another, in the order of `Candidate.precedence`.
 RULES = (
     "an override prefers it",
+    "it has a gid",
     "it is the full-size download",
     "it is not tagged 'already uploaded'",
     "its title is longer",
@@ -55,9 +56,10 @@ class Candidate:
         """The sort key. The greatest wins, both among equal content and within one gid."""
         header = self.header
         original = all(tag.value.casefold() != "already uploaded" for tag in header.tags)
-        title_length = len(header.title)
-        usual = original, title_length, header.downloaded, self.incumbent, header.gid, self.name
-        return self.preferred, not self.resample, *usual
+        # A copy of a local book has a longer name and a later date, and is no better for that.
+        stated = (0, 0) if header.is_local else (len(header.title), header.downloaded)
+        usual = original, *stated, self.incumbent, header.gid, self.name
+        return self.preferred, not header.is_local, not self.resample, *usual
 
 
 def deciding_rule(winner: Candidate, loser: Candidate) -> str:

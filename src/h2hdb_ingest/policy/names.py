@@ -8,9 +8,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from h2hdb_ingest.model import FIRST_LOCAL_ID
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
 
 MAX_NAME = 255
+# A greater gid is one that a user made up, and counting on from it could pass MariaDB's limit.
+LOCAL_IDS = range(FIRST_LOCAL_ID, FIRST_LOCAL_ID + 2**30)
 
 _GID = re.compile(r"\[\s*([0-9]+)(?:-[0-9]+x)?\s*\][^\[]*\Z|\A([0-9]+)(?:-[0-9]+x)?\Z")
 _RESAMPLE = re.compile(r"\[\s*[0-9]+-([0-9]+x)\s*\][^\[]*\Z|\A[0-9]+-([0-9]+x)\Z")

@@ -84,6 +84,10 @@ class Overrides(BaseModel):
         relevant = (entry.model_dump_json() for entry in self.overrides if entry.verb != "distinct")
         return hashlib.sha256("".join(relevant).encode()).hexdigest()
 
+    @property
+    def gids(self) -> set[int]:
+        return {entry.gid for entry in self.overrides if isinstance(entry, GalleryOverride)}
+
     def pages(self, verb: str) -> dict[str, int]:
         """Map each page's hash to the ID of its override with this verb."""
         return {

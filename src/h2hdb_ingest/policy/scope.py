@@ -19,6 +19,7 @@ OTHER_FORMATS_VERSION = 2
 
 def scan_scope(config: Config) -> str:
     scope = f"{_reading_scope(config.paths)} metadata {METADATA_VERSION}"
+    scope += " local books" * config.paths.local_books
     return scope + f" other formats {OTHER_FORMATS_VERSION}" * config.paths.other_formats
 
 

@@ -33,7 +33,7 @@ _BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
 async def serve(catalog: Catalog, progress: Progress) -> None:
     """Watch the download folder and run passes until cancelled."""
     config = catalog.config
-    tree = Tree(config.paths.download_path, config.paths.ignore, config.paths.other_formats)
+    tree = Tree.of(config.paths)
     async with anyio.create_task_group() as tasks:
         watcher = Watcher(tree, config.resident.settle_seconds, tasks)
         watcher.watch([], time.time_ns())

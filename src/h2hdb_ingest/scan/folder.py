@@ -6,7 +6,7 @@ from zlib import crc32
 
 from h2hdb_ingest.errors import GalleryError, NotImportedError
 from h2hdb_ingest.model import GALLERYINFO, Workload
-from h2hdb_ingest.policy.formats import READABLE_FORMATS
+from h2hdb_ingest.policy.formats import READABLE_FORMATS, is_first_volume, is_readable_archive
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES, is_named_thumbnail
 from h2hdb_ingest.scan.metadata.gallery_dl import is_sidecar
@@ -28,12 +28,12 @@ SEVERAL_ARCHIVES = NotImportedError(
 )
 NO_GID = NotImportedError(
     "It has no metadata that gives it a gid",
-    "Add a galleryinfo.txt and put the gid in its name, or the metadata of its downloader.",
+    "Set paths.local_books to true, or add the metadata of its downloader.",
 )
 NO_IMAGES = NotImportedError("It has no images", "Remove it, or add its name to paths.ignore.")
 NO_METADATA_YET = NotImportedError(
     "It is unfinished: it has no galleryinfo.txt, so no gid is known for certain",
-    "Let the download finish, or add that file.",
+    "Let the download finish, or add that file. A local book must not have a gid in its name.",
 )
 
 
@@ -114,6 +114,13 @@ class Folder:
     @property
     def may_be_gallery(self) -> bool:
         return self.is_other_format or self.is_gallery
+
+
+def why_unread(archives: list[str]) -> NotImportedError:
+    """Return why no pages are taken from these archives of one gallery."""
+    if any(map(is_readable_archive, archives)):
+        return SEVERAL_ARCHIVES
+    return MULTI_VOLUME if any(map(is_first_volume, archives)) else UNREADABLE_FORMAT
 
 
 def unfinished(detail: str) -> NotImportedError:

@@ -9,27 +9,27 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from h2hdb_ingest.config import Paths
 from h2hdb_ingest.errors import GalleryError, RefusedError
 from h2hdb_ingest.model import GALLERYINFO, Signature
 from h2hdb_ingest.policy.formats import (
     ARCHIVE_SUFFIXES,
     archive_with_pages,
     is_archive,
-    is_first_volume,
     is_page_archive,
     is_readable_archive,
     without_archive_suffix,
 )
 from h2hdb_ingest.policy.names import as_text, gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
+from h2hdb_ingest.scan import local_books
 from h2hdb_ingest.scan.folder import (
-    MULTI_VOLUME,
     NO_GID,
     NO_METADATA_YET,
     OTHER_FORMATS_OFF,
     SEVERAL_ARCHIVES,
-    UNREADABLE_FORMAT,
     Folder,
+    why_unread,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata.readers import read_metadata
@@ -50,6 +50,7 @@ class _Listing:
     """A folder with its plain files added, and the entries that may be separate galleries."""
 
     folder: Folder
+    files: list[str] = field(default_factory=list)
     subfolders: list[str] = field(default_factory=list)
     archives: list[str] = field(default_factory=list)
     external_links: list[str] = field(default_factory=list)
@@ -59,11 +60,20 @@ class Tree:
     """The download folder. All of its methods block."""
 
     def __init__(
-        self, root: Path, ignore: tuple[str, ...] = (), other_formats: bool = False
+        self,
+        root: Path,
+        ignore: tuple[str, ...] = (),
+        other_formats: bool = False,
+        local_books: bool = False,
     ) -> None:
         self.root = root
         self.ignored = Ignored(ignore)
         self.other_formats = other_formats
+        self.local_books = local_books
+
+    @classmethod
+    def of(cls, paths: Paths) -> Tree:
+        return cls(paths.download_path, paths.ignore, paths.other_formats, paths.local_books)
 
     def path(self, locator: str) -> str:
         return os.path.join(self.root, locator)
@@ -100,6 +110,8 @@ class Tree:
         if not (listing := self._list(locator)) or self._describes_archive(listing):
             return
         has_parts = self._classify(listing)
+        # The subfolders of an unfinished download will be part of it.
+        has_parts |= self.local_books and listing.folder.not_imported is NO_METADATA_YET
         only = None if only is None or locator in only else only
         is_wanted = bool if only is None else _next_names(locator, only).__contains__
         for name in filter(is_wanted, listing.external_links):
@@ -159,10 +171,13 @@ class Tree:
         """Classify a folder. For a gallery, add its archives and subfolders and return True."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
+        folder.may_be_local = self.local_books and bool(folder.locator)
         if not (folder.locator and (folder.has_galleryinfo or self._metadata_gives_gid(listing))):
-            if not folder.is_candidate:
+            if not self.local_books:
                 self._set_not_imported(listing)
-            return False
+                return False
+            if not self._classify_without_gid(listing):
+                return False
         # Several archives may each be a gallery. Taking their folder for one would hide them, and
         # could get them listed for deletion with it.
         if (
@@ -177,6 +192,7 @@ class Tree:
                 folder.not_imported = SEVERAL_ARCHIVES
             return False
         folder.has_parts = True
+        folder.is_other_format |= folder.may_be_local and not folder.is_gallery
         for name in listing.archives:
             self._add_path(folder, f"{folder.locator}/{name}")
         try:
@@ -186,11 +202,31 @@ class Tree:
             folder.bad_entry = error
         if self.other_formats and not folder.images:
             folder.packed_in = archive_with_pages(listing.archives)
+            if listing.archives and not folder.packed_in:
+                folder.problem = why_unread(listing.archives)
         listing.archives = []
         return True
 
+    def _classify_without_gid(self, listing: _Listing) -> bool:
+        """Decide if a folder may be a local book. Return True if its subfolders are part of it."""
+        folder, others = listing.folder, [*listing.subfolders, *listing.archives]
+        pages = local_books.count_pages(folder.locator, listing.files, others)
+        if folder.is_other_format and not others:  # Its metadata, yet to be read, may give a gid.
+            return False
+        if local_books.is_named_like_a_download(folder.locator) and (
+            pages or (folder.file_count and not others)
+        ):
+            folder.not_imported = NO_METADATA_YET
+        elif pages:
+            folder.not_imported = local_books.why_not_a_book(folder.locator, pages, others)
+        folder.is_other_format = bool(pages) and not folder.not_imported
+        return (
+            folder.is_other_format and bool(others) and all(map(local_books.holds_extras, others))
+        )
+
     def _set_not_imported(self, listing: _Listing) -> None:
-        folder = listing.folder
+        if (folder := listing.folder).is_candidate:
+            return
         is_wrapper = archive_with_pages(listing.archives) is not None and not folder.images
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
             folder.not_imported = OTHER_FORMATS_OFF
@@ -247,7 +283,7 @@ class Tree:
         )
 
     def _archive(self, locator: str, has_folder: bool) -> Folder | None:
-        archive = Folder(locator, is_archive=True)
+        archive = Folder(locator, is_archive=True, may_be_local=self.local_books)
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
             self._add_path(archive, locator)
@@ -259,7 +295,7 @@ class Tree:
         elif is_readable_archive(locator):
             archive.not_imported = OTHER_FORMATS_OFF
         else:
-            archive.not_imported = MULTI_VOLUME if is_first_volume(locator) else UNREADABLE_FORMAT
+            archive.not_imported = why_unread([locator])
         return archive if archive.file_count or not _is_gone(self.path(locator)) else None
 
     def _descend(
@@ -287,6 +323,7 @@ class Tree:
                 elif name.lower().endswith(ARCHIVE_SUFFIXES):
                     listing.archives.append(name)
                 else:
+                    listing.files.append(name)
                     self._add_entry(folder, locator, entry)
         except OSError as error:
             if error.errno in _GONE_ERRORS:  # Removed since it was listed.

@@ -15,6 +15,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.catalog.published import deletion_requests
 from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.index.absences import Absent
 from h2hdb_ingest.index.scan import ScanResult
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
@@ -28,6 +29,9 @@ from h2hdb_ingest.steps.context import Pass
 # Fewer removals than this can be a small library being tidied by hand.
 SUSPICIOUS_REMOVALS = 10
 _LET_GO = "or let it go with --once --allow-removals."
+_LOCAL_BOOKS_OFF = GalleryError(
+    "It is a local book, and paths.local_books is off", f"Set it to true again, {_LET_GO}"
+)
 
 # Why galleries are held back, by locator.
 type Reasons = dict[str, GalleryError]
@@ -65,24 +69,26 @@ async def hold_back_archived(run: Pass) -> None:
     await run.index.scan.hold_back(dict.fromkeys(locators, GalleryError(cause, remedy)))
 
 
-def not_removed(tree: Tree, locators: list[str], allow_removals: bool) -> Reasons:
+def not_removed(tree: Tree, absent: Absent, allow_removals: bool) -> Reasons:
     """Look at these places on disk, and return why any of them is not gone. This blocks."""
     reasons, inspect_once = {}, cache(tree.inspect)
-    for locator in locators:
+    for locator, is_local in absent.items():
         if not (folder := tree.inspect(locator)):
             continue
-        if (
-            folder.is_archive
-            and (home := inspect_once(os.path.dirname(locator)))
-            and home.has_parts
-        ):
-            continue  # It is one of that gallery's files now.
-        if reason := _why_unread(folder, allow_removals):
+        above = _folders_down_to(locator)[:-1]
+        homes = above[-1:] if folder.is_archive else above if is_local else []
+        if any(home and home.has_parts for home in map(inspect_once, homes)):
+            continue  # It is part of that gallery now.
+        if is_local and not tree.local_books:
+            reason = None if allow_removals else _LOCAL_BOOKS_OFF
+        else:
+            reason = _why_unread(folder, is_local, allow_removals)
+        if reason:
             reasons[locator] = reason
     return reasons
 
 
-def _why_unread(folder: Folder, allow_removals: bool) -> GalleryError | None:
+def _why_unread(folder: Folder, is_local: bool, allow_removals: bool) -> GalleryError | None:
     if error := folder.problem or folder.bad_entry:
         return error
     if folder.is_candidate:
@@ -92,7 +98,7 @@ def _why_unread(folder: Folder, allow_removals: bool) -> GalleryError | None:
         return None if allow_removals else GalleryError(OTHER_FORMATS_OFF.cause, remedy)
     if folder.not_imported is SEVERAL_ARCHIVES:
         return SEVERAL_ARCHIVES
-    if folder.file_count:
+    if folder.file_count and not is_local:
         return GalleryError(f"{GALLERYINFO} is missing", "Restore it, or remove the whole folder.")
     return None
 
@@ -160,7 +166,8 @@ async def _files_left_behind(run: Pass, requested: list[int]) -> AsyncIterator[R
                 return None
         return GalleryError("Its metadata is missing", f"Restore it, {_LET_GO}")
 
-    async for locators in run.index.absences.vanished(requested):
+    async for absent in run.index.absences.vanished(requested):
+        locators = [locator for locator, is_local in absent.items() if not is_local]
         reasons = await to_thread.run_sync(list, map(reason_for, locators))
         yield {locator: why for locator, why in zip(locators, reasons, strict=True) if why}
 

@@ -136,7 +136,7 @@ class Pass:
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree(self.paths.download_path, self.paths.ignore, self.paths.other_formats)
+        return Tree.of(self.paths)
 
     @cached_property
     def protection(self) -> str:

@@ -29,6 +29,7 @@ from h2hdb_ingest.steps.absences import classify_absences, hold_back_archived
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.disk_space import forecast_space
 from h2hdb_ingest.steps.instalments import Quota, quota_for
+from h2hdb_ingest.steps.local_ids import identify_local_books, release_copies
 
 # Well within the 8,192 inotify watches that many NAS kernels allow, even during a handover.
 WATCHED_FOLDERS = 2048
@@ -71,6 +72,8 @@ async def scan_downloads(
     started, index, allow_removals = time.monotonic(), run.index, run.options.allow_removals
     quota = await quota_for(run, instalment)
     walk, has_unknown_gids = await _walk_and_read(run, quota, folders)
+    if run.paths.local_books and folders is None and await release_copies(run):
+        walk, has_unknown_gids = await _walk_and_read(run, Quota())
     if is_partial := folders is not None:
         # Only the whole folder shows whether a gallery has moved, or a disk is missing.
         if await index.absences.any_vanished() or await index.absences.any_gid_replaced():
@@ -129,6 +132,8 @@ async def _walk_and_read(
         size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
         await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
     has_unknown_gids = await _read_queued(run, walk.queued)
+    if run.paths.local_books:
+        await identify_local_books(run, is_partial=folders is not None)
     if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
         return await _walk_and_read(run, Quota())  # As above, but only reading shows it.
     if folders and (others := await index.affected.same_gids_elsewhere()):

@@ -1,0 +1,381 @@
+"""Comics that have no gid: which become books, their IDs, and what a downloader sees of them."""
+
+import os
+import random
+import shutil
+import signal
+
+import pytest
+
+from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.database import delete_index
+from h2hdb_ingest.store.local_ids import local_ids_path
+from support import wait_until
+from support.containers import pdf, seven_zipped, tarred
+from support.downloaders import write, zipped
+from support.galleries import page
+
+FIRST = 2**31
+
+
+@pytest.fixture
+def library(library):
+    library.configure("paths", local_books=True)
+    return library
+
+
+def pages(label, count=3):
+    return {f"{number:02}.jpg": page(f"{label} {number}") for number in range(1, count + 1)}
+
+
+def put(library, locator, files=None):
+    """Write a folder of images, or an archive of them."""
+    files = pages(locator) if files is None else files
+    if locator.endswith((".cbz", ".zip")):
+        write(library.downloads, {locator: zipped(files)})
+    else:
+        write(library.downloads / locator, files)
+    return library.downloads / locator
+
+
+def move(library, old, new):
+    (library.downloads / new).parent.mkdir(parents=True, exist_ok=True)
+    (library.downloads / old).rename(library.downloads / new)
+
+
+def ids(library):
+    return {source.source_locator: source.gid for source in library.sources().values()}
+
+
+def not_imported(library):
+    query = "SELECT locator, cause FROM galleries WHERE problem = 'not imported'"
+    return dict(library.query(library.config.index_path, query))
+
+
+def deletion_view(library):
+    return [
+        row[0]
+        for row in library.query(library.config.sqlite_path, "SELECT * FROM todelete_rm_commands")
+    ]
+
+
+def test_any_archive_pdf_or_folder_becomes_a_book_though_nothing_has_a_gid(library):
+    put(library, "Folder")
+    put(library, "Scans/Zip.cbz")
+    write(
+        library.downloads,
+        {
+            "Seven.cb7": seven_zipped(pages("seven")),
+            "Tar.cbt": tarred(pages("tar")),
+            "Paper.pdf": pdf(*([image] for image in pages("pdf").values())),
+        },
+    )
+    assert library.call("--once").returncode == 0
+    library.check()
+    assert sorted(library.publications()) == list(range(FIRST, FIRST + 5))
+    assert library.komga_names() == {f"{n}.cbz" for n in ("Folder", "Zip", "Seven", "Tar", "Paper")}
+    book = library.members(ids(library)["Folder"])
+    assert list(book) == ["ComicInfo.xml", "0001.jpg", "0002.jpg", "0003.jpg"]
+    assert book["0001.jpg"] == page("Folder 1")
+    assert library.sources()["Folder"].page_count == 3
+    revision = library.revision
+    assert (library.sync().books_built, library.revision) == (0, revision)
+    assert library.call("verify").returncode == 0
+
+
+def test_chapters_are_books_and_the_covers_beside_them_are_not(library):
+    cover = page("cover")
+    write(library.downloads, {"stray.jpg": cover, "Docs.zip": zipped({"a.txt": b"text"})})
+    put(library, "Saga", {"cover.jpg": cover, "Saga.png": cover, "Chapter 3.jpg": cover})
+    write(library.downloads / "Saga", {"ComicInfo.xml": b"<ComicInfo/>"})
+    books = ["Saga/Chapter 1", "Saga/002", "Saga/Chapter 3.cbz", "1984", "Tales/Vol. 1/Ch. 1"]
+    for locator in [*books, "Album", "Album/Omake", "Mixed", "Mixed/Sequel", ".thumbs/covers"]:
+        put(library, locator)
+    put(library, "Announced", {"folder.jpg": cover})
+    put(library, "Tales", {"scan.jpg": cover})
+    write(library.add("Gallery [7]") / "Part 2", pages("part"))
+
+    library.sync()
+    assert set(ids(library)) == {*books, "Album", "Mixed", "Mixed/Sequel", "Gallery [7]"}
+    assert len(library.members(ids(library)["Album"])) == 1 + 6
+    assert len(library.members(7)) == 2 + 5
+    assert not_imported(library) == {
+        "": "It has images that lie directly in the download folder",
+        ".thumbs/covers": "It is in a hidden folder, which is where programs keep their thumbnails",
+        "Docs.zip": "It has no images",
+        "Tales": "It has a single image beside other books",
+    }
+    refused = library.call("remove", "Mixed", "--yes")
+    assert (refused.returncode, library.core.get_gallery_deletion_requests()) == (2, [])
+    assert "also holds Mixed/Sequel" in refused.stderr
+
+
+def test_a_download_in_progress_is_not_a_local_book(library):
+    put(library, "Done")
+    put(library, "Coming [123456]")
+    put(library, "Coming [123456]/More")
+    put(library, "234567")
+    put(library, "Partial", pages("partial") | {"04.jpg.part": b""})
+    library.sync()
+    assert set(ids(library)) == {"Done"}
+    assert set(not_imported(library)) == {"Coming [123456]", "234567", "Partial"}
+    assert all("unfinished" in cause for cause in not_imported(library).values())
+
+    library.add("Coming [123456]", 0)
+    (library.downloads / "Partial/04.jpg.part").unlink()
+    library.sync()
+    assert ids(library) == {"Done": FIRST, "Coming [123456]": 123456, "Partial": FIRST + 1}
+
+
+def test_an_id_survives_moves_edits_and_the_loss_of_the_index(library):
+    for locator in ("A", "B.cbz", "C.cbz", "D", "E", "F.cbz"):
+        put(library, locator)
+    library.sync()
+    a, b, c, d, e, f = ids(library).values()
+
+    move(library, "A", "Shelf/Renamed")
+    put(library, "Shelf/Renamed", pages("A", 9))
+    for old, new in (("B.cbz", "swap"), ("C.cbz", "B.cbz"), ("swap", "C.cbz")):
+        move(library, old, new)
+    shutil.rmtree(library.downloads / "D")
+    put(library, "D.cbz", pages("D"))
+    move(library, "E", "E2")
+    put(library, "E", pages("another book"))
+    put(library, "F.cbz", pages("a better scan"))
+    library.sync()
+    expected = {"Shelf/Renamed": a, "C.cbz": b, "B.cbz": c, "D.cbz": d, "E2": e, "F.cbz": f}
+    assert ids(library) == (expected := expected | {"E": FIRST + 6})
+
+    revision = library.revision
+    delete_index(library.config.index_path)
+    assert (library.sync().books_built, library.revision) == (0, revision)
+    delete_index(library.config.index_path)
+    move(library, "E2", "E3")
+    library.sync()
+    assert ids(library)["E3"] == e
+
+
+def test_an_id_is_never_used_twice_and_waits_for_its_book(library):
+    credits = {"99.jpg": page("credits")}
+    put(library, "Stays")
+    put(library, "Vol 1.cbz", pages("first") | credits)
+    library.sync()
+    (library.downloads / "Vol 1.cbz").unlink()
+    assert "queued" not in library.call("--once", "--dry-run").stdout
+    library.sync()
+    delete_index(library.config.index_path)
+    put(library, "Vol 1.cbz", pages("second") | credits)
+    library.sync()
+    put(library, "Back.cbz", pages("first") | credits)
+    library.sync()
+    assert ids(library) == {"Stays": FIRST, "Back.cbz": FIRST + 1, "Vol 1.cbz": FIRST + 2}
+
+
+def test_a_copy_loses_to_its_original_and_takes_over_when_that_goes(library):
+    original = put(library, "Old/Book")
+    library.sync()
+    book = library.artifact(FIRST)
+    shutil.copytree(original, library.downloads / "New/Book (copy)", copy_function=shutil.copy)
+    library.sync()
+    assert ids(library) == {"Old/Book": FIRST, "New/Book (copy)": FIRST + 1}
+    assert library.artifact(FIRST) == book
+    assert (list(library.publications()), deletion_view(library)) == ([FIRST], [])
+
+    shutil.rmtree(original)
+    library.sync()
+    assert ids(library) == {"New/Book (copy)": FIRST}
+
+
+def test_a_gallery_beats_a_local_book_and_both_lose_their_adverts(library):
+    advert = {"99.jpg": page("advert")}
+    put(library, "A local book with a very long name.cbz", pages("shared"))
+    put(library, "Own", pages("own") | advert)
+    library.sync()
+    library.add(
+        "G [1]", pages("shared") | advert, title="G", tags="artist:a, other:already uploaded"
+    )
+    for gid in (2, 3):
+        library.add(f"G [{gid}]", pages(gid) | advert, tags=f"artist:{gid}")
+    library.sync()
+    assert library.winners() == {"G [1]", "G [2]", "G [3]", "Own"}
+    assert len(library.members(ids(library)["Own"])) == 1 + 3
+    assert "it has a gid" in library.call("explain", "very long").stdout
+
+    assert library.call("override", "prefer", "very long").returncode == 0
+    assert library.call("override", "hide", "Own").returncode == 0
+    move(library, "Own", "Elsewhere")
+    library.sync()
+    assert set(library.publications()) == {FIRST, 2, 3}
+
+
+@pytest.mark.parametrize("change", ["in place", "renamed", "packed", "renamed with galleryinfo"])
+def test_a_gallery_that_lost_its_metadata_is_held_back(library, change):
+    put(library, "Local")
+    files = pages("gallery")
+    if change == "in place":
+        put(library, "5-Title", files | {".ehviewer": b"VERSION2\n0\n5\n0123456789\n1\n1\n20\n3\n"})
+    else:
+        library.add("Title [5]", files)
+    library.sync()
+    match change:
+        case "in place":
+            (library.downloads / "5-Title/.ehviewer").unlink()
+        case "renamed with galleryinfo":
+            move(library, "Title [5]", "Title")
+        case _:
+            library.remove("Title [5]")
+            put(library, "Title" if change == "renamed" else "Title.cbz", files)
+
+    for _ in range(2):
+        library.sync()
+        assert set(library.publications()) == {5, FIRST}
+        assert any("with the gid 5" in cause for cause in library.held_back().values())
+        delete_index(library.config.index_path)
+    library.expected_downloads = {5}
+    library.sync(allow_removals=True)
+    assert set(library.publications()) == {FIRST, FIRST + 1}
+
+
+def test_a_downloader_never_sees_a_local_id(new_library):
+    library = new_library()
+    library.configure("paths", local_books=True)
+    put(library, "Twice", {f"{n}{copy}.jpg": page(n) for n in range(12) for copy in "ab"})
+    for locator in ("Removed", "Hidden", "Identified", "Ancient", "Asked"):
+        put(library, locator)
+    for image in (library.downloads / "Ancient").iterdir():
+        os.utime(image, (0, 0))
+    library.sync()
+    before = ids(library)
+    assert deletion_view(library) == []
+
+    shutil.rmtree(library.downloads / "Removed")
+    library.call("override", "hide", "Hidden")
+    put(library, "Identified", {".ehviewer": b"VERSION2\n0\n5\n0123456789\n1\n1\n20\n3\n"})
+    assert library.call("remove", "Asked", "--yes").returncode == 0
+    library.sync()
+    assert ids(library).keys() == {"Twice", "Identified", "Ancient", "Asked"}
+    assert set(library.core.get_pending_redownload_gids()).isdisjoint(before.values())
+    [command] = deletion_view(library)
+    assert "Asked" in command
+
+    put(library, "Asked", pages("a book that nobody asked to delete"))
+    library.sync()
+    assert deletion_view(library) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "point",
+    [
+        ("h2hdb_ingest.steps.scan.identify_local_books", "before"),
+        ("h2hdb_ingest.index.local_ids:LocalIds._write_headers", "before"),
+        ("h2hdb:H2HDB.publish_catalog_build_with_projection", "after"),
+    ],
+)
+@pytest.mark.parametrize("command", ["--once", "compact"])
+def test_a_kill_shows_a_downloader_no_id_and_loses_none(library, point, command):
+    for locator in "ABC":
+        put(library, locator)
+    library.sync()
+    shutil.rmtree(library.downloads / "A")
+    move(library, "B", "Moved")
+    put(library, "New")
+    victim = library.start("--once", fault=[*point, 1, "SIGKILL"])
+    assert victim.wait(60) == -signal.SIGKILL
+    wait_until(lambda: not victim.family())
+    assert library.core.claim_download_turn(lease_seconds=5) is None
+
+    library.call(command)
+    assert library.core.get_download_requests() == []
+    library.sync()
+    assert ids(library) == {"Moved": FIRST + 1, "C": FIRST + 2, "New": FIRST + 3}
+
+
+def test_lost_ids_come_back_from_the_catalog_and_damaged_ones_are_refused(library):
+    for locator in ("A", "B", "Hidden"):
+        put(library, locator)
+    library.sync()
+    library.call("override", "hide", "Hidden")
+    library.sync()
+    path = local_ids_path(library.config)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(RefusedError, match=r"local-ids.*damaged"):
+        library.run()
+
+    path.unlink()
+    delete_index(library.config.index_path)
+    move(library, "A", "Moved")
+    put(library, "Fresh")
+    library.sync()
+    assert ids(library) == {"Moved": FIRST, "B": FIRST + 1, "Fresh": FIRST + 3}
+
+
+def test_a_dry_run_gives_out_no_id(library):
+    put(library, "A")
+    library.sync()
+    before = local_ids_path(library.config).read_bytes()
+    move(library, "A", "Moved")
+    put(library, "B")
+    changes = library.answer("--once", "--dry-run")["changes"]
+    assert {c["locator"] for c in changes if c["effect"] == "add"} == {"B", "Moved"}
+    assert local_ids_path(library.config).read_bytes() == before
+
+
+def test_turning_the_setting_off_keeps_the_books_until_they_are_let_go(library):
+    library.add("G [1]")
+    put(library, "A")
+    put(library, "B.cbz")
+    library.sync()
+    library.configure("paths", local_books=False, other_formats=True)
+    library.sync()
+    assert set(library.held_back().values()) == {"It is a local book, and paths.local_books is off"}
+    library.sync(allow_removals=True)
+    assert set(library.publications()) == {1}
+    library.configure("paths", local_books=True)
+    assert library.sync().books_built == 0
+    assert ids(library) == {"G [1]": 1, "A": FIRST, "B.cbz": FIRST + 1}
+
+
+def test_made_up_gids_and_local_ids_do_not_meet(library):
+    library.add(f"Made up [{FIRST}]")
+    library.add(f"Large [{2**32 - 1}]")
+    put(library, "Local")
+    library.sync()
+    assert ids(library)["Local"] == FIRST + 1
+    library.add(f"Late [{FIRST + 1}]")
+    library.sync()
+    assert library.held_back() == {f"Late [{FIRST + 1}]": "Its gid is the ID of a local book"}
+    assert deletion_view(library) == []
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
+def test_ids_follow_their_books_through_partial_and_full_passes(library, seed):
+    library.configure("resident", komga_first=True)
+    chance, places, first_ids = random.Random(seed), {}, {}
+    library.add("G [1]")
+    library.sync()
+    for step in range(8):
+        new = f"Shelf {chance.randrange(2)}/Book {step}"
+        label = chance.choice([*places, None])
+        if label is None:
+            put(library, new, pages(label := f"book {step}"))
+            touched = [new]
+        elif chance.random() < 0.7:
+            move(library, places[label], new)
+            put(library, new, pages(label, 3 + step))
+            touched = chance.choice([[new], [new, places[label]]])
+        else:
+            shutil.rmtree(library.downloads / (old := places.pop(label)))
+            label, touched = None, [old]
+        if label:
+            places[label] = new
+        library.run_partial(*touched) if chance.random() < 0.6 else library.sync()
+        query = "SELECT locator, gid FROM accepted WHERE gid != 1"
+        accepted = dict(library.query(library.config.index_path, query))
+        assert accepted == {
+            at: first_ids.setdefault(name, accepted[at]) for name, at in places.items()
+        }
+        assert len(set(first_ids.values())) == len(first_ids)
+    library.sync()
