@@ -1,10 +1,18 @@
-"""Read a book's series, volume and number from its title or its file name."""
+"""Read a book's series, volume and number from its title or its file name.
+
+A title is split into its notes, which are the parts in brackets, and the remaining text. The series
+is the text before the volume and the number.
+"""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from h2hdb_ingest.policy.formats import ARCHIVE_SUFFIXES
 from h2hdb_ingest.policy.languages import language_code
+
+type _Patterns = Sequence[re.Pattern[str]]
 
 
 class ParsedTitle(NamedTuple):
@@ -19,56 +27,226 @@ class ParsedTitle(NamedTuple):
     language: str = ""
 
 
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
 # Bounds the time that the patterns take. No file name is this long.
 _LONGEST_TITLE = 400
-_SUFFIX = re.compile(r"\.(?:cb[zr7t]|zip|rar|7z|tar|pdf)$", re.IGNORECASE)
-_BRACKETS = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}|【[^【】]*】")
-_CREDIT = re.compile(r"\s*(?:\([^()]*\)\s*)*\[([^\[\]()]*)(?:\(([^\[\]]*)\))?\s*\]")
-_YEAR = r"(?:19|20)\d\d"
-_NUMBER = r"\d{1,4}(?:\.\d{1,2})?(?:-\d{1,4}(?:\.\d{1,2})?)?(?!\d)"
-_VOLUME = re.compile(
-    rf"(?<![^\W\d])(?:v|vol|volume|tome|том)\.? ?({_NUMBER})|第?({_NUMBER})[巻卷권]", re.IGNORECASE
+_SUFFIX = _any_of(*(f"{re.escape(suffix)}$" for suffix in ARCHIVE_SUFFIXES))
+_NOTE = _any_of(
+    r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]", r"\((?:[^()]|\([^()]*\))*\)", r"\{[^{}]*\}", r"(?<!\S)=[^=]+="
 )
-_CHAPTER = re.compile(
-    rf"(?:(?<![^\W\d])(?:c|ch|chapter|episode|part|глава)\.? ?|#)({_NUMBER})|第?({_NUMBER})[話话화]",
-    re.IGNORECASE,
+_LEADING_NOTES = _any_of(rf"^(?: ?(?:{_NOTE.pattern}))*")
+_SUBTITLE = _any_of(r" ~.*", r"(?<=.)~.+~$", r" -\w.*-$", r"(?<=.)「.*」$")
+_PUNCTUATION = str.maketrans("_【】〜\u2013—│丨", " []~--||")
+
+_YEAR = r"(?:19|20)\d\d(?!\d)"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
+_DATE = _any_of(rf".(?:{_MONTH}|\d\d?\b|[ ,./-])*({_YEAR})[\d ./-]*.")
+_LANGUAGES = {
+    "chinese": _any_of(r"中[国國][翻語]|中文|[汉漢]化|[简繁][体體中]|^(?:chs|cht|chi|cn|zh)$"),
+    "english": _any_of(r"英[訳語]|^eng?$"),
+    "french": _any_of(r"フランス翻訳|^(?:fr|vf|français)$"),
+    "german": _any_of(r"ドイツ翻訳|^(?:ger|deutsch)$"),
+    "japanese": _any_of(r"日本語|^(?:jp|jpn|jap)$"),
+    "korean": _any_of(r"韓国[翻語]|한국어|^(?:kr|kor)$"),
+    "portuguese": _any_of(r"ポルトガル翻訳|^(?:pt|portuguese)-br$"),
+    "russian": _any_of(r"ロシア翻訳|^(?:rus?|русский)$"),
+    "spanish": _any_of(r"スペイン翻訳|^(?:esp?|spa|español)$"),
+}
+
+_SEQUENCES = (
+    "one two three four five six seven eight nine ten eleven twelve",
+    "i ii iii iv v vi vii viii ix x xi xii xiii xiv xv xvi xvii xviii xix xx",
+    "ichi ni san yon go roku nana hachi kyuu juu",
+    "一 二 三 四 五 六 七 八 九",
+    "壱 弐 参",
 )
-_BARE = re.compile(rf"(?:^| )(?!{_YEAR})({_NUMBER})(?: *$| - )")
+_NUMERALS = {word: n for words in _SEQUENCES for n, word in enumerate(words.split(), 1)}
+_POWERS = {"十": 10, "百": 100, "千": 1000}
+# A last part cannot know whether there is a middle one, so that goes between 1 and 2.
+_PARTS = {
+    **dict.fromkeys(("上", "前", "zenpen"), "1"),
+    **dict.fromkeys(("中", "chuuhen"), "1.5"),
+    **dict.fromkeys(("下", "後", "后", "kouhen"), "2"),
+}
+_LETTER_FRACTIONS = {"b": ".5", "c": ".6"}
+
+_CJK = r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_KANJI = "[零一二三四五六七八九十百千壱弐参]{1,7}"
+_PART = r"(?:(?<![一-龥])[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
+_START = r"(?<![a-zà-ÿ\u0430-\u044f'])"
+# What may follow a number that is not part of a name: nothing, a subtitle, or a release's details.
+_END = rf"(?=\W*$| [^\w\s&]|[:.,] |[~「『]| {_CJK}| ?{_PART}| of \d| (?:end|final|extra|omake)$)"
+_DECIMAL = r"0*\d{1,4}(?:\.\d\d?)?(?!\d)"
+_RANGE = rf"(?>{_DECIMAL}(?:[-~+]{_DECIMAL})?)"
+# The tail is a corrected release, as in "11v2", or an extra, as in "6x1".
+_DIGITS = rf"({_RANGE}(?:[abc]\b)?)(?:[vx]\d+)?(?!%|st\b|nd\b|rd\b|th\b)"
+_NUMBER = rf"(?:\.?[ -]?#?{_DIGITS}|(?:\. ?| )({'|'.join(_NUMERALS)}){_END})"
+_BARE = rf"(?!{_YEAR}){_DIGITS}"
+
+_VOLUME = _any_of(
+    rf"{_START}(?:vol|vol[uú]m(?:es?|en)|tom[eo]?s?|том\w?|tập){_NUMBER}",
+    rf"{_START}(?<!art )(?<!sketch )(?:book|band|bd|livre|season|saison)(?! {_YEAR}){_NUMBER}",
+    rf"{_START}(?<!\d)(?:v\.?|[st](?=\d\d?(?!\d))){_DIGITS}",
+    rf"(?:[卷册]|시즌|เล่ม(?:ที่)?) ?{_DIGITS}",
+    rf"[第제] ?({_RANGE}|{_KANJI}) ?[巻卷册冊권]",
+    rf"全?({_RANGE}|(?<= ){_KANJI}) ?(?:[巻卷册冊권]|том(?! \d))(?![^\W\d第])",
+)
+_CHAPTER = _any_of(
+    rf"{_START}(?:ch|chp|chap|chapters?|chapitre|cap|cap[ií]t[uo]lo|kapitel){_NUMBER}",
+    rf"{_START}(?:глав\w|гл|chương|rozdział){_NUMBER}",
+    rf"{_START}c\.?(?!2c){_DIGITS}",
+    rf"(?:ตอนที่|บทที่) ?{_DIGITS}",
+    rf"[第제] ?({_RANGE}|{_KANJI}) ?[話话章回集화회장]",
+    rf"({_RANGE}) ?(?:[話话화회장]|глава(?! \d))\b",
+)
+_PADDED = _any_of(rf"(?<!\S)(?=0\d){_DIGITS}(?!\w|-\d)")
+# Where there is no chapter, the first of the following patterns to match gives the number.
+_LABELLED_NUMBERS = (
+    _any_of(rf"(?:{_START}issue ?)?# ?{_DIGITS}"),
+    _any_of(rf"{_START}(?:[eé]pisod(?:e|io)|ep|issue|выпуск){_NUMBER}", rf"(?<=\d)e{_DIGITS}"),
+)
+_OTHER_NUMBERS = (
+    _PADDED,
+    _any_of(
+        rf"{_START}(?:part|parte|partie|pt|teil|часть|act|sono|nr|n°|no(?=[.\d])){_NUMBER}",
+        rf"(?:その|其[のノ之]?) ?({_RANGE}|{_KANJI}){_END}",
+        rf"第({_RANGE}|{_KANJI})[部弾夜幕号期]",
+        rf"(?<!\S){_BARE}{_END}",
+    ),
+    _any_of(rf"(?:(?<={_CJK}|[!?~♥♡☆★])|(?<=[a-z]{{3}})[-.]?){_BARE}{_END}"),
+    # Before a scanlator's initials, or three digits that are not round before a chapter's title.
+    _any_of(rf" {_BARE} (?-i:[A-Z]{{2,4}})$", r" (?!\d0[01]|365)(\d{3}) (?-i:[A-Z])"),
+    _any_of(rf"(?-i: (I[IVX]|III|VI{{0,3}}|X[IVX]{{1,4}})){_END}", rf" ({_KANJI})$"),
+    _any_of(rf"({_PART})"),
+)
+_NUMBER_AFTER_VOLUME = _any_of(rf"[ ,.-]+(?:(?=0\d){_DIGITS}|{_BARE}{_END})")
+_NUMBER_NOTE = _any_of(
+    r"\((\d{1,3})(?: of \d+)?\)", rf"\[(?=0){_DIGITS}\]", rf".({_PART})[編篇巻卷]?."
+)
+# "[v2]" is a corrected release, and "(C99)" is an event.
+_MISLEADING_NOTE = re.compile(r"\[[vV]\d\]|\(v\d\)|.[CST]\d\w*.")
 
 
 def parse_title(text: str) -> ParsedTitle:
-    """Parse a title or a name. The series is empty if the text holds only numbers."""
-    text = unicodedata.normalize("NFKC", text[:_LONGEST_TITLE]).replace("_", " ")
-    notes = [note[1:-1].strip() for note in _BRACKETS.findall(text)]
-    group = artist = ""
-    if credit := _CREDIT.match(text):
-        group, artist = credit.groups() if credit[2] else ("", credit[1])
-        text = text[credit.end() :]
-    text = " ".join(_BRACKETS.sub(" ", text).partition("|")[0].split())
-    volume, number = _VOLUME.search(text), _CHAPTER.search(text)
-    if not volume and not number:
-        number = _BARE.search(text)
-    end = min((match.start() for match in (volume, number) if match), default=len(text))
-    return ParsedTitle(
-        text[:end].strip(" -,:"),
-        _value(volume),
-        _value(number),
-        next((int(note) for note in notes if re.fullmatch(_YEAR, note)), None),
-        group.strip(),
-        artist.strip(),
-        next((note.lower() for note in notes if language_code(note)), ""),
-    )
+    """Parse a title or a name. The series is empty if the text begins with its numbers."""
+    return _parse(text, _OTHER_NUMBERS)
 
 
 def parse_path(locator: str) -> ParsedTitle:
-    """Parse a relative path. A bare number takes its series and volume from the folders above."""
+    """Parse a relative path. The folders above a name with no series supply what it lacks."""
     *folders, name = _SUFFIX.sub("", locator.rstrip("/")).split("/")
     title = parse_title(name)
     while folders and not title.series:
-        above = parse_title(folders.pop())
-        title = title._replace(series=above.series, volume=title.volume or above.volume)
+        folder = folders.pop()
+        above = parse_title(folder)
+        if above.series or not folders:
+            above = _parse(folder, [_PADDED])  # The 101 of "Room 101/Chapter 2" is in the name.
+        volume = above.volume or above.number
+        title = ParsedTitle(
+            above.series,
+            title.volume or ("" if "-" in volume else volume),
+            title.number,
+            title.year or above.year,
+            above.group or title.group,
+            above.artist or title.artist,
+            title.language or above.language,
+        )
     return title
 
 
+def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
+    text = unicodedata.normalize("NFKC", text[:_LONGEST_TITLE])[:_LONGEST_TITLE]
+    text = " ".join(text.translate(_PUNCTUATION).replace("\ufeff", "").split())
+    notes = _NOTE.findall(text)
+    names = _leading_names(text)
+    # A bracket that is never closed was cut off with the end of a long name.
+    text = re.split(r"[\[(]", _NOTE.sub(" ", text))[0].strip()
+    if not text and names:  # As in "[Artist][Series][03]" or "[Series][03]".
+        text = names.pop(min(1, len(names) - 1))
+    original, _, translation = text.partition("|")
+    series, volume, number = _split(original, other_numbers)
+    found = [(volume, number), _split(translation, other_numbers)[1:], *map(_note_numbers, notes)]
+    group, _, artist = names[0].removesuffix(")").partition("(") if names else ("", "", "")
+    return ParsedTitle(
+        series=series,
+        volume=next((volume for volume, _ in found if volume), ""),
+        number=next((number for _, number in found if number), ""),
+        year=next((int(date[1]) for date in map(_DATE.fullmatch, reversed(notes)) if date), None),
+        group=group.strip() if artist else "",
+        artist=(artist or group).strip(),
+        language=next(filter(None, map(_language, notes)), ""),
+    )
+
+
+def _leading_names(text: str) -> list[str]:
+    """Return what is in square brackets before any other text, except languages and numbers."""
+    return [
+        note[1:-1].strip()
+        for note in _NOTE.findall(_LEADING_NOTES.findall(text)[0])
+        if note[0] == "[" and not _language(note) and not any(_note_numbers(note))
+    ]
+
+
+def _language(note: str) -> str:
+    text = note[1:-1].strip()
+    names = (name for name, pattern in _LANGUAGES.items() if pattern.search(text))
+    return text.lower() if language_code(text) else next(names, "")
+
+
+def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
+    """Return the series, volume and number of a text that has no notes."""
+    text = " ".join(text.split())
+    if " " not in text and re.search(r"\D\.[A-Za-z]*\d", text):  # Dots stand for spaces.
+        text = re.sub(r"(?<!\d)\.|\.(?!\d\d?\b)", " ", text)
+    text = re.sub(r"(?i)(v|ch?)(\d+-)\1(?=\d)", r"\1\2", text)  # "c1-c4" is "c1-4".
+    text = re.sub(r"(\d+) (том) (?=\d+ глава)", r"\2 \1, ", text)
+    text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order.
+    volume = _VOLUME.search(text)
+    start = volume.end() if volume else 0
+    number = _CHAPTER.search(text) or _first_match(_LABELLED_NUMBERS, text, start)
+    if not number and volume:
+        number = _NUMBER_AFTER_VOLUME.match(text, start)
+    elif not number:
+        number = _first_match(other_numbers, text, start)
+    end = min((match.start() for match in (volume, number) if match), default=len(text))
+    series = _SUBTITLE.sub("", text[:end].rstrip())
+    return series.rstrip(" -,:.・").lstrip(" -"), _value(volume), _value(number)
+
+
+def _note_numbers(note: str) -> tuple[str, str]:
+    """Return the volume and number of a note that holds nothing else, such as "(v02)"."""
+    if match := _NUMBER_NOTE.fullmatch(note):
+        return "", _value(match)
+    series, volume, number = _split(note[1:-1], [])
+    return ("", "") if series or _MISLEADING_NOTE.fullmatch(note) else (volume, number)
+
+
+def _first_match(patterns: _Patterns, text: str, start: int) -> re.Match[str] | None:
+    return next(filter(None, (pattern.search(text, start) for pattern in patterns)), None)
+
+
 def _value(match: re.Match[str] | None) -> str:
-    return re.sub(r"(?<![\d.])0+(?=\d)", "", match[match.lastindex or 0]) if match else ""
+    """Return the number in the one group that matched, in the form of `ParsedTitle`."""
+    if not match:
+        return ""
+    text = match[match.lastindex or 0].lower()
+    if text in _PARTS or text in _NUMERALS:
+        return _PARTS.get(text) or str(_NUMERALS[text])
+    if re.fullmatch(_KANJI, text):
+        return str(_kanji_value(text))
+    digits = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    ends = re.findall(r"0*((?:^-)?\d+(?:\.\d+)?)", digits)
+    return "-".join(ends) + ("" if "." in text else _LETTER_FRACTIONS.get(text[-1], ""))
+
+
+def _kanji_value(text: str) -> int:
+    total = digits = 0
+    for character in text:
+        if character in _POWERS:
+            total, digits = total + (digits or 1) * _POWERS[character], 0
+        else:
+            digits = digits * 10 + _NUMERALS.get(character, 0)
+    return total + digits
