@@ -71,16 +71,17 @@ def giant(files):
     return _cached(f"giant-{files}", [1], lambda root, gid: write_tiny(root, gid, files))
 
 
-def packed(folders):
+def packed(folders, *, with_gids=True):
     """Each gallery as a stored ZIP."""
 
     def pack(root, folder):
         root.mkdir(exist_ok=True)
-        with zipfile.ZipFile(root / f"{folder.name}.zip", "w") as archive:
-            for file in sorted(folder.iterdir()):
+        name = folder.name if with_gids else f"Saga {folder.name.partition(' [')[0]}"
+        with zipfile.ZipFile(root / f"{name}.zip", "w") as archive:
+            for file in sorted(folder.glob("*" if with_gids else "*.jpg")):
                 archive.write(file, file.name)
 
-    return _cached(f"{folders.name}-packed", folders.iterdir(), pack)
+    return _cached(f"{folders.name}-{'packed' if with_gids else 'local'}", folders.iterdir(), pack)
 
 
 def solid(folders):

@@ -62,6 +62,22 @@ def solid():
     yield f"2,000 solid 7z: first import {first}; nothing changed, median of 5: {unchanged}"
 
 
+def local():
+    """2,000 local archives against 2,000 with gids: first import, and nothing changed."""
+    roots = [corpus.packed(corpus.wide(2000), with_gids=has) for has in (True, False)]
+    let_files_age()
+    imports, rescans = {root: [] for root in roots}, {root: [] for root in roots}
+    for root in roots * 3:
+        with Site(root, paths={"local_books": root == roots[1], "other_formats": True}) as site:
+            imports[root].append(site.timed_pass())
+            rescans[root] += [site.command("--once") for _ in range(3)]
+            assert len(list(site.komga.glob("*.cbz"))) == 2000
+    for name, costs in {"first import": imports, "nothing changed": rescans}.items():
+        with_gids, without = map(median_low, costs.values())
+        yield f"{name}, medians: with gids {with_gids}, local {without}"
+        yield f"  {without.seconds / with_gids.seconds:.2f}x the time (target: at most 1.2x)"
+
+
 def formats():
     """Time, size and SSIM of each books.format, on `pages` and on the sample comics."""
     corpora = {"pages": corpus.pages()}

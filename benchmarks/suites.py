@@ -170,6 +170,7 @@ SUITES = {
             years.instalments,
             formats.archives,
             formats.solid,
+            formats.local,
             formats.formats,
         ),
         *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster, together.together),

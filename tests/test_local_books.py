@@ -127,6 +127,7 @@ def test_a_download_in_progress_is_not_a_local_book(library):
     assert ids(library) == {"Done": FIRST, "Coming [123456]": 123456, "Partial": FIRST + 1}
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "mariadb"], indirect=True)
 def test_an_id_survives_moves_edits_and_the_loss_of_the_index(library):
     for locator in ("A", "B.cbz", "C.cbz", "D", "E", "F.cbz"):
         put(library, locator)
@@ -236,9 +237,7 @@ def test_a_gallery_that_lost_its_metadata_is_held_back(library, change):
     assert set(library.publications()) == {FIRST, FIRST + 1}
 
 
-def test_a_downloader_never_sees_a_local_id(new_library):
-    library = new_library()
-    library.configure("paths", local_books=True)
+def test_a_downloader_never_sees_a_local_id(library):
     put(library, "Twice", {f"{n}{copy}.jpg": page(n) for n in range(12) for copy in "ab"})
     for locator in ("Removed", "Hidden", "Identified", "Ancient", "Asked"):
         put(library, locator)
@@ -308,6 +307,35 @@ def test_lost_ids_come_back_from_the_catalog_and_damaged_ones_are_refused(librar
     put(library, "Fresh")
     library.sync()
     assert ids(library) == {"Moved": FIRST, "B": FIRST + 1, "Fresh": FIRST + 3}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("komga_first", [False, True])
+def test_the_service_follows_a_series_as_it_grows_and_moves(library, komga_first):
+    put(library, "Saga/Chapter 1")
+    library.configure("resident", poll_seconds=0.2, settle_seconds=0.5, komga_first=komga_first)
+    library.start()
+    wait_until(lambda: library.komga_names() == {"Chapter 1.cbz"})
+    put(library, "Saga/Chapter 2")
+    wait_until(lambda: library.komga_names() == {"Chapter 1.cbz", "Chapter 2.cbz"})
+    move(library, "Saga/Chapter 1", "Saga/Prologue")
+    shutil.rmtree(library.downloads / "Saga/Chapter 2")
+    wait_until(lambda: ids(library) == {"Saga/Prologue": FIRST})
+    wait_until(lambda: library.komga_names() == {"Prologue.cbz"})
+
+
+def test_the_books_of_a_share_stay_while_it_is_not_mounted(library, bind, tmp_path):
+    put(library, "Own")
+    write(tmp_path / "share/Book", pages("shared"))
+    (place := library.downloads / "Scans").mkdir()
+    bind(place, tmp_path / "share")
+    library.sync()
+    bind(place)
+    library.sync()
+    assert list(library.held_back()) == ["Scans/Book"]
+    bind(place, tmp_path / "share")
+    assert library.sync().books_built == 0
+    assert ids(library) == {"Own": FIRST, "Scans/Book": FIRST + 1}
 
 
 def test_a_dry_run_gives_out_no_id(library):

@@ -139,7 +139,21 @@ def test_a_book_does_not_lose_its_pages_to_an_archive_that_is_not_read(library, 
     for _ in range(2):
         assert (library.sync().held_back, library.artifact(7)) == (1, book)
     library.sync(allow_removals=True)
-    assert (library.sync().held_back, "0001.jpg" in library.members(7)) == (0, False)
+    if change == "repacked":
+        assert (library.sync().held_back, library.artifact(7)) == (1, book)
+    else:
+        assert (library.sync().held_back, "0001.jpg" in library.members(7)) == (0, False)
+
+
+def test_a_new_gallery_whose_archives_are_not_read_gets_no_empty_book(library):
+    library.add("Novel [2]", {"a.epub": b"PK"})
+    library.add("Split [3]", {"a.7z.001": b"7z", "a.7z.002": b""})
+    library.add("Two [4]", {"a.zip": zipped(pages(1)), "b.zip": zipped(pages(2))})
+    assert library.sync().publications == 1
+    causes = library.held_back()
+    assert "format is not read" in causes["Novel [2]"]
+    assert "multi-volume" in causes["Split [3]"]
+    assert "several archives" in causes["Two [4]"]
 
 
 def test_a_kept_book_with_no_galleryinfo_is_repaired_from_its_archive(library):

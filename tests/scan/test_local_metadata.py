@@ -12,10 +12,21 @@ from support.downloaders import info_json, info_txt
 from support.galleries import galleryinfo
 
 CHAPTER = {
-    "category": "somesite", "manga": "Salt Road", "title": "The Well", "volume": 0,
-    "chapter": 12, "chapter_minor": ".5", "author": ["Abe"], "artist": ["Oda", "Ito"],
-    "group": ["AB Scans"], "lang": "pt-br", "tags": ["Travel", {"id": 1}], "count": 20,
-    "date": "2021-03-04 05:06:07", "description": "Dry.", "uploader": None,
+    "category": "somesite",
+    "manga": "Salt Road",
+    "title": "The Well",
+    "volume": 0,
+    "chapter": 12,
+    "chapter_minor": ".5",
+    "author": ["Abe"],
+    "artist": ["Oda", "Ito"],
+    "group": ["AB Scans"],
+    "lang": "pt-br",
+    "tags": ["Travel", {"id": 1}],
+    "count": 20,
+    "date": "2021-03-04 05:06:07",
+    "description": "Dry.",
+    "uploader": None,
 }
 
 
@@ -39,8 +50,12 @@ def test_a_chapter_from_gallery_dl(file):
     header = metadata.header
     assert (header.title, header.comment, metadata.page_count) == ("The Well", "Dry.", 20)
     assert header.elements == {
-        "Series": "Salt Road", "Number": "12.5", "Translator": "AB Scans",
-        "Year": "2021", "Month": "3", "Day": "4",
+        "Series": "Salt Road",
+        "Number": "12.5",
+        "Translator": "AB Scans",
+        "Year": "2021",
+        "Month": "3",
+        "Day": "4",
     }
     people = ["artist:Oda", "artist:Ito", "author:Abe"]
     assert tags(metadata) == [*people, "untagged:Travel", "language:portuguese"]

@@ -19,7 +19,7 @@ OTHER_FORMATS_OFF = NotImportedError(
 )
 UNREADABLE_FORMAT = NotImportedError(
     f"Its format is not read; only {READABLE_FORMATS} are",
-    "Convert it to a CBZ, or add its name to paths.ignore.",
+    "Convert it to a CBZ, or add its name to paths.ignore. A compressed tar must end in .cbt.",
 )
 MULTI_VOLUME = NotImportedError("It is one volume of a multi-volume archive", REPACK)
 SEVERAL_ARCHIVES = NotImportedError(
