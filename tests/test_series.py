@@ -1,5 +1,6 @@
 """Grouping books into series, and the default language."""
 
+import json
 from datetime import UTC, datetime
 from xml.etree import ElementTree
 
@@ -10,6 +11,9 @@ from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.scan.metadata.common import parse_tags
+from support import let_files_age
+from support.downloaders import pages, write, zipped
+from support.galleries import page
 
 TIME = datetime(2020, 1, 2, tzinfo=UTC)
 GROUPED = Profile(768, series="grouped")
@@ -21,7 +25,9 @@ def series_of(header, locator):
 
 def gallery(title, tags="", locator="4001", **elements):
     tags = parse_tags(tags.split(","))
-    header = Header(4001, title, "", "", TIME, TIME, TIME, tags, "", "", elements, "ComicInfo.xml")
+    header = Header(
+        4001, title, "", "", TIME, TIME, TIME, tags, "", "url", elements, "ComicInfo.xml"
+    )
     return series_of(header, locator)
 
 
@@ -126,3 +132,35 @@ def test_the_default_language_applies_where_none_is_stated(library):
     library.configure("books", default_language="japanes")
     done = library.call("--once")
     assert done.returncode == 2 and "no known language" in done.stdout + done.stderr
+
+
+def test_local_books_are_grouped_and_survive_the_loss_of_the_index(library):
+    library.configure("paths", local_books=True, cbz_folders="{series}/{year}")
+    library.configure("books", series="grouped")
+    stated = "<Series>Gate</Series><Number>2</Number><Year>1998</Year><PageCount>9</PageCount>"
+    chapter = {"category": "somesite", "manga": "Gate", "chapter": 3, "lang": "fr", "count": 1}
+    files = {
+        "a.cbz": zipped({"ComicInfo.xml": f"<ComicInfo>{stated}</ComicInfo>".encode()} | pages(1)),
+        "b.cbz": zipped({"info.json": json.dumps(chapter).encode()} | pages(2)),
+        "Salt Road v03 (2019).cbz": zipped(pages(3)),
+        "Salt Road/Chapter 4/1.jpg": page(4),
+    }
+    write(library.downloads, files)
+    let_files_age()
+    library.sync()
+    assert library.komga_names() == {
+        "Gate/1998/a.cbz",
+        "Gate [French]/Unknown/b.cbz",
+        "Salt Road/2019/Salt Road v03 (2019).cbz",
+        "Salt Road/Unknown/Chapter 4.cbz",
+    }
+    books = [elements(library, gid) for gid in library.publications()]
+    assert sorted((book["Series"], book["Number"]) for book in books) == [
+        ("Gate", "2"),
+        ("Gate [French]", "3"),
+        ("Salt Road", "3"),
+        ("Salt Road", "4"),
+    ]
+    library.config.index_path.unlink()
+    summary = library.sync()
+    assert (summary.books_built, summary.komga_changes) == (0, 0)

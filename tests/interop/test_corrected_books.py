@@ -135,25 +135,3 @@ def test_without_other_formats_only_half_chapters_change(library):
     library.add("Thumb [15]", named(15, "00000001.jpg", "thumb.jpg") | {".ehviewer": ehviewer(15)})
     summary = assert_corrects(library, publish_with_release(library), {6})
     assert (summary.books_built, summary.files_hashed, summary.changed) == (1, 0, 1)
-
-
-@pytest.mark.parametrize("index", ["kept", "lost"])
-@pytest.mark.parametrize("other_formats", [False, True])
-def test_a_source_s_comicinfo_reaches_its_book_with_no_page_encoded(library, index, other_formats):
-    library.configure("paths", other_formats=other_formats)
-    library.configure("books", series=True, right_to_left=["english"])
-    stated = {"ComicInfo.xml": b"<ComicInfo><Publisher>Quay</Publisher></ComicInfo>"}
-    library.add("Stated [1]", {"1.png": page(1, format="PNG")} | stated)
-    library.add("[Oda] Plain 2 [French] [2]", title="[Oda] Plain 2 (1999) [French]", tags="")
-    library.add("Malformed [3]", {"1.jpg": page(3), "ComicInfo.xml": b"<ComicInfo>"})
-    let_files_age()
-    assert library.cli("--once", python=released_python("1.1.0")).returncode == 0
-    artifacts = {gid: library.artifact(gid) for gid in (1, 2, 3)}
-    encoded = library.members(1)["0001.jpg"]
-    if index == "lost":
-        library.config.index_path.unlink()
-
-    assert library.sync().books_built == 1
-    assert [gid for gid in artifacts if library.artifact(gid) != artifacts[gid]] == [1]
-    assert b"<Publisher>Quay<" in library.members(1)["ComicInfo.xml"]
-    assert library.members(1)["0001.jpg"] == encoded

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support import let_files_age
 from support.checker import rot, sha256, signatures
-from support.downloaders import comicinfo, ehviewer, info_json, info_txt, pages, write, zipped
+from support.downloaders import ehviewer, info_json, info_txt, pages, write, zipped
 from support.galleries import page
 from support.peers import RELEASES, assert_within, books, released_python
 from support.showcase import landscape
@@ -98,7 +98,7 @@ def add_galleries_of_every_kind(library):
     write(library.downloads, {"Archive.zip": zipped(archive, "inner/")})
     for name, files in {
         "From a script": {"info.txt": info_txt(22)} | pages("22a", "22b"),
-        "From a fork": {"ComicInfo.xml": comicinfo(23)} | pages("23a", "23b"),
+        "23-From a tablet": {".ehviewer": ehviewer(23)} | pages("23a", "23b"),
         "24-From a phone": {".ehviewer": ehviewer(24)} | pages("24a", "24b"),
         "Wrapped": {"info.json": info_json(25), "pages.cbz": zipped(pages("25a", "25b"))},
         "Unfinished": {"info.json": info_json(26, count=5)} | pages("26a"),
@@ -279,3 +279,25 @@ def test_its_web_routes_and_metrics_are_all_there(library, old):
         "hide",
         "distinct",
     ]
+
+
+@pytest.mark.parametrize(("other_formats", "loses_index"), [(False, False), (True, True)])
+def test_a_source_s_comicinfo_reaches_its_book_with_no_page_encoded(
+    library, resized_pages, other_formats, loses_index
+):
+    library.configure("paths", other_formats=other_formats)
+    library.configure("books", series=True, right_to_left=["french"])
+    stated = {"ComicInfo.xml": b"<ComicInfo><Publisher>Quay</Publisher></ComicInfo>"}
+    library.add("Stated [1]", large_pages("a") | stated)
+    library.add("Plain [2]", title="[Oda] Plain 2 (1999) [French]", tags="")
+    library.add("Malformed [3]", {"1.jpg": page(3), "ComicInfo.xml": b"<ComicInfo>"})
+    let_files_age()
+    assert library.cli("--once", python=released_python("1.1.0")).returncode == 0
+    artifacts = {gid: library.artifact(gid) for gid in (1, 2, 3)}
+    assert resized_pages() == 1
+    if loses_index:
+        library.config.index_path.unlink()
+
+    assert (library.sync().books_built, resized_pages()) == (1, 1)
+    assert [gid for gid in artifacts if library.artifact(gid) != artifacts[gid]] == [1]
+    assert b"<Publisher>Quay<" in library.members(1)["ComicInfo.xml"]

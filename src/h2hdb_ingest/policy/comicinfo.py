@@ -73,6 +73,7 @@ ELEMENTS: dict[str, _Cleaner] = {
     "CommunityRating": _rating,
     **_texts("MainCharacterOrTeam", "Review", "GTIN"),
 }
+DATE = ("Year", "Month", "Day")
 PAGE_SIZES = ("ImageSize", "ImageWidth", "ImageHeight")
 PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
     "Image": _integer,

@@ -13,15 +13,16 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.model import Profile
 
 
-def language_name(code: str) -> str:
-    """Return the name in lower case, as tags have it. Any region, as in `pt-BR`, is ignored."""
-    return _names().get(re.split("[-_]", code.strip().lower())[0], "").lower()
+def language_name(text: str) -> str:
+    """Return the lower-case name, as tags have it, for a name or a code such as `pt-BR`."""
+    text = text.strip().lower()
+    name = _names().get(re.split("[-_]", text)[0], text if language_code(text) else "")
+    return name.lower()
 
 
 def default_language(profile: Profile) -> str:
-    """Return the name of the language that `books.default_language` gives by name or code."""
-    text = (profile.default_language or "").strip()
-    name = text.lower() if language_code(text) else language_name(text)
+    """Return the name of the language that `books.default_language` gives, if any."""
+    name = language_name(text := profile.default_language or "")
     if text and not name:
         raise RefusedError(
             f"books.default_language is {text!r}, which is no known language",

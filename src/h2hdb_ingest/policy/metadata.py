@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, Header, Profile, Tag
-from h2hdb_ingest.policy.comicinfo import date_elements
+from h2hdb_ingest.policy.comicinfo import DATE, date_elements
 from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.languages import default_language, language_name
 from h2hdb_ingest.policy.names import leaf
@@ -18,7 +18,6 @@ from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
 
 # The site files these under `language` too.
 NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
-_DATE = ("Year", "Month", "Day")
 # A labelled or padded number, as scanlations have and a circle's own titles rarely do.
 _SERIAL_NUMBER = re.compile(
     r"(?<![a-z])(c|ch|chap|chapter|ep|episode|v|vol|volume)[._ ]*\d|[ _#](0\d|\d{3}(?!\d))", re.I
@@ -59,25 +58,21 @@ class BookMetadata(NamedTuple):
 def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadata:
     parsed, origin = _parse(header, locator)
     languages, default = header.tag_values("language"), default_language(profile)
-    language = first_by_alphabet({*languages} - NOT_LANGUAGES)
-    if not language:
-        language = language_name(header.elements.get("LanguageISO", ""))
+    tagged = first_by_alphabet({*languages} - NOT_LANGUAGES)
+    stated = tagged or language_name(header.elements.get("LanguageISO", ""))
+    language = stated or parsed.language or default
+    if not tagged:
         # Without these settings, a gallery's title must not change its existing book.
-        if header.is_local or default or profile.series == "grouped":
-            language = language or parsed.language or default
-        languages.append(language)
+        trusts_title = header.is_local or default or profile.series == "grouped"
+        languages.append(language if trusts_title else stated)
     # The site leaves Japanese originals untagged, but some downloaders tag them.
-    is_usual = language.casefold() == (default or "japanese")
-    translation = "" if is_usual else language or parsed.language
+    translation = "" if language.casefold() == (default or "japanese") else language
 
-    stated_date = {part: header.elements[part] for part in _DATE if part in header.elements}
-    if header.uploaded != UNKNOWN_UPLOAD:
-        date = date_elements(header.uploaded)
-    else:
-        date = stated_date or (
-            {"Year": str(parsed.year)} if header.is_local and parsed.year else {}
-        )
-    elements = {"Title": header.title, "Summary": header.comment, **(stated_date or date)}
+    published = {part: header.elements[part] for part in DATE if part in header.elements}
+    if not published and header.is_local and parsed.year:
+        published = {"Year": str(parsed.year)}
+    uploaded = {} if header.uploaded == UNKNOWN_UPLOAD else date_elements(header.uploaded)
+    elements = {"Title": header.title, "Summary": header.comment, **(published or uploaded)}
     if profile.series:
         elements |= {"Genre": header.category, "Web": header.url}
     return BookMetadata(
@@ -87,7 +82,7 @@ def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadat
         languages=tuple(languages),
         elements={**elements, **header.elements},
         pages=header.pages,
-        date=date,
+        date=uploaded or published,
         series=_series(header, parsed, origin, translation),
     )
 
@@ -102,22 +97,25 @@ def without_translator(parsed: ParsedTitle, name: str) -> ParsedTitle:
 def _parse(header: Header, locator: str) -> tuple[ParsedTitle, str]:
     """Parse the title, the name and the folders above, and say which of them gave the series."""
     title = header.elements.get("Title", header.title)
-    if not header.is_local:
-        locator = locator.replace(str(header.gid), "")  # A gid is no chapter number.
-    if stated := _stated_series(header):  # Neither is a number in the series' own name.
+    if stated := _stated_series(header):  # A number in its name is not the book's.
         title, locator = title.replace(stated, "Series"), locator.replace(stated, "Series")
-    by_title, by_path = parse_title(title), parse_path(locator)
+    by_title = parse_title(title)
     if header.is_local:
-        by_path = without_translator(by_path, leaf(locator))
+        by_path = without_translator(parse_path(locator), leaf(locator))
         if title == without_archive_suffix(leaf(locator)):  # It has no title but its name.
             by_title = ParsedTitle()
         elif not header.tag_values("artist", "group"):
             by_title = without_translator(by_title, title)
-    if not by_title.series:
+    elif by_title.series:
+        return by_title, "title"
+    else:
+        locator = "".join(locator.rsplit(str(header.gid), 1))  # A gid is no chapter number.
+        by_path = parse_path(locator)
+    if by_path.series and not by_title.series:
         origin = "name" if parse_path(leaf(locator)).series else "parent folder"
-        return _completed(by_title, by_path), origin if by_path.series else "title"
+        return _completed(by_title, by_path), origin
     is_same_work = stated or by_path.series.casefold() == by_title.series.casefold()
-    return _completed(by_title, by_path) if header.is_local and is_same_work else by_title, "title"
+    return _completed(by_title, by_path) if is_same_work else by_title, "title"
 
 
 def _completed(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
@@ -126,9 +124,9 @@ def _completed(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
 
 def _stated_series(header: Header) -> str:
     series = header.elements.get("Series", "")
-    # EhViewer puts a gallery's whole title there.
-    is_title = series == header.title and header.elements.keys().isdisjoint({"Number", "Volume"})
-    return "" if is_title and not header.is_local else series
+    # EhViewer puts a gallery's whole title there, and its URL in `Web`.
+    has_no_other = header.elements.keys().isdisjoint({"Title", "Number", "Volume"})
+    return "" if series == header.title and header.url and has_no_other else series
 
 
 def _series(header: Header, parsed: ParsedTitle, origin: str, translation: str) -> Series:

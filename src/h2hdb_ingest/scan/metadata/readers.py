@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, NO_ID, Header, Tag
+from h2hdb_ingest.policy.comicinfo import DATE
 from h2hdb_ingest.policy.metadata import without_translator
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.titles import parse_title
@@ -132,9 +133,12 @@ def _with_page_details(metadata: Metadata, found: Mapping[str, Metadata]) -> Met
 
 
 def _with_comicinfo(header: Header, stated: Header) -> Header:
+    # Parts of two dates must not mix.
+    replaced = DATE if "Year" in stated.elements else ()
+    own = {name: text for name, text in header.elements.items() if name not in replaced}
     return replace(
         header,
-        elements={**header.elements, **stated.elements},
+        elements={**own, **stated.elements},
         elements_from=stated.elements_from if "Series" in stated.elements else header.elements_from,
         pages=stated.pages,
     )
