@@ -105,6 +105,17 @@ class TestQuickstart:
             )
         assert_refused(installed(*command, "--layout", "flat"), "paths.cbz_folders")
 
+    @pytest.mark.slow
+    def test_the_series_layout_groups_a_collection_that_has_no_gid(self, library, tmp_path):
+        for chapter in "Chapter 1", "Chapter 2":
+            (library.add(f"Salt Road/{chapter}") / "galleryinfo.txt").unlink()
+        command = ["h2hdb-ingest", "quickstart", library.downloads, "--into", tmp_path / "new"]
+        assert_refused(installed(*command), "--layout series")
+        for _ in range(2):
+            assert installed(*command, "--layout", "series").returncode == 0
+        books = (tmp_path / "new" / "komga").rglob("*.cbz")
+        assert [book.parent.name for book in books] == ["Salt Road", "Salt Road"]
+
 
 class TestBootstrap:
     @on_both_databases

@@ -1,6 +1,7 @@
 """Other programs, each installed on its own and run as a black box.
 
-They are our own releases, from this repository's history, PyPI's h2hdb-ingest, and downloaders.
+They are our own releases, from this repository's history, PyPI's h2hdb-ingest, downloaders and a
+comic server.
 """
 
 import fcntl
@@ -30,6 +31,10 @@ def downloader_python():
 
 def gallery_dl_python():
     return _installed("gallery-dl", ["gallery-dl==1.32.18"])
+
+
+def codex_command():
+    return _installed("codex", ["codex==2.5.6"]).with_name("codex")
 
 
 def released_python(version):

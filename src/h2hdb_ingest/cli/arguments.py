@@ -200,9 +200,10 @@ def _add_quickstart_arguments(quickstart: ArgumentParser) -> None:
     )
     quickstart.add_argument(
         "--layout",
-        choices=("flat", "books", "artists"),
+        choices=("flat", "books", "artists", "series"),
         help="flat (default): all books in one folder; books: a folder and a series for each, as "
-        "Komga and Kavita like it; artists: those under their artist",
+        "Komga and Kavita like it; artists: those under their artist; series: the parts of a "
+        "work in one folder, and comics with no gid are taken too",
     )
     quickstart.add_argument(
         "--format",

@@ -28,7 +28,7 @@ from h2hdb_ingest.runtime.ownership import open_owned
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
-_LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}"}
+_LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}", "series": "{series}"}
 # Each has a gid, a title, and the subject and colour of its pages.
 _SAMPLE_GALLERIES = (
     (1001, "Harbour Sketches", "Harbour", "lightsteelblue"),
@@ -44,7 +44,7 @@ async def run_quickstart(arguments: Namespace) -> int:
     downloads = arguments.download_dir and arguments.download_dir.resolve()
     config_file, core_file = home / "ingest.json", home / "core.json"
     if not config_file.exists():
-        downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
+        downloads = await to_thread.run_sync(_prepare_folders, home, downloads, arguments.layout)
         settings = _settings(home, downloads, arguments)
         await _write_if_absent(core_file, settings["core"])
         await _write_if_absent(config_file, settings)
@@ -122,7 +122,7 @@ def _launcher() -> list[str]:
     return [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
 
 
-def _prepare_folders(home: Path, downloads: Path | None) -> Path:
+def _prepare_folders(home: Path, downloads: Path | None, layout: str | None) -> Path:
     if downloads is None:
         downloads = home / "downloads"
         if not downloads.exists():
@@ -133,11 +133,13 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
             "Choose another folder with --into.",
         )
     # Checked before the configuration is written, so that a mistyped path is not saved.
-    Tree(downloads).require_mounted(allow_empty=True)
-    if not any(folder.may_be_gallery for folder in Tree(downloads, other_formats=True).walk()):
+    tree = Tree(downloads, other_formats=True, local_books=layout == "series")
+    tree.require_mounted(allow_empty=True)
+    if not any(folder.may_be_gallery for folder in tree.walk()):
         raise RefusedError(
             f"There is no gallery in {downloads}",
-            "Name a folder with galleries or archives that have metadata; see docs/input.md.",
+            "Name a folder with galleries or archives; see docs/input.md. Those with no "
+            "downloader's metadata need --layout series.",
         )
     make_folder(home)
     return downloads
@@ -153,6 +155,9 @@ def _settings_from_flags(arguments: Namespace) -> dict[tuple[str, str], object]:
     if arguments.layout:
         choices["paths", "cbz_folders"] = _LAYOUTS[arguments.layout]
         choices["books", "series"] = arguments.layout != "flat"
+    if arguments.layout == "series":
+        choices["books", "series"] = "grouped"
+        choices["paths", "local_books"] = True
     return choices
 
 
