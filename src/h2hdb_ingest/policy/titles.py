@@ -76,7 +76,7 @@ _LETTER_FRACTIONS = {"b": ".5", "c": ".6"}
 _CJK = r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _KANJI = "[零一二三四五六七八九十百千壱弐参]{1,7}"
 _PART = r"(?:(?<![一-龥])[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
-_START = r"(?<![a-zà-ÿ\u0430-\u044f'])"
+_START = r"(?<![a-zà-ÿ\u0430-\u044f'])"  # Unlike \b, it holds after a digit or a kanji.
 # What may follow a number that is not part of a name: nothing, a subtitle, or a release's details.
 _END = rf"(?=\W*$| [^\w\s&]|[:.,] |[~「『]| {_CJK}| ?{_PART}| of \d| (?:end|final|extra|omake)$)"
 _DECIMAL = r"0*\d{1,4}(?:\.\d\d?)?(?!\d)"
@@ -84,12 +84,12 @@ _RANGE = rf"(?>{_DECIMAL}(?:[-~+]{_DECIMAL})?)"
 # The tail is a corrected release, as in "11v2", or an extra, as in "6x1".
 _DIGITS = rf"({_RANGE}(?:[abc]\b)?)(?:[vx]\d+)?(?!%|st\b|nd\b|rd\b|th\b)"
 _NUMBER = rf"(?:\.?[ -]?#?{_DIGITS}|(?:\. ?| )({'|'.join(_NUMERALS)}){_END})"
-_BARE = rf"(?!{_YEAR}){_DIGITS}"
+_BARE = rf"(?!{_YEAR}){_DIGITS}"  # A number with no label before it.
 
 _VOLUME = _any_of(
     rf"{_START}(?:vol|vol[uú]m(?:es?|en)|tom[eo]?s?|том\w?|tập){_NUMBER}",
     rf"{_START}(?<!art )(?<!sketch )(?:book|band|bd|livre|season|saison)(?! {_YEAR}){_NUMBER}",
-    rf"{_START}(?<!\d)(?:v\.?|[st](?=\d\d?(?!\d))){_DIGITS}",
+    rf"{_START}(?<!\d)(?:v\.?|[st](?=\d\d?(?!\d))){_DIGITS}",  # v01, S01, T01
     rf"(?:[卷册]|시즌|เล่ม(?:ที่)?) ?{_DIGITS}",
     rf"[第제] ?({_RANGE}|{_KANJI}) ?[巻卷册冊권]",
     rf"全?({_RANGE}|(?<= ){_KANJI}) ?(?:[巻卷册冊권]|том(?! \d))(?![^\W\d第])",
@@ -97,7 +97,7 @@ _VOLUME = _any_of(
 _CHAPTER = _any_of(
     rf"{_START}(?:ch|chp|chap|chapters?|chapitre|cap|cap[ií]t[uo]lo|kapitel){_NUMBER}",
     rf"{_START}(?:глав\w|гл|chương|rozdział){_NUMBER}",
-    rf"{_START}c\.?(?!2c){_DIGITS}",
+    rf"{_START}c\.?(?!2c){_DIGITS}",  # "c2c" means cover to cover.
     rf"(?:ตอนที่|บทที่) ?{_DIGITS}",
     rf"[第제] ?({_RANGE}|{_KANJI}) ?[話话章回集화회장]",
     rf"({_RANGE}) ?(?:[話话화회장]|глава(?! \d))\b",
@@ -116,7 +116,7 @@ _OTHER_NUMBERS = (
         rf"第({_RANGE}|{_KANJI})[部弾夜幕号期]",
         rf"(?<!\S){_BARE}{_END}",
     ),
-    _any_of(rf"(?:(?<={_CJK}|[!?~♥♡☆★])|(?<=[a-z]{{3}})[-.]?){_BARE}{_END}"),
+    _any_of(rf"(?:(?<={_CJK}|[!?~♥♡☆★])|(?<=[a-z]{{3}})[-.]?){_BARE}{_END}"),  # With no space.
     # Before a scanlator's initials, or three digits that are not round before a chapter's title.
     _any_of(rf" {_BARE} (?-i:[A-Z]{{2,4}})$", r" (?!\d0[01]|365)(\d{3}) (?-i:[A-Z])"),
     _any_of(rf"(?-i: (I[IVX]|III|VI{{0,3}}|X[IVX]{{1,4}})){_END}", rf" ({_KANJI})$"),
@@ -238,7 +238,7 @@ def _value(match: re.Match[str] | None) -> str:
     if re.fullmatch(_KANJI, text):
         return str(_kanji_value(text))
     digits = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-    ends = re.findall(r"0*((?:^-)?\d+(?:\.\d+)?)", digits)
+    ends = re.findall(r"0*(\d+(?:\.\d+)?)", digits)
     return "-".join(ends) + ("" if "." in text else _LETTER_FRACTIONS.get(text[-1], ""))
 
 
