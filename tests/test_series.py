@@ -45,11 +45,13 @@ def test_the_parts_of_a_work_meet():
         gallery("[MILL WORKS] \uff30aper boats \uff13", "language:japanese"),
         gallery("Paper Boats 4", "group:mill works"),
         gallery("[Mill Works] Paper Boats 5", Series="[Mill Works] Paper Boats 5"),
-        local("Old/(Fair 9) [Mill Works (Oda)] Paper Boats 6.zip"),
+        local("(C97) [Mill Works] Paper Boats 6 [v2].zip"),
+        local("[Mill Works] Paper Boats/Chapter 7"),
+        local("Old/(Fair 9) [Mill Works (Oda)] Paper Boats 8.zip"),
     ]
     names = {name.casefold() for part in parts for name in (part.name, part.folder)}
     assert names == {"paper boats (mill works)"}
-    assert [part.number for part in parts] == [*"123456"]
+    assert [part.number for part in parts] == [*"12345678"]
 
 
 def test_other_works_and_translations_stay_apart():
@@ -69,6 +71,8 @@ def test_other_works_and_translations_stay_apart():
     [
         (local("[AB] Salt Road c012.cbz"), ("Salt Road", None, "12", "name")),
         (local("[CD]_Salt_Road_v02_ch13.cbz"), ("Salt Road", 2, "13", "name")),
+        (local("[EF] Salt Road - 14.zip"), ("Salt Road", None, "14", "name")),
+        (local("Salt Road/[GH] Chapter 15"), ("Salt Road", None, "15", "parent folder")),
         (local("Salt Road v03.cbz"), ("Salt Road", 3, "3", "name")),
         (local("Salt Road/Vol. 1/Ch. 2"), ("Salt Road", 1, "2", "parent folder")),
         (local("Misc/scan 9.cbz", Title="Salt Road 4"), ("Salt Road", None, "4", "title")),

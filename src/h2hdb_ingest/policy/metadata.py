@@ -18,9 +18,14 @@ from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
 
 # The site files these under `language` too.
 NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
-# A labelled or padded number, as scanlations have and a circle's own titles rarely do.
-_SERIAL_NUMBER = re.compile(
-    r"(?<![a-z])(c|ch|chap|chapter|ep|episode|v|vol|volume)[._ ]*\d|[ _#](0\d|\d{3}(?!\d))", re.I
+# A circle's own titles rarely have such a number, and often start with an event.
+_SCANLATION = re.compile(
+    r"""\[[^][()]*\] [^[(]*? (
+        (?<![a-z])(c|ch|chap|chapter|ep|episode|v|vol|volume)[._ ]*\d  # A labelled number,
+        | [ _\#](0\d|\d{3}(?!\d))  # a padded one,
+        | [ _]-[ _]\d\d  # or one after a dash.
+    )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _NAME_SEPARATOR = re.compile(r"[,、&\u00d7]")
 
@@ -89,9 +94,7 @@ def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadat
 
 def without_translator(parsed: ParsedTitle, name: str) -> ParsedTitle:
     """Drop the lone `[Group]` that starts a scanlation's name, since it is not the artist."""
-    if _SERIAL_NUMBER.search(name) and not (parsed.group and parsed.artist):
-        return parsed._replace(group="", artist="")
-    return parsed
+    return parsed._replace(group="", artist="") if _SCANLATION.match(name) else parsed
 
 
 def _parse(header: Header, locator: str) -> tuple[ParsedTitle, str]:
