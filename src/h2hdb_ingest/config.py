@@ -184,6 +184,7 @@ class Resident(_Section):
 class Deduplication(_Section):
     spam: bool = True
     prefer_originals: bool = False
+    prefer_complete: bool = False
 
 
 class Retention(_Section):

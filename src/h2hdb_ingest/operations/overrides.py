@@ -20,10 +20,12 @@ from h2hdb_ingest.operations.explain import find_galleries
 from h2hdb_ingest.policy.names import LOCAL_IDS, as_text, leaf
 from h2hdb_ingest.policy.overrides import (
     Distinct,
+    Edit,
     GalleryOverride,
     Override,
     Overrides,
     PageOverride,
+    RenameTag,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.store.overrides import change_overrides, read_overrides
@@ -116,7 +118,9 @@ async def override_page(
             raise RefusedError(
                 f"No gallery has the page {as_text(page)}", "Is it newer than the last pass?"
             )
-    return await _add(config, PageOverride(verb=verb, sha256=sha256, about=about or as_text(page)))
+    return await add_override(
+        config, PageOverride(verb=verb, sha256=sha256, about=about or as_text(page))
+    )
 
 
 async def override_gallery(
@@ -127,14 +131,16 @@ async def override_gallery(
         for hiding in (await read_overrides(config.overrides_path)).galleries("hide"):
             if hiding.gid == gid or {*hiding.contents} & {*contents}:
                 raise RefusedError(f"Override {hiding.id} hides {locator}", "Undo that one first.")
-    return await _add(config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator))
+    return await add_override(
+        config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator)
+    )
 
 
 async def mark_distinct(config: Config, one: str | GalleryRef, other: str | GalleryRef) -> Override:
     (first, a), (second, b) = [
         await resolve_gallery(config, name, any_folder=True) for name in (one, other)
     ]
-    return await _add(
+    return await add_override(
         config, Distinct(verb="distinct", gids=(a.gid, b.gid), about=f"{first} and {second}")
     )
 
@@ -168,7 +174,7 @@ async def list_overrides(
     return [ListedOverride(**dict(entry), matches=entry.id in matching) for entry in entries]
 
 
-async def _add(config: Config, entry: Override) -> Override:
+async def add_override(config: Config, entry: Override) -> Override:
     dated = entry.model_copy(update={"made": datetime.now(UTC).replace(microsecond=0)})
     changed = await _change(config, lambda present: present.plus(dated))
     return changed.overrides[-1]
@@ -196,6 +202,10 @@ async def _had_overrides(config: Config) -> bool:
 async def _matches(index: Index, entry: Override) -> bool:
     if isinstance(entry, PageOverride):
         return await index.pages.exists(entry.sha256)
+    if isinstance(entry, RenameTag):
+        return True  # It applies to later downloads too.
+    if isinstance(entry, Edit):
+        return any([await index.galleries.locators_of(gid) for gid in entry.gids])
     if isinstance(entry, Distinct):
         return all([await index.galleries.locators_of(gid) for gid in entry.gids])
     folders = await index.galleries.locators_of(entry.gid)

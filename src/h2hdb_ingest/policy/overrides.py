@@ -63,13 +63,43 @@ class Distinct(_Entry):
         return frozenset(self.gids)
 
 
-type Override = Annotated[PageOverride | GalleryOverride | Distinct, Field(discriminator="verb")]
+class _Correction(_Entry):
+    """A change to metadata. Each is laid over the earlier ones, and replaces none."""
+
+    @property
+    def subject(self) -> object:
+        return object()
+
+
+class Edit(_Correction):
+    """None leaves a field as it is. A tag is written as `name:value`."""
+
+    verb: Literal["edit"]
+    gids: tuple[Gid, ...]
+    title: str | None = None
+    series: str | None = None
+    number: str | None = None
+    volume: str | None = None
+    language: str | None = None
+    add_tags: tuple[str, ...] = ()
+    remove_tags: tuple[str, ...] = ()
+
+
+class RenameTag(_Correction):
+    verb: Literal["rename-tag"]
+    old: str
+    new: str
+
+
+type Override = Annotated[
+    PageOverride | GalleryOverride | Distinct | Edit | RenameTag, Field(discriminator="verb")
+]
 
 
 class Overrides(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    version: Literal[1]
+    version: Literal[1, 2]
     # Kept so that the ID of a removed override is never reused.
     last_id: int = 0
     overrides: tuple[Override, ...]
@@ -86,7 +116,11 @@ class Overrides(BaseModel):
 
     @property
     def gids(self) -> set[int]:
-        return {entry.gid for entry in self.overrides if isinstance(entry, GalleryOverride)}
+        edited = (gid for entry in self.overrides if isinstance(entry, Edit) for gid in entry.gids)
+        return {*edited, *(o.gid for o in self.overrides if isinstance(o, GalleryOverride))}
+
+    def edits(self) -> list[Edit | RenameTag]:
+        return [entry for entry in self.overrides if isinstance(entry, Edit | RenameTag)]
 
     def pages(self, verb: str) -> dict[str, int]:
         """Map each page's hash to the ID of its override with this verb."""

@@ -33,7 +33,7 @@ NO_GID = NotImportedError(
 NO_IMAGES = NotImportedError("It has no images", "Remove it, or add its name to paths.ignore.")
 NO_METADATA_YET = NotImportedError(
     "It is unfinished: it has no galleryinfo.txt, so no gid is known for certain",
-    "Let the download finish, or add that file. A local book must not have a gid in its name.",
+    "Let the download finish, or add that file.",
 )
 
 

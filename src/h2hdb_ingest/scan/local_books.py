@@ -7,6 +7,7 @@ from collections.abc import Collection
 from h2hdb_ingest.errors import NotImportedError
 from h2hdb_ingest.policy.names import collision_key, gid_of, leaf
 from h2hdb_ingest.policy.pages import image_suffix
+from h2hdb_ingest.scan.folder import NO_METADATA_YET
 
 _LOOSE_IMAGES = NotImportedError(
     "It has images that lie directly in the download folder", "Move them into a folder."
@@ -18,6 +19,10 @@ _SINGLE_IMAGE = NotImportedError(
 _HIDDEN_FOLDER = NotImportedError(
     "It is in a hidden folder, which is where programs keep their thumbnails",
     "Take the dot off that folder's name, or add the name to paths.ignore.",
+)
+UNFINISHED = NotImportedError(
+    NO_METADATA_YET.cause,
+    "Let the download finish. If it is a local book, take the number out of its name.",
 )
 _ARTWORK = re.compile(
     r"(.*[ _.-])?(cover|poster|banner|thumb(nail)?|fanart|backdrop|logo|表紙)s?[ _.-]?\d*"

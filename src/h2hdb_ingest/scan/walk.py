@@ -111,7 +111,7 @@ class Tree:
             return
         has_parts = self._classify(listing)
         # The subfolders of an unfinished download will be part of it.
-        has_parts |= self.local_books and listing.folder.not_imported is NO_METADATA_YET
+        has_parts |= listing.folder.not_imported is local_books.UNFINISHED
         only = None if only is None or locator in only else only
         is_wanted = bool if only is None else _next_names(locator, only).__contains__
         for name in filter(is_wanted, listing.external_links):
@@ -216,7 +216,7 @@ class Tree:
         if local_books.is_named_like_a_download(folder.locator) and (
             pages or (folder.file_count and not others)
         ):
-            folder.not_imported = NO_METADATA_YET
+            folder.not_imported = local_books.UNFINISHED
         elif pages:
             folder.not_imported = local_books.why_not_a_book(folder.locator, pages, others)
         folder.is_other_format = bool(pages) and not folder.not_imported

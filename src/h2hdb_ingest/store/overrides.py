@@ -55,7 +55,10 @@ async def change_overrides(
 
 def _write(path: Path, overrides: Overrides) -> None:
     entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
-    text = f'{{"version": 1, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
+    version = 2 if overrides.edits() else 1  # So that 1.1.0 can read it for as long as possible.
+    text = (
+        f'{{"version": {version}, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
+    )
     replace_file(path, text.encode())
 
 
