@@ -1,7 +1,8 @@
 """The galleries that a pass covers: all of them or, in a partial pass, those that may change.
 
 The set is closed: no gallery outside it shares a gid, content or catalog name with one inside it,
-or has a page that has become spam or ceased to be. So deciding it alone gives the same plan.
+is a longer or shorter version of one, or has a page that has become spam or ceased to be. So
+deciding it alone gives the same plan.
 """
 
 import json
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import (
     INDEX_HASHES,
     IS_PAGE,
@@ -17,8 +19,10 @@ from h2hdb_ingest.index.database import (
     get_meta,
     set_meta,
 )
+from h2hdb_ingest.index.superseded import RELATED_VERSIONS
+from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.policy.overrides import Overrides, PageOverride
+from h2hdb_ingest.policy.overrides import Edit, Overrides
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # `known` has the accepted rows of the affected galleries. It also has those that have left Komga's
@@ -107,15 +111,18 @@ class Affected:
             )
 
     async def add_overridden(self, overrides: Overrides) -> None:
-        """Add the galleries that are or were hidden or preferred, and those with changed pages."""
-        database, pages = self._database, _page_overrides(overrides)
-        earlier = set(json.loads(await get_meta(database, "page overrides") or "[]"))
-        changed = {bytes.fromhex(entry.split()[0]) for entry in earlier ^ pages}
-        await database.run_many("INSERT OR IGNORE INTO affected_hashes VALUES (?)", zip(changed))
+        """Add the galleries that are or were hidden or preferred, or have other pages or edits."""
+        database = self._database
+        earlier = json.loads(await get_meta(database, "noted overrides") or "[]")
+        changed = [line.split() for line in {*earlier} ^ _describe(overrides)]
         await database.run(INDEX_HASHES)
-        for sha256 in changed:
+        for sha256 in {bytes.fromhex(subject) for verb, subject, _ in changed if "page" in verb}:
+            await database.run("INSERT OR IGNORE INTO affected_hashes VALUES (?)", sha256)
             await self._add(_WITH_HASHES("?"), sha256)
+        if any(verb == "rename-tag" for verb, *_ in changed):
+            await self._add("SELECT locator FROM accepted")
         gids = [entry.gid for verb in ("hide", "prefer") for entry in overrides.galleries(verb)]
+        gids += [int(subject) for verb, subject, _ in changed if verb == "edit"]
         await self._add(
             f"""{_WITH_GIDS("SELECT value FROM json_each(?1)")} UNION SELECT locator FROM galleries
             WHERE state = 'hidden' OR instr(overrides, '"prefer"')""",
@@ -123,14 +130,17 @@ class Affected:
         )
         await self.refresh_known()
 
-    async def note_page_overrides(self, overrides: Overrides) -> None:
+    async def note_overrides(self, overrides: Overrides) -> None:
         """Remember them, so that the next partial pass can tell which have changed."""
-        await set_meta(self._database, "page overrides", listed(sorted(_page_overrides(overrides))))
+        await set_meta(self._database, "noted overrides", listed(sorted(_describe(overrides))))
 
-    async def add_related(self, overrides: Overrides) -> bool:
+    async def add_related(self, settings: Deduplication, overrides: Overrides) -> bool:
         """Add the galleries that the current plan could affect. Return True if there were any."""
         hidden = (content for entry in overrides.galleries("hide") for content in entry.contents)
-        if has_grown := await self._add(_RELATED, listed(hidden)):
+        has_grown = await self._add(_RELATED, listed(hidden))
+        if settings.prefer_complete:
+            has_grown |= await self._add(RELATED_VERSIONS)
+        if has_grown:
             await self.refresh_known()
         return has_grown
 
@@ -154,6 +164,13 @@ class Affected:
         return bool(new)
 
 
-def _page_overrides(overrides: Overrides) -> set[str]:
-    pages = (entry for entry in overrides.overrides if isinstance(entry, PageOverride))
-    return {f"{entry.sha256} {entry.verb} {entry.id}" for entry in pages}
+def _describe(overrides: Overrides) -> set[str]:
+    """Return a verb, a subject and a digest for each overridden page, edited gid and renamed tag."""
+    lines = set()
+    for verb in ("keep-page", "drop-page"):
+        lines |= {f"{verb} {page} {number}" for page, number in overrides.pages(verb).items()}
+    for edit in overrides.edits():
+        digest = digest_of(edit.model_dump())[:16]
+        subjects = edit.gids if isinstance(edit, Edit) else ["all"]
+        lines |= {f"{edit.verb} {subject} {digest}" for subject in subjects}
+    return lines

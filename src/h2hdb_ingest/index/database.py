@@ -28,7 +28,7 @@ type MetaKey = Literal[
     "Komga scan due",
     "last pass",
     "migrated state",
-    "page overrides",
+    "noted overrides",
     "plan inputs",
     "published rules",
     "rate limit",
@@ -87,7 +87,7 @@ CREATE TABLE galleries (
     changes INTEGER,
     changes_expire_at REAL,
 
-    -- What the accepted plan decided: 'published', 'duplicate' or 'hidden', and why.
+    -- What the accepted plan decided: 'published', 'duplicate', 'superseded' or 'hidden', and why.
     {DECISION_COLUMNS}
 ) WITHOUT ROWID;
 CREATE INDEX galleries_by_gid ON galleries (gid);

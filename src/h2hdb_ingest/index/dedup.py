@@ -10,6 +10,7 @@ from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH, SnapshotTable
 from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.index.spam import find_spam
+from h2hdb_ingest.index.superseded import leave_out_superseded
 from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.overrides import Overrides
@@ -36,6 +37,9 @@ async def deduplicate(database: Database, settings: Deduplication, overrides: Ov
         query = "UPDATE plan SET selected = 0 WHERE gid = ? AND name != ?"
         await database.run_many(query, winners.items())
     await _record_states(database, settings)
+    # Last, so that a gallery gives way only to one that is published.
+    if settings.prefer_complete:
+        await leave_out_superseded(database)
 
 
 async def adopt_winners(database: Database, settings: Deduplication, overrides: Overrides) -> None:

@@ -14,7 +14,7 @@ from h2hdb_ingest.model import Header
 from h2hdb_ingest.policy.pages import NO_PAGES
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
-type State = Literal["published", "duplicate", "hidden", "held back", "not imported"]
+type State = Literal["published", "duplicate", "superseded", "hidden", "held back", "not imported"]
 STATES: tuple[State, ...] = get_args(State.__value__)
 
 _GALLERIES = "galleries LEFT JOIN accepted USING (locator)"

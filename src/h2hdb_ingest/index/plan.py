@@ -40,7 +40,8 @@ DROP TABLE IF EXISTS temp.decisions;
 CREATE TEMP TABLE decisions (locator TEXT PRIMARY KEY, gid, {DECISION_COLUMNS}) WITHOUT ROWID
 """
 _ADD = "INSERT OR IGNORE INTO plan (key, name, locator, source, gid)"
-_HIDDEN = "SELECT {} FROM decisions WHERE state = 'hidden'".format
+# A superseded gallery is left out of the catalog just as a hidden one is.
+_HIDDEN = "SELECT {} FROM decisions WHERE state IN ('hidden', 'superseded')".format
 _IS_REMOVED = f"gid NOT IN (SELECT gid FROM plan) AND gid NOT IN ({_HIDDEN('gid')})"
 _DECISION = "state, winner, shared, rule, overrides"
 _RECORD_DECISIONS = (
@@ -72,6 +73,7 @@ UNION ALL
 SELECT 'remove', old.locator, CASE
     WHEN plan.key NOT NULL THEN 'now a duplicate' || {_PREFERENCE}
     WHEN own.state = 'hidden' THEN {_OVERRIDES}
+    WHEN own.state = 'superseded' THEN 'superseded by ' || own.winner
     WHEN old.gid IN (SELECT gid FROM plan) THEN 'its gid stays, in another folder'
     WHEN {IS_LOCAL("old")} THEN 'gone or ignored'
     ELSE 'gone or ignored; queued for download unless its deletion was requested' END
@@ -82,6 +84,10 @@ UNION ALL
 SELECT 'skip', locator, 'a duplicate' || {_PREFERENCE}
 FROM plan JOIN decisions AS own USING (locator)
 WHERE NOT selected AND NOT EXISTS (SELECT 1 FROM published WHERE key = plan.key AND gid = plan.gid)
+UNION ALL
+SELECT 'skip', locator, 'superseded by ' || winner FROM decisions WHERE state = 'superseded'
+AND locator NOT IN (SELECT locator FROM published WHERE selected)
+AND locator NOT IN (SELECT locator FROM galleries WHERE state = 'superseded')
 UNION ALL
 SELECT 'hold back', locator, cause FROM galleries WHERE problem = 'held back' AND locator IN present
 UNION ALL

@@ -15,6 +15,9 @@ from h2hdb_ingest.runtime.sqlite_files import BATCH_ROWS
 
 _IS_PLANNED_PAGE = f"""{IS_PAGE} AND (+source IN (SELECT source FROM plan) OR EXISTS (
     SELECT 1 FROM accepted WHERE source = files.source AND locator NOT IN affected
+) OR EXISTS (
+    SELECT 1 FROM sources CROSS JOIN galleries USING (locator) WHERE id = files.source
+    AND galleries.source = id AND state = 'superseded' AND locator NOT IN affected
 ))"""
 _FREQUENT_FILES = f"""
 WITH holders AS (

@@ -96,7 +96,8 @@ class _Compactor:
         if run.store:
             await require_not_older(run.store, await current_revision(run.catalog))
         await rebuild_if_outdated(run.index.database, run.catalog, run.overrides, run.progress)
-        if run.overrides.galleries("hide") and not await run.index.get("published rules"):
+        leaves_out = run.overrides.galleries("hide") or run.config.deduplication.prefer_complete
+        if leaves_out and not await run.index.get("published rules"):
             cause = "The index is new, so it lacks the hidden galleries, which help to tell spam"
             raise RefusedError(cause, _RUN_A_PASS)
         return cls(run, turn, build)

@@ -17,7 +17,7 @@ async def decide(run: Pass, scan: Scan) -> Plan:
     await plan.deduplicate(run.config.deduplication, run.overrides)
     if scan.is_partial:
         await observe_new_winners(run, plan)
-    await run.index.affected.note_page_overrides(run.overrides)
+    await run.index.affected.note_overrides(run.overrides)
     return plan
 
 
@@ -35,7 +35,7 @@ async def _plan_affected(run: Pass) -> Plan:
     while True:
         plan = await Plan.from_scan(run.index.database)
         await plan.leave_out_spam(run.config.deduplication, run.overrides, partial=True)
-        if not await run.index.affected.add_related(run.overrides):
+        if not await run.index.affected.add_related(run.config.deduplication, run.overrides):
             return plan
 
 
