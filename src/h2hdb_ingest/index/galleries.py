@@ -1,11 +1,9 @@
 """Reading the gallery records, for commands and the web page. Nothing here decides anything."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 from h2hdb_ingest.index.listing import Listing, Window, select
@@ -17,26 +15,26 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 type State = Literal["published", "duplicate", "superseded", "hidden", "held back", "not imported"]
 STATES: tuple[State, ...] = get_args(State.__value__)
 
-_GALLERIES = "galleries LEFT JOIN accepted USING (locator)"
+GALLERIES = "galleries LEFT JOIN accepted USING (locator)"
 # A published gallery that can no longer be imported counts as published until it is removed.
-_PROBLEM = "iif(problem = 'not imported' AND state NOT NULL, NULL, problem)"
+PROBLEM = "iif(problem = 'not imported' AND state NOT NULL, NULL, problem)"
 # The gid of what is at a locator now. A gid guessed from a name is never acted on.
 _CURRENT_GID = """iif(galleries.source NOT NULL, galleries.gid, coalesce(
     accepted.gid, iif(problem = 'not imported', NULL, nullif(galleries.gid, guessed_gid(locator)))
 ))"""
-_SOURCE = "coalesce(accepted.source, galleries.source)"
+SOURCE = "coalesce(accepted.source, galleries.source)"
 _RETRY_AT = "iif(failed_stamp = stamp AND failures > 1, retry_at, NULL)"
 _IN_CATALOG = "(SELECT {} FROM published WHERE published.locator = galleries.locator)".format
 _IS_AHEAD = f"""(accepted.source, selected, artifact, friendly_name)
 IS NOT {_IN_CATALOG("source, selected, artifact, friendly_name")}"""
 _RECORDS = f"""
 SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}, {_IN_CATALOG("gid")}) AS gid, state, is_gone,
-    {_IS_AHEAD} AS is_ahead, {_PROBLEM} AS problem, cause,
+    {_IS_AHEAD} AS is_ahead, {PROBLEM} AS problem, cause,
     remedy, {_RETRY_AT} AS retry_at, winner, shared, rule, overrides, name, artifact,
-    (SELECT name FROM accepted WHERE locator = winner) AS winner_name, {_SOURCE} AS source,
-    (SELECT header FROM sources WHERE id = {_SOURCE}) AS header,
-    (SELECT bytes FROM sources WHERE id = {_SOURCE}) AS bytes
-FROM {_GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
+    (SELECT name FROM accepted WHERE locator = winner) AS winner_name, {SOURCE} AS source,
+    (SELECT header FROM sources WHERE id = {SOURCE}) AS header,
+    (SELECT bytes FROM sources WHERE id = {SOURCE}) AS bytes
+FROM {GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
 """
 # The core's deletion view, derived from what we have told the core.
 # With no locator, the range is from the least text to a blob, which sorts after any text.
@@ -143,7 +141,7 @@ class Galleries:
 
     async def counts(self) -> dict[State, int]:
         counts = dict.fromkeys(STATES, 0)
-        query = f"SELECT state, {_PROBLEM}, count(*) FROM galleries GROUP BY 1, 2"
+        query = f"SELECT state, {PROBLEM}, count(*) FROM galleries GROUP BY 1, 2"
         for *states, count in await self._database.run(query):
             for state in filter(None, states):
                 counts[state] += count
@@ -151,33 +149,13 @@ class Galleries:
 
     async def find(self, text: str, limit: int) -> list[str]:
         """Return the locators with this gid or, if there are none, with this text in their name."""
-        query = f"""SELECT locator FROM {_GALLERIES}
+        query = f"""SELECT locator FROM {GALLERIES}
         WHERE CAST(coalesce(accepted.gid, iif(is_gone, {_IN_CATALOG("gid")}, NULL)) AS TEXT) = ?1
             OR CAST(galleries.gid AS TEXT) = ?1 AND (?2 OR problem IS NOT 'not imported')
             OR ?2 AND (instr(casefold(locator), casefold(?1)) OR name = ?1)
         ORDER BY selected DESC, problem IS 'not imported', locator LIMIT {limit}"""
         column = self._database.column
         return await column(query, text, False) or await column(query, text, True)
-
-    async def search(self, text: str, state: State | None, window: Window) -> Listing[str]:
-        """List locators, highest gid first. Each word must be a gid, or in a path, title or tag.
-
-        Text in quotes matches one whole tag.
-        """
-        await self._database.define("matches", 3, partial(_matches, _search_terms(text)))
-        # The headers are read in the order in which they are stored, which is twice as quick.
-        matches = f"""iif({_SOURCE} IS NULL, matches(galleries.gid, locator, ''), {_SOURCE} IN (
-            SELECT id FROM sources WHERE matches(NULL, locator, CAST(header AS TEXT))
-        ))"""
-        return await select(
-            self._database,
-            lambda locator, _: str(locator),
-            f"""SELECT locator, coalesce(accepted.gid, galleries.gid) AS gid FROM {_GALLERIES}
-            WHERE (?1 IS NULL OR ?1 IN (state, {_PROBLEM})) AND {matches if text else "true"}""",
-            state,
-            window=window,
-            order="gid DESC, locator",
-        )
 
     async def duplicates(self, window: Window) -> Listing[GalleryRecord]:
         query = "SELECT locator FROM galleries WHERE state = 'duplicate'"
@@ -188,7 +166,7 @@ class Galleries:
         self, kind: Literal["held back", "not imported"], window: Window, cause: str | None = None
     ) -> Listing[Problem]:
         query = f"""SELECT locator, cause, remedy, {_RETRY_AT} FROM galleries
-        WHERE {_PROBLEM} = ? AND coalesce(cause = ?, true)"""
+        WHERE {PROBLEM} = ? AND coalesce(cause = ?, true)"""
         return await select(self._database, _problem, query, kind, cause, window=window)
 
     async def commonest_reason(self) -> str | None:
@@ -235,7 +213,7 @@ class Galleries:
             f"""SELECT {_CURRENT_GID}, iif(accepted.gid = {_CURRENT_GID}, content, NULL), (
                 SELECT raw_content FROM sources
                 WHERE id = coalesce(galleries.source, accepted.source)
-            ) FROM {_GALLERIES} WHERE locator = ?""",
+            ) FROM {GALLERIES} WHERE locator = ?""",
             locator,
         ):
             return Identity(gid, tuple(sorted(set(filter(None, contents))))) if gid else None
@@ -253,7 +231,7 @@ class Galleries:
     async def locators_of(self, gid: int) -> list[str]:
         """Return where the last scan found this gid or, if nowhere, where it is published from."""
         rows = await self._database.run(
-            f"""SELECT locator, is_gone FROM {_GALLERIES} WHERE {_CURRENT_GID} = ?1 AND locator IN (
+            f"""SELECT locator, is_gone FROM {GALLERIES} WHERE {_CURRENT_GID} = ?1 AND locator IN (
                 SELECT locator FROM galleries WHERE gid = ?1
                 UNION SELECT locator FROM accepted WHERE gid = ?1
             ) ORDER BY locator""",
@@ -291,24 +269,3 @@ def _record(row: Row) -> GalleryRecord:
         header=row["header"] and load_header(row["header"]),
         bytes=row["bytes"],
     )
-
-
-def _search_terms(text: str) -> list[tuple[str, str]]:
-    """Return each word of a search, paired with its spelling in a header's JSON."""
-    terms = []
-    for tag, word in re.findall(r'"(.+?)"(?=\s|$)|(\S+)', text.casefold()):
-        spelled = json.dumps(tag or word, ensure_ascii=False)
-        terms.append((f'"{tag}"', f"[{spelled}]") if tag else (word, spelled[1:-1]))
-    return terms
-
-
-def _matches(terms: list[tuple[str, str]], gid: int | None, locator: str, header: str) -> bool:
-    # The fields are cut out of the JSON text, since parsing every header takes three times as long.
-    start, _, rest = header.partition('","comment":"')
-    tags = rest[rest.find('"tags":[') + 8 : rest.rfind('],"category":')].replace('","', ":")
-    header_gid, _, title = start.removeprefix('{"gid":').partition(',"title":"')
-    text, path = f"{title} {tags}".casefold(), locator.casefold()
-    for word, spelled in terms:
-        if not (spelled in text or word in path or word == (header_gid or str(gid or ""))):
-            return False
-    return True

@@ -17,6 +17,7 @@ from h2hdb_ingest.index.galleries import (
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page, SpamPage
+from h2hdb_ingest.index.search import search_galleries
 from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery
 from h2hdb_ingest.operations.lookalikes import Pair
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
@@ -72,7 +73,7 @@ class Comparison[Why]:
 async def search(
     index: Index, text: str, state: State | None, window: Window
 ) -> Listing[SearchResult]:
-    locators = await index.galleries.search(text, state, window)
+    locators = await search_galleries(index.database, text, state, window)
     galleries = await index.galleries.records(*locators.items)
     covers = await index.pages.covers(gallery.source for gallery in galleries)
     return Listing(locators.total, [SearchResult(g, covers.get(g.source)) for g in galleries])
