@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from benchmarks.probe import peak_mb
 from benchmarks.site import Site
 from support import SAMPLES
 from support.galleries import encoded, galleryinfo
+from support.pages import FRAMINGS, art
 
 # How each copy is made: its width, its format and quality, and how many pages it keeps.
 _COPIES = (
@@ -37,10 +39,7 @@ def likeness():
     for mode in ("RGB", "L"):
         with tempfile.TemporaryDirectory(dir=corpus.HOME) as root, Site(Path(root)) as site:
             made = _make_copies(Path(root), mode)
-            site.command("--once")
-            command = [sys.executable, "-m", "h2hdb_ingest", "similar", "--json", "--config"]
-            pairs = json.loads(subprocess.check_output([*command, site.config_file]))
-        said = {frozenset((pair["keep"], pair["other"])): pair["relation"] for pair in pairs}
+            said = _similar(site)
         tally = Counter(
             (_truth(made[a], made[b]), said.get(frozenset((a, b)), "nothing"))
             for a, b in itertools.combinations(made, 2)
@@ -48,6 +47,43 @@ def likeness():
         for (truth, verdict), count in sorted(tally.items()):
             yield f"{mode}: {count} {truth} called {verdict}"
     yield "target: 95% of same and contained found, and nothing else called either"
+
+
+def framing():
+    """Trimmed, cropped and padded copies and translations against their original, by pixels."""
+    tally = Counter()
+    for kind, original, translation in _works():
+        with tempfile.TemporaryDirectory(dir=corpus.HOME) as root, Site(Path(root)) as site:
+            _write(Path(root), 1, original, original[0].width, "JPEG", 92)
+            rng, made = random.Random(0), {}
+            for truth, pages in (("copies", original), ("translations", translation)):
+                for name, reframe in FRAMINGS.items():
+                    made[gid := len(made) + 2] = truth, name
+                    width, format, quality, _ = _COPIES[gid % len(_COPIES)]
+                    _write(
+                        Path(root), gid, [reframe(p, rng) for p in pages], width, format, quality
+                    )
+            said = _similar(site)
+        for gid, (truth, _) in made.items():
+            tally[kind, truth, said.get(frozenset((1, gid)), "nothing")] += 1
+    for (kind, truth, verdict), count in sorted(tally.items()):
+        yield f"{kind}: {count} {truth} called {verdict}"
+    yield "target: 95% of copies called same, and no translation"
+
+
+def _works():
+    for english in sorted((SAMPLES / "comics").glob("*-en")):
+        french = english.with_name(english.name.removesuffix("en") + "fr")
+        yield "comics", *([*map(Image.open, sorted(e.iterdir()))] for e in (english, french))
+    pages = [art(number) for number in range(4)]
+    yield "synthetic", pages, [art(0, "Bonjour à tous"), *pages[1:]]
+
+
+def _similar(site):
+    site.command("--once")
+    command = [site.python, "-m", "h2hdb_ingest", "similar", "--json", "--config"]
+    pairs = json.loads(subprocess.check_output([*command, site.config_file]))
+    return {frozenset((pair["keep"], pair["other"])): pair["relation"] for pair in pairs}
 
 
 def search():
@@ -67,14 +103,18 @@ def _make_copies(root, mode):
     for gid, (episode, (width, format, quality, count)) in enumerate(
         itertools.product(episodes, _COPIES), 1
     ):
-        (folder := root / f"Copy [{gid}]").mkdir()
-        for path in sorted(episode.iterdir())[:count]:
-            page = Image.open(path).convert(mode)
-            page = page.resize((width, page.height * width // page.width), Image.Resampling.BICUBIC)
-            (folder / f"{path.stem}.{format}").write_bytes(encoded(page, format, quality=quality))
-        (folder / "galleryinfo.txt").write_text(galleryinfo(tags=""))
+        pages = [Image.open(path).convert(mode) for path in sorted(episode.iterdir())[:count]]
+        _write(root, gid, pages, width, format, quality)
         made[gid] = (*episode.name.rsplit("-", 1), count)
     return made
+
+
+def _write(root, gid, pages, width, format, quality):
+    (folder := root / f"Copy [{gid}]").mkdir()
+    for number, page in enumerate(pages):
+        small = page.resize((width, page.height * width // page.width), Image.Resampling.BICUBIC)
+        (folder / f"{number}.{format}").write_bytes(encoded(small, format, quality=quality))
+    (folder / "galleryinfo.txt").write_text(galleryinfo(tags=""))
 
 
 def _truth(one, other):

@@ -173,6 +173,7 @@ SUITES = {
             formats.local,
             formats.formats,
         ),
-        *(lookalikes.likeness, lookalikes.search, web.web, cluster.cluster, together.together),
+        *(lookalikes.likeness, lookalikes.framing, lookalikes.search),
+        *(web.web, cluster.cluster, together.together),
     )
 }

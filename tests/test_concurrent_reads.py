@@ -66,7 +66,7 @@ def test_a_search_keeps_its_fingerprints_while_a_lost_index_is_rebuilt(twins, st
     twins.sync()
     assert (searches[0].returncode, "being rebuilt" in searches[0].stderr) == (1, True)
     cache = twins.config.beside_index("fingerprints")
-    assert twins.query(cache, "SELECT count(*) FROM fingerprints_v1") == [(1,)]
+    assert twins.query(cache, "SELECT count(*) FROM fingerprints_v2") == [(1,)]
 
 
 def test_dropped_pages_are_listed_while_a_large_scan_has_dropped_their_index(library):

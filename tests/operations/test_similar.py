@@ -1,28 +1,20 @@
 """Books that look alike, and books that only share a cover."""
 
 import random
+import sqlite3
+from contextlib import closing
+from itertools import permutations
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
+from h2hdb_ingest.imaging.similarity import compare
 from h2hdb_ingest.lookalikes.search import candidate_pairs
 from support import SAMPLES, needs_samples
 from support.checker import signatures
 from support.galleries import encoded
-
-SIZE = (600, 850)
-
-
-def art(label, caption="Good morning"):
-    rng = random.Random(label)
-    image = Image.frombytes("RGB", (5, 7), rng.randbytes(105)).resize(
-        SIZE, Image.Resampling.BICUBIC
-    )
-    pen = ImageDraw.Draw(image)
-    pen.ellipse((60, 60, 340, 180), "white", "black", 3)
-    pen.text((200, 120), caption, "black", anchor="mm", font_size=30)
-    return image
+from support.pages import FRAMINGS, SIZE, art
 
 
 def nearly_blank(text):
@@ -31,13 +23,26 @@ def nearly_blank(text):
     return image
 
 
-def add(library, gid, images, width=600, format="JPEG", **options):
-    size = (width, round(width * images[0].height / images[0].width))
-    files = {
-        f"{n}.img.{format}": encoded(i.resize(size), format, **options)
-        for n, i in enumerate(images)
-    }
-    library.add(f"Book [{gid}]", files)
+def work(name, count=4):
+    return [art(f"{name} {number}") for number in range(count)]
+
+
+def files(images, width=600, format="JPEG", **options):
+    """Without a width, each page keeps its size."""
+    if width:
+        images = [i.resize((width, round(width * i.height / i.width))) for i in images]
+    return {f"{n}.img.{format}": encoded(i, format, **options) for n, i in enumerate(images)}
+
+
+def add(library, gid, images, *size_and_format, info=None, **options):
+    library.add(f"Book [{gid}]", files(images, *size_and_format, **options), **(info or {}))
+
+
+def outcome(one, other):
+    [data] = files([one], None, quality=90).values()
+    [other_data] = files([other], 560, quality=70).values()
+    [result] = {compare(*pair, lambda _: None)[0] for pair in permutations((data, other_data))}
+    return result
 
 
 def found(library):
@@ -45,9 +50,6 @@ def found(library):
 
 
 def test_each_relation_is_detected_and_nothing_else_makes_a_pair(library):
-    def work(name, count=4, **options):
-        return [art(f"{name} {number}", **options) for number in range(count)]
-
     add(library, 1, work("a"), quality=95)
     add(library, 2, [*work("a"), art("credits")], 400, "WEBP", quality=60)
     add(library, 3, work("b"))
@@ -69,7 +71,7 @@ def test_each_relation_is_detected_and_nothing_else_makes_a_pair(library):
         ("contained", 4, 3),
         ("variant", 5, 6),
         ("same", 8, 7),
-        ("same", 13, 12),
+        ("same", 12, 13),
     }
     assert (signatures(library.komga), library.revision) == before
 
@@ -104,8 +106,12 @@ def test_a_real_translation_is_never_called_a_copy(library, mode):
     add(library, 2, episode("episode-06-en"), 640, quality=60)
     add(library, 3, episode("episode-06-fr"), 800)
     add(library, 4, episode("episode-03-en"), 800)
+    add(library, 5, [ImageOps.crop(page, 41) for page in episode("episode-06-en")], 700)
+    add(library, 6, [ImageOps.crop(page, 41) for page in episode("episode-06-fr")], 600)
     library.sync()
-    assert found(library) == {("same", 1, 2), ("variant", 1, 3), ("variant", 3, 2)}
+    pairs = found(library)
+    copies = {(keep, other) for relation, keep, other in pairs if relation != "variant"}
+    assert (copies, len(pairs)) == ({(1, 2), (1, 5), (5, 2), (3, 6)}, 10)
 
 
 def test_the_search_finds_near_hashes_among_many_and_ignores_spam():
@@ -124,3 +130,109 @@ def test_a_copy_whose_sources_have_moved_is_not_taken_for_the_smaller(library):
     library.sync()
     (library.downloads / "Book [1]").rename(library.downloads / "Renamed [1]")
     assert found(library) == {("same", 1, 2)}
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_other_edges_leave_a_page_the_same_and_hide_no_lettering(framing):
+    pages = art(1), art(1, "Bonjour à tous"), art(2)
+    outcomes = [outcome(pages[0], FRAMINGS[framing](page, random.Random(0))) for page in pages]
+    assert outcomes == ["same", "variant", "other"]
+
+
+def test_a_margin_may_lose_its_page_number_but_not_its_words():
+    def captioned(text, size=18, turned=False):
+        page = ImageOps.expand(art(1), 90, "white")
+        ImageDraw.Draw(page).text((390, 985), text, "black", anchor="mm", font_size=size)
+        return page.rotate(90, expand=True) if turned else page
+
+    assert outcome(art(1), captioned("17")) == "same"
+    assert outcome(art(1), captioned("Bonjour à tous")) == "variant"
+    assert outcome(art(1), captioned("Bonjour", 80)) == "variant"
+    assert (
+        outcome(art(1).rotate(90, expand=True), captioned("Bonjour à tous", 18, True)) == "variant"
+    )
+    assert outcome(captioned(""), ImageOps.crop(captioned("Salut", 24), 4)) == "variant"
+
+
+@pytest.mark.slow
+def test_a_copy_with_other_edges_is_found_and_the_original_is_kept(library):
+    rng, expected = random.Random(0), set()
+    for gid, (name, reframe) in enumerate(FRAMINGS.items(), 1):
+        pages = [*work(name), nearly_blank(""), nearly_blank("The end")]
+        add(library, gid, pages, quality=80)
+        add(library, gid + 100, [reframe(page, rng) for page in pages], None, quality=95)
+        expected.add(("same", gid, gid + 100))
+    library.sync()
+    assert found(library) == expected
+
+
+@pytest.mark.slow
+def test_books_in_different_languages_are_never_copies(library):
+    english = {"tags": "language:english, language:translated"}
+    cases = [
+        (english, {"tags": "artist:someone"}, True),
+        (english, {"tags": "language:french, language:translated"}, True),
+        ({"tags": "language:translated"}, {"tags": ""}, True),
+        ({"tags": "", "title": "Harbour [Chinese]"}, {"tags": ""}, True),
+        (english, {"tags": "language:English"}, False),
+        ({"tags": "language:japanese"}, {"tags": "language:speechless"}, False),
+        ({"tags": ""}, {"tags": ""}, False),
+    ]
+    expected = {}
+    for gid, (one, other, differ) in enumerate(cases, 1):
+        add(library, gid, work(gid, 3 + gid % 2 * 2), info=one)
+        add(library, gid + 100, work(gid, 3), 400, info=other)
+        expected[gid] = "variant" if differ else "contained" if gid % 2 else "same", differ
+    library.sync()
+    pairs = library.answer("similar")
+    assert {pair["keep"]: (pair["relation"], pair["translation"]) for pair in pairs} == expected
+    assert library.call("similar").stdout.count("in different languages") == 4
+
+
+@pytest.mark.slow
+def test_credits_do_not_make_a_copy_better_but_a_page_of_the_story_does(library):
+    notice = Image.effect_noise(SIZE, 30).convert("RGB")
+    ImageDraw.Draw(notice).text((300, 420), "SCANNED\nBY US", "white", anchor="mm", font_size=80)
+    # The added page, its place, whether its book came first, and whether that book is kept.
+    cases = [
+        (notice, 4, True, False),
+        (notice, 0, True, False),
+        (notice, 1, False, False),
+        (nearly_blank("Scanned by us"), 4, True, False),
+        (art("credits"), 4, False, False),
+        (art("last page"), 4, True, True),
+        (art("middle page"), 2, False, True),
+    ]
+    expected = set()
+    for gid, (page, place, is_earlier, is_kept) in enumerate(cases, 1):
+        pages = work(gid)
+        add(library, gid + 100, pages, quality=95 if is_kept else 70)
+        pages.insert(place, page)
+        uploaded = f"{2019 if is_earlier else 2021}-01-01 00:00"
+        add(library, gid, pages, quality=70 if is_kept else 95, info={"uploaded": uploaded})
+        expected.add(("same", gid, gid + 100) if is_kept else ("same", gid + 100, gid))
+    library.sync()
+    assert found(library) == expected
+
+
+def test_the_fingerprints_of_an_earlier_release_are_taken_again(library):
+    for gid, width in ((1, 600), (2, 300)):
+        add(library, gid, work("a", 3), width)
+    library.sync()
+    with closing(sqlite3.connect(library.config.beside_index("fingerprints"))) as cache, cache:
+        cache.execute("CREATE TABLE fingerprints_v1 (artifact, hashes, numbers, pages, coloured)")
+        for gid in (1, 2):
+            name = library.artifact(gid).name
+            cache.execute("INSERT INTO fingerprints_v1 VALUES (?, x'', x'', 3, 0)", [name])
+    assert found(library) == {("same", 1, 2)}
+
+
+def test_a_local_book_that_states_no_language_is_judged_by_its_pages(library):
+    library.configure("paths", local_books=True)
+    add(library, 1, work("a", 3), info={"tags": "language:english, language:translated"})
+    for name, width in (("Harbour", 400), ("Harbour [French]", 500)):
+        (library.add(name, files(work("a", 3), width)) / "galleryinfo.txt").unlink()
+    library.sync()
+    pairs = library.answer("similar")
+    translations = [[book["locator"] for book in p["books"]] for p in pairs if p["translation"]]
+    assert (len(pairs), translations) == (3, [["Book [1]", "Harbour [French]"]])

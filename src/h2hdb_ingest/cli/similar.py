@@ -22,7 +22,9 @@ async def run_similar(arguments: Namespace) -> int:
         return 0
     for pair in pairs:
         keep, other = pair.books
-        if pair.relation == "variant":
+        if pair.translation:
+            labels, detail = ("", ""), ", in different languages"
+        elif pair.relation == "variant":
             labels, detail = ("", ""), f", {pair.differing_pages:,} with other lettering"
         else:
             labels, detail = ("keep", "other"), ""

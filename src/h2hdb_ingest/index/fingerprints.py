@@ -13,12 +13,13 @@ from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS fingerprints_v1 (
+DROP TABLE IF EXISTS fingerprints_v1;
+CREATE TABLE IF NOT EXISTS fingerprints_v2 (
     artifact TEXT PRIMARY KEY, hashes BLOB, numbers BLOB, page_count INTEGER, coloured_pages INTEGER
 );
 CREATE TEMP TABLE current (artifact TEXT PRIMARY KEY) WITHOUT ROWID
 """
-_MISSING = "FROM current WHERE artifact NOT IN (SELECT artifact FROM fingerprints_v1)"
+_MISSING = "FROM current WHERE artifact NOT IN (SELECT artifact FROM fingerprints_v2)"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Fingerprints:
         """Forget all other books. Return how many of these have no fingerprint yet."""
         async for names in artifacts:
             await self._database.run(f"INSERT INTO current SELECT * FROM {LISTED}", listed(names))
-        await self._database.run("DELETE FROM fingerprints_v1 WHERE artifact NOT IN current")
+        await self._database.run("DELETE FROM fingerprints_v2 WHERE artifact NOT IN current")
         return int(await self._database.value(f"SELECT count(*) {_MISSING}"))
 
     async def missing(self) -> AsyncIterator[list[str]]:
@@ -50,14 +51,14 @@ class Fingerprints:
 
     async def record(self, fingerprints: Mapping[str, Fingerprint]) -> None:
         await self._database.run_many(
-            "INSERT OR REPLACE INTO fingerprints_v1 VALUES (?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO fingerprints_v2 VALUES (?, ?, ?, ?, ?)",
             [(artifact, *fingerprint) for artifact, fingerprint in fingerprints.items()],
         )
 
     async def all_hashes(self) -> tuple[list[str], list[int], bytearray]:
         """Return the books, the number of hashes of each, and all hashes concatenated."""
         artifacts, counts, hashes = [], [], bytearray()
-        async for rows in self._database.stream("SELECT artifact, hashes FROM fingerprints_v1"):
+        async for rows in self._database.stream("SELECT artifact, hashes FROM fingerprints_v2"):
             for artifact, own in rows:
                 artifacts.append(artifact)
                 counts.append(len(own) // 8)
@@ -66,6 +67,6 @@ class Fingerprints:
 
     async def of(self, artifact: str) -> Fingerprint:
         [row] = await self._database.run(
-            "SELECT * FROM fingerprints_v1 WHERE artifact = ?", artifact
+            "SELECT * FROM fingerprints_v2 WHERE artifact = ?", artifact
         )
         return Fingerprint(*row[1:])

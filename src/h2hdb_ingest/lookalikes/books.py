@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.imaging.similarity import compare, hash_page
+from h2hdb_ingest.imaging.similarity import compare, hash_page, plain_share
 from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, image_suffix
@@ -23,6 +23,8 @@ _MAX_DISTANCE = 10
 # One extra page, such as credits, is ignored if enough other pages match.
 _SPARE_PAGES, _ENOUGH_PAGES = 1, 3
 _MEASURED_PAGES = 3
+# How much more of a notice than of the page beside it is of one shade.
+_PLAINER_SHARE = 0.3
 
 
 class Book(NamedTuple):
@@ -31,13 +33,30 @@ class Book(NamedTuple):
     source: GalleryFiles
 
 
+class Side(NamedTuple):
+    """What a comparison found out about one of its two books."""
+
+    # The number of pages that only it has. The next two describe the first of them.
+    extra: int
+    extra_is_art: bool
+    extra_is_inside: bool
+    source_side: int
+
+
 class Match(NamedTuple):
     relation: Relation
     matching: int
     differing: int
-    # For each book: the number of pages that only it has, and its source's short side.
-    extra: tuple[int, int]
-    sides: tuple[int, int]
+    # How many times larger the art is in the first book, on pages with equal short sides.
+    zoom: float
+    sides: tuple[Side, Side]
+
+
+class _PageMatch(NamedTuple):
+    ours: int
+    theirs: int
+    differs: bool
+    zoom: float
 
 
 def fingerprint_of(path: Path, budget: PageBudget) -> Fingerprint | None:
@@ -56,35 +75,66 @@ def fingerprint_of(path: Path, budget: PageBudget) -> Fingerprint | None:
 
 def compare_books(one: Book, other: Book, budget: PageBudget) -> Match | None:
     """Return how two books are related, or None if they are not look-alikes."""
-    fingerprints = one.fingerprint, other.fingerprint
-    counts = [len(each.hashes) // 8 for each in fingerprints]
-    near = _near_pages(*fingerprints)
-    if 2 * len(near) <= min(counts):
+    counts = [len(_numbers(book.fingerprint)) for book in (one, other)]
+    near = _near_pages(one.fingerprint, other.fingerprint)
+    if 2 * sum(map(bool, near.values())) <= min(counts):
         return None
-    outcomes, taken = [], set()
     with (
         suppress(OSError, zipfile.BadZipFile),
         zipfile.ZipFile(one.path) as ours,
         zipfile.ZipFile(other.path) as theirs,
     ):
-        our_pages, their_pages = _pages(ours), _pages(theirs)
-        for page, candidates in near.items():
-            data, best = ours.read(our_pages[page]), None
-            for candidate in (c for c in candidates if c not in taken):
-                with budget.reserve_preview() as claim:
-                    outcome = compare(data, theirs.read(their_pages[candidate]), claim)
-                if outcome == "same" or (outcome == "variant" and best is None):
-                    best = outcome, candidate
-                if outcome == "same":
-                    break
-            if best:
-                outcomes.append(best[0])
-                taken.add(best[1])
-    extra = counts[0] - len(outcomes), counts[1] - len(outcomes)
-    if not (relation := _relation(len(outcomes), differing := outcomes.count("variant"), extra)):
-        return None
-    sides = _source_side(one.source, budget), _source_side(other.source, budget)
-    return Match(relation, len(outcomes), differing, extra, sides)
+        pages = _match_pages(ours, theirs, near, _numbers(other.fingerprint), budget)
+        extra = counts[0] - len(pages), counts[1] - len(pages)
+        differing = sum(page.differs for page in pages)
+        if relation := _relation(len(pages), differing, extra):
+            sides = (
+                _side(one, ours, {page.ours for page in pages}, budget),
+                _side(other, theirs, {page.theirs for page in pages}, budget),
+            )
+            zoom = statistics.median(page.zoom for page in pages)
+            return Match(relation, len(pages), differing, zoom, sides)
+    return None
+
+
+def _match_pages(
+    ours: zipfile.ZipFile,
+    theirs: zipfile.ZipFile,
+    near: dict[int, list[int]],
+    their_numbers: list[int],
+    budget: PageBudget,
+) -> list[_PageMatch]:
+    our_pages, their_pages = _pages(ours), _pages(theirs)
+    matches: list[_PageMatch] = []
+    free, shift = set(their_numbers), 0
+    for page, candidates in near.items():
+        data, best = ours.read(our_pages[page]), None
+        # A trim can change a hash too much, so the page in the same place is tried as well.
+        for candidate in (c for c in dict.fromkeys([*candidates, page + shift]) if c in free):
+            with budget.reserve_preview() as claim:
+                outcome, zoom = compare(data, theirs.read(their_pages[candidate]), claim)
+            if outcome == "same" or (outcome == "variant" and best is None):
+                best = _PageMatch(page, candidate, outcome == "variant", zoom)
+            if outcome == "same":
+                break
+        if best:
+            matches.append(best)
+            free.remove(best.theirs)
+            shift = best.theirs - page
+    return matches
+
+
+def _side(book: Book, archive: zipfile.ZipFile, matched: set[int], budget: PageBudget) -> Side:
+    extra = [number for number in _numbers(book.fingerprint) if number not in matched]
+    is_art = is_inside = False
+    if extra:
+        neighbour, shares = min(matched, key=lambda number: abs(number - extra[0])), []
+        for number in (extra[0], neighbour):
+            with budget.reserve_preview() as claim:
+                shares.append(plain_share(archive.read(_pages(archive)[number]), claim))
+        is_art = shares[0] - shares[1] < _PLAINER_SHARE
+        is_inside = min(matched) < extra[0] < max(matched)
+    return Side(len(extra), is_art, is_inside, _source_side(book.source, budget))
 
 
 def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation | None:
@@ -99,7 +149,7 @@ def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation
 
 
 def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
-    """Map each page of `one` to the most similar pages of `other`, omitting those with none."""
+    """Map each page of `one` to the most similar pages of `other`, if any."""
     theirs, their_numbers = np.frombuffer(other.hashes, "<u8"), np.frombuffer(other.numbers, "<u4")
     near = {}
     for ours, number in zip(
@@ -111,9 +161,12 @@ def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
         order = np.lexsort(
             (np.abs(their_numbers[close].astype(int) - int(number)), distances[close])
         )
-        if len(close):
-            near[int(number)] = their_numbers[close[order][:16]].tolist()
+        near[int(number)] = their_numbers[close[order][:16]].tolist()
     return near
+
+
+def _numbers(fingerprint: Fingerprint) -> list[int]:
+    return [int(number) for number in np.frombuffer(fingerprint.numbers, "<u4")]
 
 
 def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:

@@ -28,6 +28,8 @@ class Pair(BaseModel):
     matching_pages: int
     differing_pages: int
     books: tuple[Evidence, Evidence]
+    # True if the books are in different languages, which makes them a `variant`.
+    translation: bool = False
 
 
 class SearchResult(StatusFile):

@@ -20,9 +20,11 @@ from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.lookalikes.books import Book, Match, compare_books, fingerprint_of
+from h2hdb_ingest.operations.recommendation import is_translation, ranks
 from h2hdb_ingest.lookalikes.search import candidate_pairs
+from h2hdb_ingest.model import Profile
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
-from h2hdb_ingest.policy.names import artifact_gid, resample_of
+from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
@@ -125,30 +127,32 @@ async def _confirm(
             known[name] = spec, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
     matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])
-    return [_pair(match, both) for match, both in zip(matches, sides, strict=True) if match]
+    found = zip(matches, sides, strict=True)
+    return [_pair(match, both, config.profile) for match, both in found if match]
 
 
-def _pair(match: Match, both: Sequence[tuple[BookSpec, Book]]) -> Pair:
-    ranked = []
-    for (spec, book), extra, side in zip(both, match.extra, match.sides, strict=True):
-        *_, pages, coloured = book.fingerprint
-        evidence = Evidence(
+def _pair(match: Match, both: Sequence[tuple[BookSpec, Book]], profile: Profile) -> Pair:
+    specs = [spec for spec, _ in both]
+    books = [
+        Evidence(
             gid=spec.header.gid,
             locator=spec.locator,
-            pages=pages,
-            coloured_pages=coloured,
+            pages=book.fingerprint.page_count,
+            coloured_pages=book.fingerprint.coloured_pages,
             source_bytes=spec.bytes,
-            source_short_side=side,
+            source_short_side=side.source_side,
         )
-        size = side if all(match.sides) else 0  # An unknown size must not count as smaller.
-        quality = 2 * coloured > pages, size, not resample_of(spec.locator), spec.bytes
-        ranked.append(((extra if match.relation == "contained" else 0, *quality), evidence))
-    (_, keep), (_, other) = sorted(ranked, key=lambda entry: (entry[0], entry[1].gid), reverse=True)
+        for (spec, book), side in zip(both, match.sides, strict=True)
+    ]
+    first, second = ranks(match, both)
+    keep, other = books if first > second else reversed(books)
+    translation = is_translation(specs, profile)
     return Pair(
-        relation=match.relation,
+        relation="variant" if translation else match.relation,
         keep=keep.gid,
         other=other.gid,
         matching_pages=match.matching,
         differing_pages=match.differing,
         books=(keep, other),
+        translation=translation,
     )
