@@ -20,10 +20,10 @@ from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.lookalikes.books import Book, Match, compare_books, fingerprint_of
-from h2hdb_ingest.operations.recommendation import is_translation, ranks
 from h2hdb_ingest.lookalikes.search import candidate_pairs
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
+from h2hdb_ingest.operations.recommendation import is_translation, ranks
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
