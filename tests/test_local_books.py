@@ -101,13 +101,58 @@ def test_chapters_are_books_and_the_covers_beside_them_are_not(library):
     assert len(library.members(7)) == 2 + 5
     assert not_imported(library) == {
         "": "It has images that lie directly in the download folder",
-        ".thumbs/covers": "It is in a hidden folder, which is where programs keep their thumbnails",
+        ".thumbs/covers": "It is in a hidden folder, which is where programs keep their own files",
         "Docs.zip": "It has no images",
         "Tales": "It has a single image beside other books",
     }
     refused = library.call("remove", "Mixed", "--yes")
     assert (refused.returncode, library.core.get_gallery_deletion_requests()) == (2, [])
     assert "also holds Mixed/Sequel" in refused.stderr
+
+
+def test_covers_extras_and_hidden_folders_cost_no_book_its_pages_and_make_none(library):
+    put(library, "Hard", {f"Hard Cover {n}.jpg": page(n) for n in range(3)})
+    put(library, "Strip", {"long.jpg": page("long")})
+    for locator in ("Hard/Extras", "Hard/.thumbs", "Strip/Omake", ".dot Hill v01", ".cache/A.cbz"):
+        put(library, locator)
+    put(library, "Announced", {"cover.jpg": page("cover"), "ComicInfo.xml": b"<ComicInfo/>"})
+    library.sync()
+    counts = {locator: len(library.members(gid)) - 1 for locator, gid in ids(library).items()}
+    assert counts == {"Hard": 6, "Strip": 4, ".dot Hill v01": 3}
+    assert not_imported(library).keys() == {"Announced", ".cache/A.cbz"}
+
+
+def test_chapters_of_the_same_name_do_not_compete_for_a_file_name(library):
+    for locator in ("Tide/Ch. 1", "Moss/Ch. 1.cbz", "Moss/Vol. 2/Ch. 1", "Shelf/Reed 2.cbz"):
+        put(library, locator)
+    library.sync()
+    names = ("Tide - Ch. 1", "Moss - Ch. 1", "Moss - Vol. 2 - Ch. 1", "Reed 2")
+    assert library.komga_names() == {f"{name}.cbz" for name in names}
+
+
+def test_mihons_unfinished_chapters_wait(library):
+    put(library, "Tide/Chapter 1")
+    put(library, "Tide/Chapter 2_tmp")
+    put(library, "Tide/Chapter 3_tmp", pages(3) | {"ComicInfo.xml": b"<ComicInfo/>"})
+    put(library, "Tide/Chapter 4", pages(4) | {"004.tmp": b""})
+    library.sync()
+    assert set(ids(library)) == {"Tide/Chapter 1"}
+    assert ["unfinished" in cause for cause in not_imported(library).values()] == [True] * 3
+
+    move(library, "Tide/Chapter 2_tmp", "Tide/Chapter 2")
+    library.sync()
+    assert ids(library) == {"Tide/Chapter 1": FIRST, "Tide/Chapter 2": FIRST + 1}
+
+
+def test_shared_credits_do_not_hand_a_short_chapters_id_to_another(library):
+    for locator in "ABC":
+        put(library, locator, {"00.jpg": page(locator)} | pages("credits", 2))
+    library.sync()
+    shutil.rmtree(library.downloads / "A")
+    put(library, "D", {"00.jpg": page("D")} | pages("credits", 2))
+    move(library, "B", "E")
+    library.sync()
+    assert ids(library) == {"E": FIRST + 1, "C": FIRST + 2, "D": FIRST + 3}
 
 
 def test_a_download_in_progress_is_not_a_local_book(library):
@@ -315,13 +360,13 @@ def test_the_service_follows_a_series_as_it_grows_and_moves(library, komga_first
     put(library, "Saga/Chapter 1")
     library.configure("resident", poll_seconds=0.2, settle_seconds=0.5, komga_first=komga_first)
     library.start()
-    wait_until(lambda: library.komga_names() == {"Chapter 1.cbz"})
+    wait_until(lambda: library.komga_names() == {"Saga - Chapter 1.cbz"})
     put(library, "Saga/Chapter 2")
-    wait_until(lambda: library.komga_names() == {"Chapter 1.cbz", "Chapter 2.cbz"})
+    wait_until(lambda: library.komga_names() == {"Saga - Chapter 1.cbz", "Saga - Chapter 2.cbz"})
     move(library, "Saga/Chapter 1", "Saga/Prologue")
     shutil.rmtree(library.downloads / "Saga/Chapter 2")
     wait_until(lambda: ids(library) == {"Saga/Prologue": FIRST})
-    wait_until(lambda: library.komga_names() == {"Prologue.cbz"})
+    wait_until(lambda: library.komga_names() == {"Saga - Prologue.cbz"})
 
 
 def test_the_books_of_a_share_stay_while_it_is_not_mounted(library, bind, tmp_path):

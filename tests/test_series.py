@@ -156,7 +156,7 @@ def test_local_books_are_grouped_and_survive_the_loss_of_the_index(library):
         "Gate/1998/a.cbz",
         "Gate [French]/Unknown/b.cbz",
         "Salt Road/2019/Salt Road v03 (2019).cbz",
-        "Salt Road/Unknown/Chapter 4.cbz",
+        "Salt Road/Unknown/Salt Road - Chapter 4.cbz",
     }
     books = [elements(library, gid) for gid in library.publications()]
     assert sorted((book["Series"], book["Number"]) for book in books) == [

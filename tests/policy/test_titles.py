@@ -61,6 +61,13 @@ Salt_Road_150-153b_MS; Salt Road; ; 150-153.5
 Salt_Road_017_Moth; Salt Road; ; 17
 Salt_Road_117_MS; Salt Road; ; 117
 Salt_Road_53[MS]; Salt Road; ; 53
+Salt Road 028 Vol. 2; Salt Road; 2; 28
+Salt Road 404.extra; Salt Road; ; 404
+Salt Road 404.a; Salt Road; ; 404
+Salt Road 1-5 Complete; Salt Road; ; 1-5
+Salt Road v 2 c 12; Salt Road; 2; 12
+Salt Road Ch.10,5; Salt Road; ; 10.5
+Salt Road Chapter: 12; Salt Road; ; 12
 Salt Road 12 END; Salt Road; ; 12
 Salt.Road.v01.c02; Salt Road; 1; 2
 Salt.Road.012.2018; Salt Road; ; 12
@@ -176,6 +183,7 @@ NUMBERS_IN_NAMES = """
 9 Lanterns v01; 9 Lanterns; 1;
 20th Street v22; 20th Street; 22;
 Orchard 100 v03 c021; Orchard 100; 3; 21
+Orchard 100 - The Harvest v01; Orchard 100 - The Harvest; 1;
 Orchard 100 - Tome 2; Orchard 100; 2;
 Orchard 100 - The Harvest 005; Orchard 100 - The Harvest; ; 5
 Ferry No. 8 036 (2021); Ferry No. 8; ; 36
@@ -274,6 +282,16 @@ def test_brackets_give_the_people_the_language_and_the_year(name, details):
         ("86/Chapter 2", ("86", "", "2")),
         ("Unsorted 3/Salt Road 10.5", ("Salt Road", "", "10.5")),
         ("[Wave (Nami)] Tide [Thai]/[Moth] 02", ("Tide", "", "2", None, "Wave", "Nami", "thai")),
+        ("[Salt Road] v01.cbz", ("Salt Road", "1")),
+        ("Salt Road/Moth Scans_Chapter 12_a1b2c3.cbz", ("Salt Road", "", "12")),
+        ("Salt Road/Moth_Vol.1 Ch.12 - The Gate", ("Salt Road", "1", "12")),
+        ("Manga/Saltroad_Chapter_12", ("Saltroad", "", "12")),
+        ("Salt Road/0002 Chapter 2", ("Salt Road", "", "2")),
+        ("Salt Road/Chapters/Mission 2", ("Salt Road", "", "2")),
+        ("Salt Road/Prologue.cbz", ("Salt Road", "", "0")),
+        ("Salt Road/Extras", ("Salt Road",)),
+        ("Salt Road v03/images", ("Salt Road", "3")),
+        ("Unsorted/[Nami] Omake", ("Omake", "", "", None, "", "Nami")),
         ("002.cbz", ("", "", "2")),
     ],
 )

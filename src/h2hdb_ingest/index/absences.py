@@ -75,7 +75,7 @@ class Absences:
             (f"known CROSS JOIN skipped AS other ON {_HAS_SAME_STEM}", "true"),
             (
                 f"known CROSS JOIN galleries AS other ON {_HAS_SAME_STEM}",
-                "problem = 'held back' AND +other.locator IN present",
+                "+problem = 'held back' AND +other.locator IN present",
             ),
         ):
             for locator, other, cause in await self._database.run(

@@ -37,9 +37,12 @@ CREATE INDEX temp.matches_by_earlier ON matches (earlier);
 DROP TABLE IF EXISTS temp.identified;
 CREATE TEMP TABLE identified (locator TEXT PRIMARY KEY, id INTEGER UNIQUE, source) WITHOUT ROWID
 """
+# A page counts for less the more books have it, so that credits cannot outweigh a short chapter.
+_WEIGHT = "1.0 / (SELECT count(*) FROM local_pages WHERE hash = {})".format
 _MATCH = f"""
-INSERT INTO matches SELECT new.locator, id, local_books.locator, 1.0 * count(*) / (
-    SELECT count(*) FROM local_pages AS own WHERE id = local_books.id AND {_IS_RARE("own.hash")}
+INSERT INTO matches SELECT new.locator, id, local_books.locator, sum({_WEIGHT("new.hash")}) / (
+    SELECT sum({_WEIGHT("own.hash")}) FROM local_pages AS own
+    WHERE id = local_books.id AND {_IS_RARE("own.hash")}
 ) AS share
 FROM (
     SELECT DISTINCT locator, {_HASH} AS hash FROM unidentified CROSS JOIN files USING (source)
@@ -125,7 +128,8 @@ class LocalIds:
             UNION SELECT new.locator, old.locator, gid FROM unidentified AS new
             CROSS JOIN sources AS own ON own.id = new.source
             CROSS JOIN sources AS same USING (raw_content)
-            CROSS JOIN accepted AS old ON old.source = same.id WHERE {has_gid} AND {is_new}"""
+            CROSS JOIN accepted AS old ON (old.locator, old.source) = (same.locator, same.id)
+            WHERE {has_gid} AND {is_new}"""
         )
         return [EarlierGallery(*row) for row in rows]
 

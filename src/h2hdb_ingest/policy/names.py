@@ -10,6 +10,7 @@ from datetime import datetime
 
 from h2hdb_ingest.model import FIRST_LOCAL_ID
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
+from h2hdb_ingest.policy.titles import self_contained_path
 
 MAX_NAME = 255
 # A greater gid is one that a user made up, and counting on from it could pass MariaDB's limit.
@@ -126,7 +127,10 @@ def artifact_sha256(name: str) -> str:
 
 def friendly_names(locator: str, gid: int, max_bytes: int) -> Iterator[str]:
     """Yield the names that a book may have in Komga, best first."""
-    title = _ILLEGAL_IN_TITLE.sub("_", leaf(locator))
+    # Names are unique in the whole catalog, and every series has a `Chapter 1`.
+    is_local = gid in LOCAL_IDS and gid != gid_hint(locator)
+    name = " - ".join(self_contained_path(locator)) if is_local else leaf(locator)
+    title = _ILLEGAL_IN_TITLE.sub("_", name)
     numbered = (f" [{gid}-{number}]" for number in itertools.count(2))
     for suffix in itertools.chain(["", f" [{gid}]"], numbered):
         tail = f"{title}{suffix}.cbz".encode()[-max_bytes:]

@@ -78,18 +78,19 @@ _KANJI = "[零一二三四五六七八九十百千壱弐参]{1,7}"
 _PART = r"(?:(?<![一-龥])[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
 _START = r"(?<![a-zà-ÿ\u0430-\u044f'])"  # Unlike \b, it holds after a digit or a kanji.
 # What may follow a number that is not part of a name: nothing, a subtitle, or a release's details.
-_END = rf"(?=\W*$| [^\w\s&]|[:.,] |[~「『]| {_CJK}| ?{_PART}| of \d| (?:end|final|extra|omake)$)"
+_DETAIL = r"[ .](?:end|final|extra|omake|special|complete|fixed|eng|read online)|\.[a-z]"
+_END = rf"(?=\W*$| [^\w\s&]|[:.,] |[~「『]| {_CJK}| ?{_PART}| of \d|(?:{_DETAIL})$)"
 _DECIMAL = r"0*\d{1,4}(?:\.\d\d?)?(?!\d)"
 _RANGE = rf"(?>{_DECIMAL}(?:[-~+]{_DECIMAL})?)"
 # The tail is a corrected release, as in "11v2", or an extra, as in "6x1".
 _DIGITS = rf"({_RANGE}(?:[abc]\b)?)(?:[vx]\d+)?(?!%|st\b|nd\b|rd\b|th\b)"
-_NUMBER = rf"(?:\.?[ -]?#?{_DIGITS}|(?:\. ?| )({'|'.join(_NUMERALS)}){_END})"
+_NUMBER = rf"(?:[.:]?(?: - |[ -])?#?{_DIGITS}|(?:\. ?| )({'|'.join(_NUMERALS)}){_END})"
 _BARE = rf"(?!{_YEAR}){_DIGITS}"  # A number with no label before it.
 
 _VOLUME = _any_of(
     rf"{_START}(?:vol|vol[uú]m(?:es?|en)|tom[eo]?s?|том\w?|tập){_NUMBER}",
     rf"{_START}(?<!art )(?<!sketch )(?:book|band|bd|livre|season|saison)(?! {_YEAR}){_NUMBER}",
-    rf"{_START}(?<!\d)(?:v\.?|[st](?=\d\d?(?!\d))){_DIGITS}",  # v01, S01, T01
+    rf"{_START}(?<!\d)(?:v\.?|(?-i:v )|[st](?=\d\d?(?!\d))){_DIGITS}",  # v01, S01, T01
     rf"(?:[卷册]|시즌|เล่ม(?:ที่)?) ?{_DIGITS}",
     rf"[第제] ?({_RANGE}|{_KANJI}) ?[巻卷册冊권]",
     rf"全?({_RANGE}|(?<= ){_KANJI}) ?(?:[巻卷册冊권]|том(?! \d))(?![^\W\d第])",
@@ -97,7 +98,7 @@ _VOLUME = _any_of(
 _CHAPTER = _any_of(
     rf"{_START}(?:ch|chp|chap|chapters?|chapitre|cap|cap[ií]t[uo]lo|kapitel){_NUMBER}",
     rf"{_START}(?:глав\w|гл|chương|rozdział){_NUMBER}",
-    rf"{_START}c\.?(?!2c){_DIGITS}",  # "c2c" means cover to cover.
+    rf"{_START}(?:c\.?|(?-i:c ))(?!2c){_DIGITS}",  # "c2c" means cover to cover.
     rf"(?:ตอนที่|บทที่) ?{_DIGITS}",
     rf"[第제] ?({_RANGE}|{_KANJI}) ?[話话章回集화회장]",
     rf"({_RANGE}) ?(?:[話话화회장]|глава(?! \d))\b",
@@ -123,11 +124,20 @@ _OTHER_NUMBERS = (
     _any_of(rf"({_PART})"),
 )
 _NUMBER_AFTER_VOLUME = _any_of(rf"[ ,.-]+(?:(?=0\d){_DIGITS}|{_BARE}{_END})")
+_NUMBER_BEFORE_VOLUME = _any_of(rf"(?<= )(?=0\d\d){_DIGITS}[ ,-]+$")
 _NUMBER_NOTE = _any_of(
     r"\((\d{1,3})(?: of \d+)?\)", rf"\[(?=0){_DIGITS}\]", rf".({_PART})[編篇巻卷]?."
 )
 # "[v2]" is a corrected release, and "(C99)" is an event.
 _MISLEADING_NOTE = re.compile(r"\[[vV]\d\]|\(v\d\)|.[CST]\d\w*.")
+# Names that mean something only inside a series' folder.
+_GENERIC_NAME = _any_of(
+    r"(?:extra|bonus|special|omake|side[ -]story|one-?shot|prologue|epilogue|afterword)s?",
+    r"(?:chapter|volume|issue|image|img|page|cover|annual)s?|mission|lesson|round|stage|file",
+    r"番外編?|おまけ|特典|0\d+",
+)
+# Mihon names a chapter "Translator_Chapter 12". Other names with underscores have no spaces.
+_TRANSLATOR = re.compile(r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.) \d|(?:Ch|Vol)\.[\d.]+ )")
 
 
 def parse_title(text: str) -> ParsedTitle:
@@ -137,13 +147,11 @@ def parse_title(text: str) -> ParsedTitle:
 
 def parse_path(locator: str) -> ParsedTitle:
     """Parse a relative path. The folders above a name with no series supply what it lacks."""
-    *folders, name = _SUFFIX.sub("", locator.rstrip("/")).split("/")
-    title = parse_title(name)
-    while folders and not title.series:
-        folder = folders.pop()
-        above = parse_title(folder)
-        if above.series or not folders:
-            above = _parse(folder, [_PADDED])  # The 101 of "Room 101/Chapter 2" is in the name.
+    *folders, name = self_contained_path(_SUFFIX.sub("", locator.rstrip("/")))
+    title = _parse_inside_series(name) if folders else parse_title(name)
+    for depth, folder in reversed(list(enumerate(folders))):
+        # The 101 of "Room 101/Chapter 2" is in the name.
+        above = _parse_inside_series(folder) if depth else _parse(folder, [_PADDED])
         volume = above.volume or above.number
         title = ParsedTitle(
             above.series,
@@ -154,7 +162,27 @@ def parse_path(locator: str) -> ParsedTitle:
             above.artist or title.artist,
             title.language or above.language,
         )
+    if title.artist and not (title.series or title.number):  # As in "[Series] v01".
+        return title._replace(series=title.artist, artist="")
     return title
+
+
+def self_contained_path(locator: str) -> list[str]:
+    """Return the last parts of a path, from the innermost that names a series."""
+    *folders, name = locator.split("/")
+    parts = [name]
+    while folders and not _parse_inside_series(parts[0]).series:
+        parts.insert(0, folders.pop())
+    return parts
+
+
+def _parse_inside_series(name: str) -> ParsedTitle:
+    """Parse a name that has a folder above it, which may be that of its series."""
+    title = parse_title(_TRANSLATOR.sub("", name))
+    if title.artist or not _GENERIC_NAME.fullmatch(title.series):
+        return title
+    is_prologue = title.series.casefold() == "prologue"
+    return title._replace(series="", number="0" if is_prologue else title.number)
 
 
 def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
@@ -201,6 +229,7 @@ def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
     text = " ".join(text.split())
     if " " not in text and re.search(r"\D\.[A-Za-z]*\d", text):  # Dots stand for spaces.
         text = re.sub(r"(?<!\d)\.|\.(?!\d\d?\b)", " ", text)
+    text = re.sub(r"(?<=\d),(?=\d\b)(?!\d,)", ".", text)  # A decimal comma.
     text = re.sub(r"(?i)(v|ch?)(\d+-)\1(?=\d)", r"\1\2", text)  # "c1-c4" is "c1-4".
     text = re.sub(r"(\d+) (том) (?=\d+ глава)", r"\2 \1, ", text)
     text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order.
@@ -209,6 +238,7 @@ def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
     number = _CHAPTER.search(text) or _first_match(_LABELLED_NUMBERS, text, start)
     if not number and volume:
         number = _NUMBER_AFTER_VOLUME.match(text, start)
+        number = number or _NUMBER_BEFORE_VOLUME.search(text[: volume.start()])
     elif not number:
         number = _first_match(other_numbers, text, start)
     end = min((match.start() for match in (volume, number) if match), default=len(text))

@@ -9,10 +9,10 @@ from h2hdb_ingest.model import GALLERYINFO, NO_ID, GalleryChunk, Seal, SourceFil
 from h2hdb_ingest.policy.digests import NO_METADATA, ObservationDigest
 from h2hdb_ingest.policy.formats import is_partial_download, without_archive_suffix
 from h2hdb_ingest.policy.names import as_text, leaf, storable_name
-from h2hdb_ingest.policy.pages import image_suffix, is_named_thumbnail, may_be_page
-from h2hdb_ingest.scan import limits
+from h2hdb_ingest.policy.pages import is_named_thumbnail, may_be_page
+from h2hdb_ingest.scan import limits, local_books
 from h2hdb_ingest.scan.contents import Contents, FolderContents, open_contents
-from h2hdb_ingest.scan.folder import NO_GID, NO_IMAGES, Folder, unfinished
+from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl
 from h2hdb_ingest.scan.metadata.readers import read_metadata
@@ -110,7 +110,9 @@ class GalleryReader:
         # Only other downloaders need these: they write metadata first, or omit the download time.
         has_others = self._tree.other_formats and files.keys() != {GALLERYINFO}
         is_plain = contents.gid_in_name is not None and not has_others
-        stats = _PageStats([] if is_plain else contents.files(), files.keys())
+        stats = _PageStats(
+            [] if is_plain else contents.files(), files.keys(), self.folder.may_be_local
+        )
         if stats.sidecar:
             files.setdefault(leaf(stats.sidecar.disk_name).lower(), stats.sidecar)
         try:
@@ -136,8 +138,10 @@ class GalleryReader:
         if is_local or source.lower() != GALLERYINFO:
             if stats.partial:
                 raise unfinished(stats.partial)
-            if is_local and not stats.has_images:
-                raise NO_IMAGES.copy()
+            if is_local:
+                local_books.require_book(
+                    self.folder.locator, stats.pages, is_archive=self.folder.is_archive
+                )
             if len(stats.pages) < (page_count or 1):
                 raise unfinished(f"it has {len(stats.pages):,} of {page_count or 'its'} pages")
         self._header, warnings = limits.fit_header(header, source)
@@ -158,7 +162,9 @@ class GalleryReader:
 class _PageStats:
     """A gallery's pages and their newest mtime, and what else its downloader left among them."""
 
-    def __init__(self, files: Iterable[ListedFile], metadata_names: Collection[str]) -> None:
+    def __init__(
+        self, files: Iterable[ListedFile], metadata_names: Collection[str], may_be_local: bool
+    ) -> None:
         mtimes: dict[str, int] = {}
         # A message about any partial download.
         self.partial: str | None = None
@@ -167,7 +173,9 @@ class _PageStats:
         for file in files:
             if may_be_page(leaf(name := file.disk_name)):
                 mtimes[name] = file.signature.modified_ns
-            elif is_partial_download(name):
+            elif is_partial_download(name) or (
+                may_be_local and local_books.is_temporary_page(name)
+            ):
                 self.partial = f"{as_text(name)} is still being written"
             elif gallery_dl.is_sidecar(name) and not (
                 self.sidecar and self.sidecar.disk_name < name
@@ -175,7 +183,6 @@ class _PageStats:
                 self.sidecar = file
         self.thumbnails = _ehviewer_thumbnails(mtimes, metadata_names)
         self.pages = mtimes.keys() - self.thumbnails
-        self.has_images = any(map(image_suffix, self.pages))
         self.newest_ns = max((mtimes[page] for page in self.pages), default=0)
 
 

@@ -168,31 +168,53 @@ class Tree:
             yield from self._direct_files(locator, subfolders, lambda name: not is_archive(name))
 
     def _classify(self, listing: _Listing) -> bool:
-        """Classify a folder. For a gallery, add its archives and subfolders and return True."""
+        """Classify a folder. Return True if its archives and subfolders are part of it."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
         folder.may_be_local = self.local_books and bool(folder.locator)
-        if not (folder.locator and (folder.has_galleryinfo or self._metadata_gives_gid(listing))):
-            if not self.local_books:
-                self._set_not_imported(listing)
-                return False
-            if not self._classify_without_gid(listing):
-                return False
+        if folder.locator and (folder.has_galleryinfo or self._metadata_gives_gid(listing)):
+            self._classify_with_metadata(listing)
+        elif self.local_books:
+            self._classify_local(listing)
+        else:
+            self._set_not_imported(listing)
+        return folder.has_parts
+
+    def _classify_with_metadata(self, listing: _Listing) -> None:
+        folder = listing.folder
+        has_several_archives = sum(map(is_page_archive, listing.archives)) > 1
         # Several archives may each be a gallery. Taking their folder for one would hide them, and
         # could get them listed for deletion with it.
-        if (
-            self.other_formats
-            and sum(map(is_page_archive, listing.archives)) > 1
-            and not folder.is_gallery
-        ):
+        if self.other_formats and has_several_archives and not folder.is_gallery:
             folder.is_other_format = False
             if folder.has_galleryinfo:
                 folder.problem = SEVERAL_ARCHIVES
             else:
                 folder.not_imported = SEVERAL_ARCHIVES
-            return False
+        else:
+            folder.is_other_format |= folder.may_be_local and not folder.is_gallery
+            self._add_parts(listing)
+
+    def _classify_local(self, listing: _Listing) -> None:
+        folder = listing.folder
+        is_innermost = not (listing.subfolders or listing.archives)
+        if folder.is_other_format and is_innermost:  # Its metadata, yet to be read, may give a gid.
+            return
+        books = [*filter(local_books.may_be_book, listing.subfolders), *listing.archives]
+        if pages := local_books.count_pages(folder.locator, listing.files, books):
+            folder.not_imported = local_books.why_not_a_book(folder.locator, pages, books)
+        elif (
+            is_innermost and listing.files and local_books.is_named_like_a_download(folder.locator)
+        ):
+            folder.not_imported = local_books.UNFINISHED
+        folder.is_other_format = bool(pages) and not folder.not_imported
+        if folder.is_other_format and listing.subfolders and not books:
+            self._add_parts(listing)
+
+    def _add_parts(self, listing: _Listing) -> None:
+        """Make a gallery's archives and the pages in its subfolders part of it."""
+        folder = listing.folder
         folder.has_parts = True
-        folder.is_other_format |= folder.may_be_local and not folder.is_gallery
         for name in listing.archives:
             self._add_path(folder, f"{folder.locator}/{name}")
         try:
@@ -205,24 +227,6 @@ class Tree:
             if listing.archives and not folder.packed_in:
                 folder.problem = why_unread(listing.archives)
         listing.archives = []
-        return True
-
-    def _classify_without_gid(self, listing: _Listing) -> bool:
-        """Decide if a folder may be a local book. Return True if its subfolders are part of it."""
-        folder, others = listing.folder, [*listing.subfolders, *listing.archives]
-        pages = local_books.count_pages(folder.locator, listing.files, others)
-        if folder.is_other_format and not others:  # Its metadata, yet to be read, may give a gid.
-            return False
-        if local_books.is_named_like_a_download(folder.locator) and (
-            pages or (folder.file_count and not others)
-        ):
-            folder.not_imported = local_books.UNFINISHED
-        elif pages:
-            folder.not_imported = local_books.why_not_a_book(folder.locator, pages, others)
-        folder.is_other_format = bool(pages) and not folder.not_imported
-        return (
-            folder.is_other_format and bool(others) and all(map(local_books.holds_extras, others))
-        )
 
     def _set_not_imported(self, listing: _Listing) -> None:
         if (folder := listing.folder).is_candidate:
