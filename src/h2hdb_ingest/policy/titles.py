@@ -229,7 +229,7 @@ def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
     text = " ".join(text.split())
     if " " not in text and re.search(r"\D\.[A-Za-z]*\d", text):  # Dots stand for spaces.
         text = re.sub(r"(?<!\d)\.|\.(?!\d\d?\b)", " ", text)
-    text = re.sub(r"(?<=\d),(?=\d\b)(?!\d,)", ".", text)  # A decimal comma.
+    text = re.sub(r"(?<=\d),5\b", ".5", text)  # Any other comma may separate a list.
     text = re.sub(r"(?i)(v|ch?)(\d+-)\1(?=\d)", r"\1\2", text)  # "c1-c4" is "c1-4".
     text = re.sub(r"(\d+) (том) (?=\d+ глава)", r"\2 \1, ", text)
     text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order.
