@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
 from h2hdb_ingest.model import Member, Profile
-from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_SIZES
+from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_SIZES, TAG_LISTS
 from h2hdb_ingest.policy.languages import language_code
 from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import leaf
@@ -20,11 +20,12 @@ def comicinfo(
 ) -> bytes:
     """Return the file's bytes. What the source states replaces tags, and settings replace both."""
     elements = {
-        "Writer": _listing(metadata.tag_values("group", "author")),
-        "Penciller": _listing(metadata.tag_values("artist", "illustrator")),
-        "Characters": _listing(metadata.tag_values("character")),
-        "LanguageISO": _language(metadata),
+        **{
+            name: _listing(metadata.tag_values(*TAG_LISTS[name]))
+            for name in ("Writer", "Penciller", "Characters")
+        },
         **metadata.elements,
+        "LanguageISO": metadata.elements.get("LanguageISO") or _language(metadata),
         "Notes": _notes(metadata),
         "Tags": _tags(metadata),
         "PageCount": page_count,
@@ -49,7 +50,9 @@ def _from_settings(metadata: BookMetadata, profile: Profile) -> dict[str, object
         series = metadata.series
         elements = {"Series": series.name, "Number": series.number, "Volume": series.volume}
     elif profile.series:
-        elements = {"Series": metadata.title or metadata.gid, "Count": 1, "Format": "One-Shot"}
+        elements = {"Series": metadata.edited.get("Series") or metadata.title or metadata.gid}
+        if not any(metadata.edited.values()):
+            elements |= {"Count": 1, "Format": "One-Shot"}
     if _is_right_to_left(metadata, profile):
         elements["Manga"] = "YesAndRightToLeft"
     elements["AgeRating"] = profile.age_rating

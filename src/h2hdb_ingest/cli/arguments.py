@@ -23,7 +23,7 @@ _COMMANDS_BY_PURPOSE = {
         "health": "exit 0 if the service is alive and advancing, or else 1",
     },
     "to correct": {
-        "override": "keep or drop a page, prefer or hide a gallery, or undo that",
+        "override": "edit, prefer or hide a gallery, keep or drop a page, or undo that",
         "remove": "request a gallery's deletion, and print its folders",
     },
     "to free space": {
@@ -40,9 +40,18 @@ _OVERRIDE_VERBS = {
     "drop-page": "always leave this page out",
     "prefer": "let this gallery win among its duplicates and its gid",
     "hide": "take this book and its exact duplicates out of Komga and OPDS",
+    "edit": "correct the title, series, language or tags of galleries",
+    "rename-tag": "rename a tag everywhere, in later downloads too",
     "distinct": "never list these two as look-alikes",
     "list": "show the overrides",
     "undo": "take one back, or all",
+}
+_EDITED_FIELDS = {
+    "title": "the title",
+    "series": 'the series, exactly as given; "" takes the book out of its series',
+    "number": 'the number in the series, such as 2 or 10.5; "" clears it',
+    "volume": 'the volume, a whole number; "" clears it',
+    "language": 'a name or a code, such as "french" or "fr"; "" clears it',
 }
 _CONSENT_FLAGS = {
     "allow_removals": "go on even if most or all galleries have vanished",
@@ -147,13 +156,14 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         )
     if arguments.command and arguments.once:
         parser.error(f"--once does not go with {arguments.command}")
-    if arguments.dry_run and not (arguments.once or arguments.command == "prune"):
+    has_dry_run = arguments.command == "prune" or getattr(arguments, "runs", None) == "edit"
+    if arguments.dry_run and not (arguments.once or has_dry_run):
         parser.error("--dry-run needs --once")
     for name in _CONSENT_FLAGS:
         if getattr(arguments, name) and not arguments.once:
             parser.error(f"--{name.replace('_', '-')} needs --once")
     prints_json = arguments.command in _WITH_JSON or getattr(arguments, "verb", None) == "list"
-    if arguments.json and not (arguments.dry_run or prints_json):
+    if arguments.json and not ((arguments.dry_run and arguments.once) or prints_json):
         parser.error("--json does not go with this; --log-json makes the log JSON")
 
 
@@ -222,10 +232,29 @@ def _add_override_verbs(override: ArgumentParser) -> None:
         elif name in ("prefer", "hide", "distinct"):
             count = 2 if name == "distinct" else None
             verb.add_argument("gallery", nargs=count, metavar="GALLERY", help="as for explain")
+    _add_edit_arguments(verbs["edit"], verbs["rename-tag"])
     verbs["list"].add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
     which = verbs["undo"].add_mutually_exclusive_group(required=True)
     which.add_argument("id", nargs="?", type=int, metavar="ID")
     which.add_argument("--all", action="store_true")
+
+
+def _add_edit_arguments(edit: ArgumentParser, rename: ArgumentParser) -> None:
+    edit.add_argument("gallery", nargs="+", metavar="GALLERY", help="as for explain")
+    for name, text in _EDITED_FIELDS.items():
+        edit.add_argument(f"--{name}", help=text)
+    for flag in ("--add-tag", "--remove-tag"):
+        edit.add_argument(
+            flag, action="append", default=[], metavar="TAG", help="NAME:VALUE; may be repeated"
+        )
+    rename.add_argument("old", metavar="OLD", help="a tag, as NAME:VALUE")
+    rename.add_argument("new", metavar="NEW", help="if it exists, the two are merged")
+    for verb in (edit, rename):
+        verb.set_defaults(runs="edit")
+        verb.add_argument(
+            "--dry-run", action="store_true", default=SUPPRESS, help="say what would change"
+        )
+        verb.add_argument("--yes", action="store_true", help="do not ask before moving books")
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:

@@ -9,6 +9,7 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import leased_turn
 from h2hdb_ingest.catalog.published import current_revision
 from h2hdb_ingest.cli.output import (
+    LOST_PLACES,
     console_logging,
     print_json,
     print_lines,
@@ -127,6 +128,8 @@ async def run_dry_run(arguments: Namespace) -> int:
         for change in result.changes:
             reason = f" ({change.reason})" if change.reason else ""
             print_lines(f"{change.effect:<10} {change.locator or '.'}{reason}")
+        if lost := result.lost_places:
+            print_lines(LOST_PLACES, *(f"  {b.old_path} moves to {b.new_path}" for b in lost))
         totals = ", ".join(f"{effect} {count:,}" for effect, count in result.totals.items())
         books, size = counted(result.books_to_build, "book"), byte_size(result.bytes_to_build)
         building = f" It would build {books}, of about {size}." if result.books_to_build else ""

@@ -8,15 +8,17 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 import anyio
+from anyio import to_thread
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import load_config
-from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.runtime.logs import JsonLines, printable
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import in_background
 
+LOST_PLACES = "Warning: Komga loses the reader's place in these, as path and bytes change together:"
 _REDRAW_SECONDS = 0.2
 _IDLE_SECONDS = 1
 
@@ -28,6 +30,14 @@ def print_lines(*lines: object) -> None:
 
 def print_json(record: BaseModel) -> None:
     print(record.model_dump_json(indent=2, ensure_ascii=True))
+
+
+async def require_consent(refusal: str) -> None:
+    with suppress(EOFError):
+        answer = await to_thread.run_sync(input, "Go on? [y/N] ", abandon_on_cancel=True)
+        if answer.strip().lower() in ("y", "yes"):
+            return
+    raise RefusedError(refusal, "Answer yes, or give --yes.")
 
 
 def print_error(error: IngestError, *, as_json: bool) -> None:

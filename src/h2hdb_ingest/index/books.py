@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.database import IS_PAGE, SPAM_TABLES, get_meta, set_meta
 from h2hdb_ingest.index.members import IndexedMembers, SpamTable
@@ -21,12 +23,15 @@ from h2hdb_ingest.model import (
     Workload,
 )
 from h2hdb_ingest.policy.costs import book_bytes
+from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.manifests import has_pages_of, is_accepted
 from h2hdb_ingest.policy.metadata import BookMetadata, book_metadata
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
+from h2hdb_ingest.policy.overrides import Edit, RenameTag
 from h2hdb_ingest.policy.scope import book_rules
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
+_EDITS = TypeAdapter(list[Edit | RenameTag])
 _IS_HELD_BACK = """NOT EXISTS (
     SELECT 1 FROM galleries WHERE locator = plan.locator AND source = plan.source
 )"""
@@ -68,8 +73,8 @@ class BookSpec(NamedTuple):
     held_back: bool = False
     published: PublishedBook | None = None
 
-    def metadata(self, profile: Profile) -> BookMetadata:
-        return book_metadata(self.header, self.locator, profile)
+    def metadata(self, profile: Profile, edits: Edits = NO_EDITS) -> BookMetadata:
+        return book_metadata(self.header, self.locator, profile, edits)
 
 
 class UnnamedBook(NamedTuple):
@@ -103,6 +108,10 @@ class Books:
 
     async def mark_damaged(self, artifact: str) -> None:
         await self._database.run("UPDATE books SET manifest = NULL WHERE artifact = ?", artifact)
+
+    async def applied_edits(self) -> Edits:
+        """Return the edits that the last pass gave its books."""
+        return Edits(_EDITS.validate_json(await get_meta(self._database, "book edits") or "[]"))
 
     async def spec_of(self, artifact: str) -> BookSpec | None:
         """Return what this book is published for, if it is current."""
@@ -178,11 +187,12 @@ class MissingBooks:
 class PlannedBooks:
     _database: Database
 
-    async def match_known(self, config: Config) -> None:
-        """Give each winner the book that is known to match its source, content and settings."""
+    async def match_known(self, config: Config, edits: Edits) -> None:
+        """Give each winner the book that is known to match its source, settings and edits."""
         if await get_meta(self._database, "book rules") != (rules := book_rules(config)):
             await self._database.run("UPDATE books SET source = NULL WHERE source NOT NULL")
             await set_meta(self._database, "book rules", rules)
+        await self._forget_matches_of_edited(edits)
         accepts = partial(is_accepted, config.profile, legacy=not config.paths.rebuild_legacy_cbz)
         await self._database.define("is_accepted", 2, accepts)
         await self._database.run(
@@ -193,6 +203,24 @@ class PlannedBooks:
                 ORDER BY accepted.key IS NULL, books.artifact
             ) WHERE selected AND artifact IS NULL"""
         )
+
+    async def _forget_matches_of_edited(self, edits: Edits) -> None:
+        """Have the books examined again whose metadata differs from that under the last edits."""
+        earlier = await Books(self._database).applied_edits()
+        if earlier.entries == edits.entries:
+            return
+        gids = edits.gids_differing(earlier)
+        async for rows in self._database.batches(
+            f"""SELECT artifact, header FROM books CROSS JOIN sources ON id = source
+            WHERE (? OR gid IN {LISTED}) AND artifact > ? ORDER BY artifact""",
+            gids is None,
+            listed(gids or ()),
+        ):
+            headers = {name: load_header(header) for name, header in rows}
+            changed = (n for n, h in headers.items() if edits.apply(h) != earlier.apply(h))
+            query = f"UPDATE books SET source = NULL WHERE artifact IN {LISTED}"
+            await self._database.run(query, listed(changed))
+        await set_meta(self._database, "book edits", _EDITS.dump_json(edits.entries).decode())
 
     async def keep_for_held_back(self) -> None:
         """Let a held-back gallery keep its published book, even if that no longer matches."""
@@ -262,6 +290,16 @@ class PlannedBooks:
             WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
         ):
             yield [UnnamedBook(gid, layout_input(*rest)) for _, gid, *rest in rows]
+
+    async def replacements(self) -> AsyncIterator[dict[str, LayoutInput]]:
+        """Yield the winners whose gids get another book, by the name of the old one."""
+        async for rows in self._database.batches(
+            f"""SELECT plan.key, old.artifact, plan.locator, plan.friendly_name, {LAYOUT_COLUMNS}
+            FROM plan CROSS JOIN accepted AS old USING (gid) CROSS JOIN sources ON id = plan.source
+            WHERE plan.selected AND old.artifact NOT NULL AND old.artifact IS NOT plan.artifact
+            AND plan.key > ? ORDER BY plan.key"""
+        ):
+            yield {row[1]: layout_input(*row[2:]) for row in rows}
 
     async def try_names(self, names: Mapping[str, str]) -> set[str]:
         """Give each locator's book its name unless that is taken. Return the locators named."""

@@ -21,6 +21,7 @@ VERSION = 2
 
 type SnapshotTable = Literal["plan", "accepted", "published"]
 type MetaKey = Literal[
+    "book edits",
     "book rules",
     "build",
     "build limits",

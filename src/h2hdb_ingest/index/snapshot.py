@@ -132,14 +132,17 @@ class IndexedSnapshot:
             yield [row["artifact"] for row in rows]
 
     async def layout_inputs(
-        self, *, only_if_published: bool = False
+        self, *, only_if_published: bool = False, gids: Iterable[int] | None = None
     ) -> AsyncIterator[dict[str, LayoutInput]]:
         """Yield what decides each book's path in Komga's folder, by artifact name."""
         kept = "JOIN accepted USING (key, artifact)" if only_if_published else ""
         async for rows in self._database.batches(
             f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {LAYOUT_COLUMNS}
             FROM {self._table} AS snapshot {kept} CROSS JOIN sources ON id = snapshot.source
-            WHERE artifact IS NOT NULL AND key > ? ORDER BY key""",
+            WHERE artifact IS NOT NULL AND (? OR snapshot.gid IN {LISTED})
+            AND key > ? ORDER BY key""",
+            gids is None,
+            listed(gids or ()),
         ):
             yield {row[1]: layout_input(*row[2:]) for row in rows}
 

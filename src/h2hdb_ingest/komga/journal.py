@@ -1,15 +1,16 @@
 """Which files in Komga's folder are ours, even after a crash, and which of them must change."""
 
+import hashlib
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from anyio import to_thread
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.model import Placement, Signature
-from h2hdb_ingest.policy.names import artifact_gid
+from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Copy, Intent, MissingCopy
 from h2hdb_ingest.store.files import has_symlink, holds_artifact, regular_file
@@ -104,6 +105,26 @@ async def intact_copies(store: Store, paths: Iterable[str], *, inodes: bool) -> 
     intact, missing = await to_thread.run_sync(classify, await store.copies.at(paths))
     await store.missing_copies.record(missing)
     return intact
+
+
+async def changed_copies(store: Store, paths: Iterable[str]) -> set[str]:
+    """Return the paths among these where someone has changed the bytes of our copy."""
+    changed = set()
+    for copy in await store.copies.at(paths):
+        if digest := await to_thread.run_sync(_digest_if_touched, store.library, copy):
+            # After a kill, it may hold another book of its gid than the recorded one.
+            books = await store.names_by_gid([artifact_gid(copy.artifact) or 0])
+            if digest not in {artifact_sha256(name) for names in books.values() for name in names}:
+                changed.add(copy.path)
+    return changed
+
+
+def _digest_if_touched(library: Path, copy: Copy) -> str | None:
+    with suppress(OSError):
+        if regular_file(path := library / copy.path) and signature_of(path) != copy.signature:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 async def find_changes(

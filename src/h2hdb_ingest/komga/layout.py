@@ -8,6 +8,7 @@ from anyio import to_thread
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.model import LayoutInput, Placement
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.layout import templated_folders
 from h2hdb_ingest.policy.names import MAX_NAME, group_folder
 from h2hdb_ingest.runtime.durable import nearest_folder
@@ -19,22 +20,26 @@ from h2hdb_ingest.store.copies import Spellings
 class Layout:
     longest_name: int
     _config: Config
+    _edits: Edits
     _spellings: Spellings | None
 
     @classmethod
-    async def of(cls, store: Store, config: Config) -> Layout:
+    async def of(cls, store: Store, config: Config, edits: Edits) -> Layout:
         longest = await to_thread.run_sync(
             lambda: os.pathconf(nearest_folder(store.library), "PC_NAME_MAX")
         )
         spellings = await store.spellings() if config.paths.cbz_folders else None
-        return cls(min(MAX_NAME, longest), config, spellings)
+        return cls(min(MAX_NAME, longest), config, edits, spellings)
 
     async def paths(self, books: Sequence[LayoutInput]) -> list[str]:
         template, grouping = self._config.paths.cbz_folders, self._config.paths.cbz_grouping
         if not (template and self._spellings):
             return [group_folder(grouping, book.uploaded) + book.name for book in books]
         profile = self._config.profile
-        folders = [templated_folders(template, book, profile, self.longest_name) for book in books]
+        folders = [
+            templated_folders(template, book, profile, self.longest_name, self._edits)
+            for book in books
+        ]
         normalized = await self._spellings.normalize(folders)
         return ["/".join([*f, book.name]) for f, book in zip(normalized, books, strict=True)]
 

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from h2hdb_ingest.komga.journal import (
+    changed_copies,
     free_paths,
     intact_copies,
     is_free,
@@ -48,6 +50,9 @@ _REMEDIES = {
 _COPY_THREADS = 4
 CANNOT_PLACE, _CANNOT_REMOVE = "Cannot put a book in Komga", "Cannot remove a book from Komga"
 
+# Called with the paths of the copies that someone had changed, once they are replaced or removed.
+type _OnReplaced = Callable[[set[str]], Awaitable[None]]
+
 
 @dataclass(frozen=True, slots=True)
 class CopyError:
@@ -75,14 +80,20 @@ class CopyErrors:
 
 
 async def apply_changes(
-    store: Store, intent: Intent, revision: int, progress: Progress, *, inodes: bool
+    store: Store,
+    intent: Intent,
+    revision: int,
+    progress: Progress,
+    on_replaced: _OnReplaced,
+    *,
+    inodes: bool,
 ) -> CopyErrors:
     await require_not_older(store, revision)
     changes = await intent.count_changes()
     if not changes and await store.copies.is_projected(revision):
         return CopyErrors()
     progress.begin("updating Komga", changes, "books")
-    projection = _Projection(store, intent, progress, inodes)
+    projection = _Projection(store, intent, progress, on_replaced, inodes)
     async with journal(intent, revision):
         # Moves need no space, and Komga detects a rename only if the old name is gone first.
         await projection.move()
@@ -128,6 +139,7 @@ class _Projection:
     store: Store
     intent: Intent
     progress: Progress
+    on_replaced: _OnReplaced
     inodes: bool
     copy_errors: CopyErrors = field(default_factory=CopyErrors)
     _failed_paths: set[str] = field(default_factory=set)
@@ -167,9 +179,11 @@ class _Projection:
             await intact_copies(store, (book.path for book in books), inodes=self.inodes)
             books = [book for book in books if await self._is_safe_to_remove(book, _CANNOT_REMOVE)]
             files = await free_paths(store, [book.path for book in books])
+            changed = await changed_copies(store, files)
             failures = await to_thread.run_sync(durable.remove_files, store.library, files)
             for path, error in failures.items():
                 self._record_failure(_CANNOT_REMOVE, path, error)
+            await self.on_replaced(changed - self._failed_paths)
             await store.copies.forget({book.path for book in books} - self._failed_paths)
             self.progress.advance(len(books))
 
@@ -184,7 +198,9 @@ class _Projection:
                     Placement(book.path, ours[book.path]), CANNOT_PLACE
                 )
             ]
+            changed = await changed_copies(self.store, ours)
             copies = await self._copy(books, set(ours))
+            await self.on_replaced(changed & {copy.path for copy in copies})
             await _record(self.store, copies)
             await self.intent.mark_placed(copy.path for copy in copies)
 

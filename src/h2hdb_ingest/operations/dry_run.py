@@ -28,12 +28,21 @@ from h2hdb_ingest.steps.scan import scan_downloads
 from h2hdb_ingest.store.artifacts import dry_run_store
 
 
+class LostPlace(BaseModel):
+    """A book whose path and bytes change together, so that Komga loses the reader's place."""
+
+    locator: str
+    old_path: str
+    new_path: str
+
+
 class DryRun(BaseModel):
     changes: list[Change]
     totals: dict[Effect, int]
     books_to_build: int
     # An estimate.
     bytes_to_build: int
+    lost_places: list[LostPlace]
 
 
 async def dry_run(catalog: Catalog, options: Options, progress: Progress) -> DryRun:
@@ -59,6 +68,7 @@ async def _dry_run(
             missing = await find_books(run, plan)
             await name_books(run, plan)
             changes = [change async for batch in _changes(run, plan) for change in batch]
+            lost_places = [book async for book in _lost_places(run, plan)]
             _, size = await missing.estimate(run.config.profile) if missing else (0, 0)
     counts = Counter(change.effect for change in changes)
     return DryRun(
@@ -66,6 +76,7 @@ async def _dry_run(
         totals={effect: counts[effect] for effect in get_args(Effect.__value__)},
         books_to_build=missing.workload.galleries if missing else 0,
         bytes_to_build=size,
+        lost_places=sorted(lost_places, key=lambda book: book.locator),
     )
 
 
@@ -73,7 +84,7 @@ async def _changes(run: Pass, plan: Plan) -> AsyncIterator[list[Change]]:
     async for changes in plan.changes(with_books=run.store is not None):
         yield changes
     if store := run.store:
-        layout, inodes = await Layout.of(store, run.config), run.paths.trust_inodes
+        layout, inodes = await Layout.of(store, run.config, run.edits), run.paths.trust_inodes
         async for kept in layout.place(plan.snapshot.layout_inputs(only_if_published=True)):
             intact = await intact_copies(store, (copy.path for copy in kept), inodes=inodes)
             yield [
@@ -81,3 +92,12 @@ async def _changes(run: Pass, plan: Plan) -> AsyncIterator[list[Change]]:
                 for copy, book in kept.items()
                 if copy not in intact
             ]
+
+
+async def _lost_places(run: Pass, plan: Plan) -> AsyncIterator[LostPlace]:
+    if store := run.store:
+        layout = await Layout.of(store, run.config, run.edits)
+        async for books in layout.place(plan.books.replacements()):
+            for (path, old_book), book in books.items():
+                if (old_paths := await store.copies.paths_of(old_book)) and path not in old_paths:
+                    yield LostPlace(locator=book.locator, old_path=old_paths[0], new_path=path)

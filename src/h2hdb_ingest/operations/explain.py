@@ -10,19 +10,26 @@ from pydantic import BaseModel
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.index.galleries import AppliedOverride, DuplicateReason, GalleryRecord, Problem
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
+from h2hdb_ingest.policy.edits import NO_EDITS, Edits, describe
 from h2hdb_ingest.policy.metadata import Series, book_metadata
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.words import local_time
 from h2hdb_ingest.store.artifacts import read_store
+from h2hdb_ingest.store.overrides import read_overrides
 
 _MAX_GALLERIES = 20
 _MAX_LINES = Window(50)
+
+
+class AppliedEdit(BaseModel):
+    override: int
+    change: str
 
 
 class Explanation(BaseModel):
@@ -49,8 +56,12 @@ class Explanation(BaseModel):
     on_deletion_view: str | None = None
     book: str | None = None
     komga: str | None = None
-    # Set if `books.series` is "grouped", or the folders use `{series}`.
+    # Set if `books.series` is "grouped", the folders use `{series}`, or an edit gives a series.
     series: Series | None = None
+    # As edited.
+    title: str | None = None
+    tags: list[str] = []
+    edits: list[AppliedEdit] = []
 
     def sentences(self) -> Iterator[str]:
         """Say whether the gallery is in the library and why, for the terminal and the web page."""
@@ -74,13 +85,18 @@ class Explanation(BaseModel):
         else:
             yield "Not in the library." if held else "Seen, and waiting to be published."
         if series := self.series:
-            volume = "" if series.volume is None else f"volume {series.volume}, "
-            yield f"Series: {series.name}, {volume}number {series.number}."
+            volume = "" if series.volume is None else f", volume {series.volume}"
+            yield f"Series: {series.name}{volume}{series.number and f', number {series.number}'}."
             yield f"The series comes from its {series.origin}."
         if self.catalog_is_behind:
             until = local_time(self.catalog_due) if self.catalog_due else "the next revision"
             yield f"The catalog and OPDS lack its latest change until {until}."
         yield from (f"Override {entry.override} applies: {entry.verb}." for entry in self.overrides)
+        yield from (f"Override {edit.override} edits it: {edit.change}." for edit in self.edits)
+        if self.edits:
+            yield "The catalog and OPDS keep what its source says."
+        if held and self.in_library and self.edits:
+            yield "While it is held back, its book takes no new edit."
         if held and self.in_library and any(o.verb.endswith("-page") for o in self.overrides):
             yield "While it is held back, its book keeps the pages that it had."
         if self.deletion_requested:
@@ -111,6 +127,12 @@ async def read_queues(catalog: Catalog) -> Queues:
     return Queues()
 
 
+async def read_edits(config: Config) -> Edits:
+    with suppress(RefusedError):  # A damaged file fails the passes, and must not stop a look.
+        return Edits((await read_overrides(config.overrides_path)).edits())
+    return NO_EDITS
+
+
 async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
     config, queues, text = catalog.config, await read_queues(catalog), _search_text(gid_or_name)
     async with Index.read_transaction(config) as index:
@@ -122,8 +144,9 @@ async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
             locators = await find_galleries(index, config, gid_or_name, required=not removed)
             if locators and text.isdigit():  # A gid is not also part of a removed gallery's name.
                 removed = []
+        edits = await read_edits(config)
         galleries = [
-            await explain_gallery(config, index, queues, record)
+            await explain_gallery(config, index, queues, edits, record)
             for record in await index.galleries.records(*locators[:_MAX_GALLERIES])
         ]
     for gone in removed[: _MAX_GALLERIES - len(galleries)]:
@@ -138,6 +161,9 @@ async def find_galleries(
     index: Index, config: Config, gid_or_name: str, *, required: bool = True
 ) -> list[str]:
     locators = await index.galleries.find(text := _search_text(gid_or_name), _MAX_GALLERIES + 1)
+    if not (locators or text.isdigit()):
+        for gid in dict.fromkeys((await read_edits(config)).gids_titled(text)):
+            locators += await index.galleries.locators_of(gid)
     if required and not locators:
         raise IngestError(
             f"No gallery in {config.paths.download_path} has the gid or name {text!r}",
@@ -147,7 +173,7 @@ async def find_galleries(
 
 
 async def explain_gallery(
-    config: Config, index: Index, queues: Queues, record: GalleryRecord
+    config: Config, index: Index, queues: Queues, edits: Edits, record: GalleryRecord
 ) -> Explanation:
     locator = record.locator
     result = _base_explanation(config, queues, locator, record.gid)
@@ -156,10 +182,16 @@ async def explain_gallery(
     result.catalog_due = await next_revision_due(config) if record.is_ahead else None
     result.held_back, result.not_imported = record.held_back, record.not_imported
     result.lost_to, result.overrides = record.lost_to, record.overrides
-    if record.header and (
-        config.books.series == "grouped" or "{series}" in (config.paths.cbz_folders or "")
-    ):
-        result.series = book_metadata(record.header, locator, config.profile).series
+    if record.header:
+        metadata = book_metadata(record.header, locator, config.profile, edits)
+        result.title, result.tags = metadata.title, list(map(":".join, metadata.tags))
+        result.edits = [
+            AppliedEdit(override=entry.id, change=describe(entry))
+            for entry in edits.affecting(record.header)
+        ]
+        has_folder = "{series}" in (config.paths.cbz_folders or "")
+        if config.books.series == "grouped" or has_folder or metadata.edited.get("Series"):
+            result.series = metadata.series
     result.spam = await index.pages.dropped_from(locator, _MAX_LINES)
     warnings = await index.galleries.warnings(_MAX_LINES, locator)
     result.warnings = [notice.warning for notice in warnings.items]

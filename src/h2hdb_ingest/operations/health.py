@@ -32,12 +32,14 @@ from h2hdb_ingest.runtime.words import counted, local_time
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options, Summary, Waiting
 from h2hdb_ingest.steps.recover import require_store
+from h2hdb_ingest.store.state_file import EDIT_INSTEAD, StateFile
 
 _LATE_SECONDS, _SILENT_SECONDS = 1.5 * IDLE_SECONDS, 4 * IDLE_SECONDS
 # One call into the core can take minutes on a large library, and a VACUUM far longer.
 _STALLED_SECONDS = 30 * 60
 _STALLED_MAINTENANCE_SECONDS = 6 * 3600
 _REPEATED_FAILURES = 3
+_NAMED_COPIES = 10
 # A sleeping disk needs seconds to start. With the catalog's limit, these are within Docker's 30 s.
 _FOLDER_SECONDS, _LOST_STORE_SECONDS = 12, 4
 
@@ -114,6 +116,8 @@ async def assess(catalog: Catalog) -> Health:
         history = await PassHistory.of(config)
         health.add(*await to_thread.run_sync(list, _folders(config, history)))
         await _assess_service(config, health, history)
+        with suppress(RefusedError):  # A damaged state file fails the passes, which say so.
+            health.add(*_changed_copies(await StateFile.read(config.state_path)))
     except OSError as error:
         health.add(Condition.of("unhealthy", "store", error))
     else:
@@ -229,6 +233,15 @@ def _catalog_behind(waiting: Waiting) -> Condition:
         return Condition("waiting", "catalog_behind", cause, remedy)
     remedy = f"resident.catalog_mb_per_day is used up; {remedy}"
     return Condition("waiting", "rate_limit", f"{counts} wait until {until}", remedy)
+
+
+def _changed_copies(state: StateFile) -> Iterator[Condition]:
+    if paths := list(state.recent_changed_copies()):
+        names = ", ".join(paths[:_NAMED_COPIES])
+        if len(paths) > _NAMED_COPIES:
+            names += f" and {len(paths) - _NAMED_COPIES:,} more, which the log names"
+        cause = f"a pass discarded the changes that someone made in Komga's folder to {names}"
+        yield Condition("attention", "changed_copies", cause, EDIT_INSTEAD)
 
 
 def _last_pass(config: Config, last: Summary) -> Iterator[Condition]:

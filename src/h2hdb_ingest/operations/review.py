@@ -1,7 +1,7 @@
 """What a person browses and reviews: galleries, dropped pages, duplicates and look-alikes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -18,9 +18,10 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page, SpamPage
 from h2hdb_ingest.index.search import search_galleries
-from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery
+from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery, read_edits
 from h2hdb_ingest.operations.lookalikes import Pair
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.store.overrides import read_overrides
 
@@ -71,10 +72,11 @@ class Comparison[Why]:
 
 
 async def search(
-    index: Index, text: str, state: State | None, window: Window
+    config: Config, index: Index, text: str, state: State | None, window: Window
 ) -> Listing[SearchResult]:
-    locators = await search_galleries(index.database, text, state, window)
-    galleries = await index.galleries.records(*locators.items)
+    edits = await read_edits(config)
+    locators = await search_galleries(index.database, edits, text, state, window)
+    galleries = [_edited(g, edits) for g in await index.galleries.records(*locators.items)]
     covers = await index.pages.covers(gallery.source for gallery in galleries)
     return Listing(locators.total, [SearchResult(g, covers.get(g.source)) for g in galleries])
 
@@ -82,10 +84,16 @@ async def search(
 async def gallery_details(
     config: Config, index: Index, queues: Queues, locator: str, window: Window
 ) -> GalleryDetails | None:
+    edits = await read_edits(config)
     for gallery in await index.galleries.records(locator):
-        explanation = await explain_gallery(config, index, queues, gallery)
-        return GalleryDetails(gallery, explanation, await index.pages.of(gallery.source, window))
+        explanation = await explain_gallery(config, index, queues, edits, gallery)
+        pages = await index.pages.of(gallery.source, window)
+        return GalleryDetails(_edited(gallery, edits), explanation, pages)
     return None
+
+
+def _edited(gallery: GalleryRecord, edits: Edits) -> GalleryRecord:
+    return replace(gallery, header=gallery.header and edits.apply(gallery.header).header)
 
 
 async def dropped_pages(
@@ -102,9 +110,12 @@ async def duplicates(
     config: Config, index: Index, window: Window
 ) -> Listing[Comparison[DuplicateReason]]:
     losers, pairs = await index.galleries.duplicates(window), []
+    edits = await read_edits(config)
     for loser in losers.items:
         if defeat := loser.lost_to:
-            pairs += await _compare(config, index, defeat, defeat.winner_locator, loser.locator)
+            pairs += await _compare(
+                config, index, edits, defeat, defeat.winner_locator, loser.locator
+            )
     return Listing(losers.total, pairs)
 
 
@@ -113,8 +124,9 @@ async def lookalikes(
 ) -> Listing[Comparison[Pair]]:
     """List the last search's pairs. Decided ones stay, so that the list keeps its order."""
     listing, pairs = Listing.of(found, window), []
+    edits = await read_edits(config)
     for pair in listing.items:
-        pairs += await _compare(config, index, pair, *(book.locator for book in pair.books))
+        pairs += await _compare(config, index, edits, pair, *(book.locator for book in pair.books))
     return Listing(listing.total, pairs)
 
 
@@ -125,7 +137,7 @@ async def measure[Why](pairs: Iterable[Comparison[Why]], thumbnails: Thumbnails)
 
 
 async def _compare[Why](
-    config: Config, index: Index, why: Why, *locators: str
+    config: Config, index: Index, edits: Edits, why: Why, *locators: str
 ) -> list[Comparison[Why]]:
     """Return one comparison, or none if one of the galleries has gone."""
     sides = []
@@ -133,7 +145,7 @@ async def _compare[Why](
         pages, middle = await index.pages.in_book(gallery.source, _SAMPLE_PAGES), None
         for page in (await index.pages.in_book(gallery.source, Window(1, pages.total // 2))).items:
             middle = await find_original(config, index, page.gid, page.sha256)
-        sides.append(Side(gallery, pages, middle))
+        sides.append(Side(_edited(gallery, edits), pages, middle))
     return [Comparison(sides, why)] if len(sides) == len(locators) else []
 
 

@@ -29,6 +29,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.komga.projection import copy_again
 from h2hdb_ingest.model import GALLERYINFO, Placement
 from h2hdb_ingest.operations.untracked import delete_untracked, find_untracked
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.manifests import book_manifest, digests_in
 from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256, as_text, leaf
 from h2hdb_ingest.resident.history import next_revision_due
@@ -210,20 +211,21 @@ async def restore_book(config: Config, store: Store, name: str, progress: Progre
         if await store.restore_from_library(name):
             return True
     async with AsyncExitStack() as stack:
-        spec = None
-        with suppress(IngestError):  # The index may be missing or damaged until the next pass.
+        try:
             index = await stack.enter_async_context(Index.open_read_only(config))
-            spec = await index.books.spec_of(name)
+            spec, edits = await index.books.spec_of(name), await index.books.applied_edits()
+        except IngestError:  # The index may be missing or damaged until the next pass.
+            return False
         # The index stays open, since the worker reads the book's members from it.
-        return spec is not None and await _build_again(config, store, name, spec, progress)
+        return spec is not None and await _build_again(config, store, name, spec, edits, progress)
 
 
 async def _build_again(
-    config: Config, store: Store, name: str, spec: BookSpec, progress: Progress
+    config: Config, store: Store, name: str, spec: BookSpec, edits: Edits, progress: Progress
 ) -> bool:
     damaged_files = [store.library / path for path in await store.copies.paths_of(name)]
     with PageBudget.open(config.paths.page_memory_mb, workers=1) as budget:
-        job = job_for(spec, config, store, budget)
+        job = job_for(spec, config, edits, store, budget)
         job = await to_thread.run_sync(_as_first_built, job, [store.file_of(name), *damaged_files])
         book = await build_one(job, progress)
     if not isinstance(book, BuiltBook) or book.sha256 != artifact_sha256(name):

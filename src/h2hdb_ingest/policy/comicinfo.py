@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import get_args
 
-from h2hdb_ingest.model import AgeRating
+from h2hdb_ingest.model import AgeRating, Header
 
 # Returns a value as the schema spells it, or "" if it is invalid or means unknown.
 type _Cleaner = Callable[[str], str]
@@ -74,6 +74,16 @@ ELEMENTS: dict[str, _Cleaner] = {
     **_texts("MainCharacterOrTeam", "Review", "GTIN"),
 }
 DATE = ("Year", "Month", "Day")
+# The elements that list tags, each with the names of the tags whose bare values it holds.
+TAG_LISTS = {
+    "Writer": ("group", "author"),
+    "Penciller": ("artist", "illustrator"),
+    "Characters": ("character",),
+    "Teams": ("parody",),
+    "Genre": ("other",),
+    "Tags": ("untagged",),
+}
+SHORT_TAG_NAMES = {"f": "female", "m": "male", "x": "mixed"}
 PAGE_SIZES = ("ImageSize", "ImageWidth", "ImageHeight")
 PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
     "Image": _integer,
@@ -86,6 +96,12 @@ PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
 
 def date_elements(day: date) -> dict[str, str]:
     return {"Year": str(day.year), "Month": str(day.month), "Day": str(day.day)}
+
+
+def series_is_title(header: Header) -> bool:
+    """True if `Series` holds a gallery's whole title and `Web` its URL, as EhViewer writes them."""
+    has_no_other = header.elements.keys().isdisjoint({"Title", "Number", "Volume"})
+    return header.elements.get("Series") == header.title and bool(header.url) and has_no_other
 
 
 def valid_values(values: Mapping[str, str], schema: Mapping[str, _Cleaner]) -> dict[str, str]:

@@ -12,6 +12,9 @@ from importlib.resources import files
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.model import Profile
 
+# The site files these under `language` too.
+NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
+
 
 def language_name(text: str) -> str:
     """Return the lower-case name, as tags have it, for a name or a code such as `pt-BR`."""

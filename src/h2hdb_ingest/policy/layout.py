@@ -5,7 +5,9 @@ import re
 import unicodedata
 
 from h2hdb_ingest.model import LayoutInput, Profile
-from h2hdb_ingest.policy.metadata import NOT_LANGUAGES, book_metadata, first_by_alphabet
+from h2hdb_ingest.policy.edits import NO_EDITS, Edits
+from h2hdb_ingest.policy.languages import NOT_LANGUAGES
+from h2hdb_ingest.policy.metadata import book_metadata, first_by_alphabet
 from h2hdb_ingest.policy.names import UNPRINTABLE
 
 UNKNOWN = "Unknown"
@@ -17,9 +19,9 @@ _RESERVED = re.compile(
 
 
 def templated_folders(
-    template: str, book: LayoutInput, profile: Profile, max_bytes: int
+    template: str, book: LayoutInput, profile: Profile, max_bytes: int, edits: Edits = NO_EDITS
 ) -> list[str]:
-    metadata = book_metadata(book.load_header(), book.locator, profile)
+    metadata = book_metadata(book.load_header(), book.locator, profile, edits)
     stem = book.name.removesuffix(".cbz")
     values = {
         "name": stem,

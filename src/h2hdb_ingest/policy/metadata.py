@@ -1,4 +1,4 @@
-"""A book's effective metadata: what its source states, completed by what its name says.
+"""A book's effective metadata: what its source states and its name says, under the user's edits.
 
 ComicInfo.xml, Komga's folders and `explain` all read this record. It depends on one book alone.
 """
@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, Header, Profile, Tag
-from h2hdb_ingest.policy.comicinfo import DATE, date_elements
+from h2hdb_ingest.policy.comicinfo import DATE, date_elements, series_is_title
+from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.formats import without_archive_suffix
-from h2hdb_ingest.policy.languages import default_language, language_name
+from h2hdb_ingest.policy.languages import NOT_LANGUAGES, default_language, language_name
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
 
-# The site files these under `language` too.
-NOT_LANGUAGES = {"translated", "rewrite", "speechless", "text cleaned"}
 # A circle's own titles rarely have such a number, and often start with an event.
 _SCANLATION = re.compile(
     r"""\[[^][()]*\] [^[(]*? (
@@ -39,7 +38,7 @@ class Series:
     folder: str
     volume: int | None
     number: str
-    # Where the name came from: a metadata file's name, "title", "name" or "parent folder".
+    # Where the name came from: a metadata file's name, "title", "name", "parent folder" or "edits".
     origin: str
 
 
@@ -55,13 +54,18 @@ class BookMetadata(NamedTuple):
     # The `Year`, `Month` and `Day` of its upload or else of its publication, as far as known.
     date: Mapping[str, str]
     series: Series
+    # Which of `Series`, `Number` and `Volume` the user has set or cleared.
+    edited: Mapping[str, str]
 
     def tag_values(self, *names: str) -> list[str]:
         return [tag.value for tag in self.tags if tag.name in names]
 
 
-def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadata:
-    parsed, origin = _parse(header, locator)
+def book_metadata(
+    header: Header, locator: str, profile: Profile, edits: Edits = NO_EDITS
+) -> BookMetadata:
+    header, edited = edits.apply(header)
+    parsed, origin = _parse(header, locator, edited.get("Series") or _stated_series(header))
     languages, default = header.tag_values("language"), default_language(profile)
     tagged = first_by_alphabet({*languages} - NOT_LANGUAGES)
     stated = tagged or language_name(header.elements.get("LanguageISO", ""))
@@ -85,10 +89,11 @@ def book_metadata(header: Header, locator: str, profile: Profile) -> BookMetadat
         title=header.title,
         tags=header.tags,
         languages=tuple(languages),
-        elements={**elements, **header.elements},
+        elements={**elements, **header.elements, **edited},
         pages=header.pages,
         date=uploaded or published,
-        series=_series(header, parsed, origin, translation),
+        series=_series(header, edited, parsed, origin, translation),
+        edited=edited,
     )
 
 
@@ -97,10 +102,10 @@ def without_translator(parsed: ParsedTitle, name: str) -> ParsedTitle:
     return parsed._replace(group="", artist="") if _SCANLATION.match(name) else parsed
 
 
-def _parse(header: Header, locator: str) -> tuple[ParsedTitle, str]:
+def _parse(header: Header, locator: str, stated: str) -> tuple[ParsedTitle, str]:
     """Parse the title, the name and the folders above, and say which of them gave the series."""
     title = header.elements.get("Title", header.title)
-    if stated := _stated_series(header):  # A number in its name is not the book's.
+    if stated:  # A number in its name is not the book's.
         title, locator = title.replace(stated, "Series"), locator.replace(stated, "Series")
     by_title = parse_title(title)
     if header.is_local:
@@ -126,15 +131,14 @@ def _completed(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
 
 
 def _stated_series(header: Header) -> str:
-    series = header.elements.get("Series", "")
-    # EhViewer puts a gallery's whole title there, and its URL in `Web`.
-    has_no_other = header.elements.keys().isdisjoint({"Title", "Number", "Volume"})
-    return "" if series == header.title and header.url and has_no_other else series
+    return "" if series_is_title(header) else header.elements.get("Series", "")
 
 
-def _series(header: Header, parsed: ParsedTitle, origin: str, translation: str) -> Series:
+def _series(
+    header: Header, edited: Mapping[str, str], parsed: ParsedTitle, origin: str, translation: str
+) -> Series:
     stated = _stated_series(header)
-    volume = header.elements.get("Volume", parsed.volume)
+    volume = edited.get("Volume", header.elements.get("Volume", parsed.volume))
     # Western comics have the year in which a series was restarted as its volume.
     year = volume if re.fullmatch(r"(19|20)\d\d", volume) else ""
     # A stated series can change its artists between parts.
@@ -144,14 +148,20 @@ def _series(header: Header, parsed: ParsedTitle, origin: str, translation: str) 
     if translation:
         qualifiers.append(f"[{translation.title()}]")
     folder = " ".join([name, *qualifiers])
+    name = stated if stated and header.elements_from == COMICINFO else folder
+    origin = header.elements_from if stated else origin
+    if "Series" in edited:  # It gets no qualifiers, so that any books can share it.
+        name = folder = edited["Series"] or header.title or str(header.gid)
+        origin = "edits"
+    # A first part rarely has a number, since its sequel was not planned.
+    number = header.elements.get("Number") or parsed.number or ("" if year else volume) or "1"
     first_volume = re.match(r"\d+", volume)
     return Series(
-        name=stated if stated and header.elements_from == COMICINFO else folder,
+        name=name,
         folder=folder,
         volume=int(first_volume[0]) if first_volume else None,
-        # A first part rarely has a number, since its sequel was not planned.
-        number=header.elements.get("Number") or parsed.number or ("" if year else volume) or "1",
-        origin=header.elements_from if stated else origin,
+        number=edited.get("Number", number),
+        origin=origin,
     )
 
 

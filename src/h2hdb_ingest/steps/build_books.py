@@ -23,6 +23,7 @@ from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
 from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.model import Workload
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.manifests import book_manifest
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.durable import temporary_path
@@ -68,13 +69,15 @@ async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks |
         raise PlanAgainError
 
 
-def job_for(spec: BookSpec, config: Config, store: Store, budget: PageBudget) -> BookJob:
+def job_for(
+    spec: BookSpec, config: Config, edits: Edits, store: Store, budget: PageBudget
+) -> BookJob:
     # A held-back gallery cannot be read, so its book is a placeholder with no pages.
     digests = (None, None) if spec.held_back else (spec.source_digest, spec.content_digest)
     members = () if spec.held_back else spec.members
     return BookJob(
         source=GalleryFiles(config.paths.download_path / spec.locator, members),
-        metadata=spec.metadata(config.profile),
+        metadata=spec.metadata(config.profile, edits),
         profile=config.profile,
         manifest=book_manifest(config.profile, *digests),
         temporary=temporary_path(store.root, ARTIFACT_PREFIX),
@@ -161,7 +164,7 @@ class _Builder:
                 earlier = None
                 if spec.published and (record := records.get(spec.published.artifact)):
                     earlier = EarlierBook(store.file_of(spec.published.artifact), record)
-                job = job_for(spec, run.config, store, budget)
+                job = job_for(spec, run.config, run.edits, store, budget)
                 self._running[job.temporary] = spec
                 yield replace(job, threads=threads, earlier=earlier)
 

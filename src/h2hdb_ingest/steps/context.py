@@ -13,6 +13,7 @@ from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config, Paths
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.policy.digests import digest_of
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.policy.scope import planning_rules
 from h2hdb_ingest.runtime.progress import Progress
@@ -133,6 +134,10 @@ class Pass:
     @cached_property
     def rules(self) -> str:
         return planning_rules(self.config, self.overrides)
+
+    @cached_property
+    def edits(self) -> Edits:
+        return Edits(self.overrides.edits())
 
     @cached_property
     def tree(self) -> Tree:

@@ -15,6 +15,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.model import BookRecord
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.manifests import book_manifest, digests_in, is_accepted
 from h2hdb_ingest.policy.names import is_in_legacy_order
 from h2hdb_ingest.steps.context import Pass
@@ -34,7 +35,7 @@ async def find_books(run: Pass, plan: Plan) -> MissingBooks | None:
 
 
 async def _find_in_index(run: Pass, store: Store, plan: Plan) -> None:
-    await plan.books.match_known(run.config)
+    await plan.books.match_known(run.config, run.edits)
     async for names in plan.books.unpublished():
         async with store.lock():  # `prune` may delete any book until it is protected.
             present = await to_thread.run_sync(store.present, names)
@@ -50,7 +51,7 @@ async def _find_in_store(run: Pass, store: Store, plan: Plan) -> None:
         async with store.lock():
             stored = await store.names_by_gid([spec.header.gid for spec in specs])
             known = await store.records.get(name for names in stored.values() for name in names)
-            matcher = _Matcher(store, run.config, stored, dict(known))
+            matcher = _Matcher(store, run.config, run.edits, stored, dict(known))
             found = await to_thread.run_sync(matcher.match_all, specs)
             await store.protect([book.artifact.name for book in found.values()], run.protection)
             await store.records.add({n: r for n, r in matcher.records.items() if n not in known})
@@ -64,6 +65,7 @@ class _Matcher:
 
     store: Store
     config: Config
+    edits: Edits
     names_by_gid: dict[int, list[str]]
     # Records that are inferred for older books are added to these.
     records: dict[str, BookRecord]
@@ -93,7 +95,9 @@ class _Matcher:
             (record := self.records.get(name)) is not None
             and is_accepted(profile, manifest, spec.content_digest, legacy=legacy)
             and record.comicinfo_sha256
-            == comicinfo_digest(spec.metadata(profile), spec.members, record.page_count, profile)
+            == comicinfo_digest(
+                spec.metadata(profile, self.edits), spec.members, record.page_count, profile
+            )
             and record.files_sha256 == files_digest(spec.members)
         )
 
@@ -105,7 +109,7 @@ class _Matcher:
             # Such a book does not say in which order it has the pages, so it is built again.
             if not is_in_legacy_order(file.disk_name for file, _ in members):
                 return None
-        profile = self.config.profile
+        profile = self.config.profile  # No edits apply, since such a book is older than any.
         record = old and infer_record(
             path, old.members, spec._replace(header=old.header).metadata(profile)
         )

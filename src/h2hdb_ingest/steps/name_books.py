@@ -23,7 +23,7 @@ type _Choices = list[tuple[LayoutInput, Iterator[str]]]
 async def name_books(run: Pass, plan: Plan) -> None:
     if (store := run.store) is None:
         return
-    layout = await Layout.of(store, run.config)
+    layout = await Layout.of(store, run.config, run.edits)
 
     def published_name(book: UnnamedBook) -> Iterator[str]:
         locator, name = book.layout.locator, book.layout.name

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
@@ -28,6 +29,7 @@ from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.scan import Scan
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Intent
+from h2hdb_ingest.store.state_file import EDIT_INSTEAD
 
 # Komga drops a request that comes during a scan, so one more follows when that should be over.
 RESCAN_SECONDS = 60
@@ -81,7 +83,7 @@ async def intent_for(
     run: Pass, store: Store, snapshot: IndexedSnapshot, gids: list[int] | None = None
 ) -> Intent:
     """Compare Komga's folder with a snapshot. With `gids`, the snapshot has only those."""
-    books = (await Layout.of(store, run.config)).place(snapshot.layout_inputs())
+    books = (await Layout.of(store, run.config, run.edits)).place(snapshot.layout_inputs())
     return await find_changes(store, books, gids, inodes=run.paths.trust_inodes)
 
 
@@ -121,12 +123,29 @@ async def _sync_folder(
     else:
         if changes:
             await run.index.set("Komga scan due", _SCAN_DUE_NOW)
-        errors = await apply_changes(store, intent, revision, run.progress, inodes=inodes)
+        errors = await apply_changes(
+            store,
+            intent,
+            revision,
+            run.progress,
+            partial(_report_replaced, run, store),
+            inodes=inodes,
+        )
     await run.index.set("copy errors", _COPY_ERRORS.dump_json(errors).decode())
     if gids is None:
         await store.history.update(run.index.published.artifacts())
     run.summary.komga_changes += changes - errors.count
     run.summary.copy_errors = errors.count
+
+
+async def _report_replaced(run: Pass, store: Store, paths: set[str]) -> None:
+    for path in sorted(paths):
+        log.warning(
+            "Discarded a change to a book in Komga", path=store.library / path, remedy=EDIT_INSTEAD
+        )
+    if paths:
+        run.state.note_changed_copies(paths)
+        await run.save_state()
 
 
 async def _is_unmounted(run: Pass, library: Path) -> bool:

@@ -1,16 +1,20 @@
 """The state file: what passes remember that neither the catalog nor the downloads could tell."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 import anyio
 from anyio import to_thread
-from pydantic import BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.store.files import replace_file
+
+EDIT_INSTEAD = "To correct a book for good, use `h2hdb-ingest override edit`."
+_CHANGED_COPIES_KEPT = timedelta(days=7)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,8 @@ class StateFile(BaseModel):
     is_komga_ahead: bool = False
     # Once true, it stays so, and a missing overrides file is a lost one.
     had_overrides: bool = False
+    # When a pass replaced or removed a Komga copy that someone had changed, by its path.
+    changed_copies: dict[str, AwareDatetime] = {}
 
     @classmethod
     async def read(cls, path: Path) -> StateFile:
@@ -72,6 +78,16 @@ class StateFile(BaseModel):
     def latest_removed(self) -> list[Removed]:
         by_gid = [self.removed[gid] for gid in sorted(self.removed)]
         return sorted(by_gid, key=lambda removed: removed.removed_at, reverse=True)
+
+    def note_changed_copies(self, paths: set[str]) -> None:
+        self.changed_copies = dict.fromkeys(sorted(paths), datetime.now(UTC)) | {
+            path: at for path, at in self.recent_changed_copies().items() if path not in paths
+        }
+
+    def recent_changed_copies(self) -> dict[str, datetime]:
+        """Return those that have not expired, the latest first."""
+        since = datetime.now(UTC) - _CHANGED_COPIES_KEPT
+        return {path: at for path, at in self.changed_copies.items() if at > since}
 
     async def _replace(self, path: Path) -> None:
         await to_thread.run_sync(replace_file, path, self.model_dump_json(indent=1).encode())

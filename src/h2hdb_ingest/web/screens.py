@@ -66,7 +66,7 @@ async def library(ctx: RequestContext) -> Response:
     params = ctx.params(_LibraryParams)
     window = params.window(_COVERS)
     async with ctx.app.index() as index:
-        results = await review.search(index, params.q.strip(), params.state, window)
+        results = await review.search(ctx.app.config, index, params.q.strip(), params.state, window)
     return ctx.render("library", params=params, window=window, results=results, states=STATES)
 
 
