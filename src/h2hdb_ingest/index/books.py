@@ -292,10 +292,11 @@ class PlannedBooks:
             yield [UnnamedBook(gid, layout_input(*rest)) for _, gid, *rest in rows]
 
     async def replacements(self) -> AsyncIterator[dict[str, LayoutInput]]:
-        """Yield the winners whose gids get another book, by the name of the old one."""
+        """Yield the winners that stay and get another book, by the name of the old one."""
         async for rows in self._database.batches(
             f"""SELECT plan.key, old.artifact, plan.locator, plan.friendly_name, {LAYOUT_COLUMNS}
-            FROM plan CROSS JOIN accepted AS old USING (gid) CROSS JOIN sources ON id = plan.source
+            FROM plan CROSS JOIN accepted AS old USING (key, gid)
+            CROSS JOIN sources ON id = plan.source
             WHERE plan.selected AND old.artifact NOT NULL AND old.artifact IS NOT plan.artifact
             AND plan.key > ? ORDER BY plan.key"""
         ):
