@@ -6,8 +6,7 @@ from dataclasses import replace
 from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.lookalikes.books import Book, Match
 from h2hdb_ingest.model import Profile
-from h2hdb_ingest.policy.languages import default_language, language_name
-from h2hdb_ingest.policy.metadata import NOT_LANGUAGES
+from h2hdb_ingest.policy.languages import NOT_LANGUAGES, default_language, language_name
 from h2hdb_ingest.policy.names import resample_of
 
 # Resolutions closer than this are equal, since a trim leaves them only roughly known.
