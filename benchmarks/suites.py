@@ -10,6 +10,7 @@ from benchmarks import cluster, corpus, floors, formats, lookalikes, quality, to
 from benchmarks.komga_first import komga_first
 from benchmarks.probe import cpu_seconds
 from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
+from benchmarks.superseded import superseded
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
 from support.processes import Process
@@ -171,6 +172,7 @@ SUITES = {
             formats.archives,
             formats.solid,
             formats.local,
+            superseded,
             formats.formats,
         ),
         *(lookalikes.likeness, lookalikes.framing, lookalikes.search),

@@ -34,6 +34,10 @@ def _status_lines(status: Status) -> Iterator[str]:
         f"Galleries:  {status.galleries:,} ({status.publications:,} in the library, "
         f"{counted(status.duplicates, 'duplicate')})"
     )
+    if status.duplicate_bytes:
+        yield f"  exact duplicates take {byte_size(status.duplicate_bytes)} of the download folder"
+    if status.superseded:
+        yield f"Superseded: {status.superseded:,}, left out for a more complete version"
     yield from _disk_usage_lines(status)
     if (last := status.last_pass) and last.finished:
         yield (
@@ -117,8 +121,8 @@ def _override_and_removal_lines(status: Status) -> Iterator[str]:
         yield from (f"  {gone.removed_at[:10]}  {gone.locator}" for gone in status.removed.items)
         yield from _more(status.removed.omitted)
     if (listed := status.on_deletion_view).total:
-        folders = counted(listed.total, "published folder")
-        yield f"Warning:    the core's deletion view lists {folders}"
+        folders = counted(listed.total, "folder")
+        yield f"Warning:    the core's deletion view lists {folders} that you may want to keep"
         yield from (f"  {notice.locator}: {notice.warning}" for notice in listed.items)
         yield from _more(listed.omitted)
 

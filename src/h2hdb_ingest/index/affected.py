@@ -165,7 +165,7 @@ class Affected:
 
 
 def _describe(overrides: Overrides) -> set[str]:
-    """Return a verb, a subject and a digest for each overridden page, edited gid and renamed tag."""
+    """Return a verb, a subject and a digest for each page, gid and tag that is changed."""
     lines = set()
     for verb in ("keep-page", "drop-page"):
         lines |= {f"{verb} {page} {number}" for page, number in overrides.pages(verb).items()}

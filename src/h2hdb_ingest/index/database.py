@@ -12,7 +12,7 @@ from h2hdb_ingest.errors import IndexDamagedError
 from h2hdb_ingest.index.members import SpamTable
 from h2hdb_ingest.model import GALLERYINFO
 from h2hdb_ingest.policy.formats import is_archive, without_archive_suffix
-from h2hdb_ingest.policy.names import collision_key, guessed_gid
+from h2hdb_ingest.policy.names import collision_key, guessed_gid, resample_of
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import Database
@@ -183,6 +183,7 @@ _FUNCTIONS = {
     "guessed_gid": guessed_gid,
     "is_archive": is_archive,
     "may_be_page": may_be_page,
+    "resample_of": resample_of,
     "stem": without_archive_suffix,
 }
 

@@ -31,28 +31,31 @@ _RECORDS = f"""
 SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}, {_IN_CATALOG("gid")}) AS gid, state, is_gone,
     {_IS_AHEAD} AS is_ahead, {PROBLEM} AS problem, cause,
     remedy, {_RETRY_AT} AS retry_at, winner, shared, rule, overrides, name, artifact,
-    (SELECT name FROM accepted WHERE locator = winner) AS winner_name, {SOURCE} AS source,
+    coalesce((SELECT name FROM accepted WHERE locator = winner), winner) AS winner_name,
+    {SOURCE} AS source,
     (SELECT header FROM sources WHERE id = {SOURCE}) AS header,
     (SELECT bytes FROM sources WHERE id = {SOURCE}) AS bytes
 FROM {GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
 """
+_LATER = """SELECT 1 FROM published AS other
+CROSS JOIN sources AS theirs ON theirs.id = other.source
+WHERE other.gid = published.gid AND other.key != published.key
+AND CAST(theirs.header AS TEXT) ->> 'downloaded' > CAST(sources.header AS TEXT) ->> 'downloaded'"""
 # The core's deletion view, derived from what we have told the core.
 # With no locator, the range is from the least text to a blob, which sorts after any text.
 _DELETION_VIEW = f"""
 SELECT * FROM (
     SELECT published.locator, CASE
-        WHEN gid IN {LISTED} THEN 'its deletion is requested'
-        WHEN repeats_pages THEN 'it repeats its pages'
-        WHEN EXISTS (
-            SELECT 1 FROM published AS other
-            CROSS JOIN sources AS theirs ON theirs.id = other.source
-            WHERE other.gid = published.gid AND other.key != published.key
-            AND CAST(theirs.header AS TEXT) ->> 'downloaded'
-                > CAST(sources.header AS TEXT) ->> 'downloaded'
-        ) THEN 'another folder with its gid was downloaded later'
+        WHEN gid IN {LISTED} THEN iif(selected, 'its deletion is requested', NULL)
+        WHEN selected AND repeats_pages THEN 'it repeats its pages'
+        WHEN NOT EXISTS ({_LATER}) THEN NULL
+        WHEN resample_of(published.locator) IS NULL
+            AND NOT EXISTS ({_LATER} AND resample_of(other.locator) IS NULL)
+            THEN 'a resample with its gid was downloaded later, and would be kept instead'
+        WHEN selected THEN 'another folder with its gid was downloaded later'
     END AS reason
     FROM published CROSS JOIN sources ON id = source
-    WHERE selected AND published.locator BETWEEN coalesce(?2, '') AND coalesce(?2, X'')
+    WHERE published.locator BETWEEN coalesce(?2, '') AND coalesce(?2, X'')
 ) WHERE reason NOT NULL ORDER BY locator
 """
 
@@ -76,7 +79,10 @@ class GalleryWarning:
 
 @dataclass(frozen=True, slots=True)
 class DuplicateReason:
-    """The gallery that a duplicate lost to, what the two share, and the rule that decided."""
+    """The gallery that a duplicate lost to, what the two share, and the rule that decided.
+
+    They share their "pages" or their "gid", or the loser is a "part" of the winner.
+    """
 
     winner: str
     winner_locator: str
@@ -162,6 +168,12 @@ class Galleries:
         locators = await select(self._database, str, query, window=window)
         return Listing(locators.total, await self.records(*locators.items))
 
+    async def duplicate_bytes(self) -> int:
+        """Return the size of the sources that have the same pages as another gallery."""
+        query = """SELECT total(bytes) FROM galleries CROSS JOIN sources ON id = source
+        WHERE shared = 'pages'"""
+        return int(await self._database.value(query))
+
     async def problems(
         self, kind: Literal["held back", "not imported"], window: Window, cause: str | None = None
     ) -> Listing[Problem]:
@@ -204,7 +216,7 @@ class Galleries:
     async def on_deletion_view(
         self, deletion_requests: Iterable[int], locator: str | None = None
     ) -> dict[str, str]:
-        """Return the winners that the core's deletion view lists, each with the reason."""
+        """Return the winners and last originals on the core's deletion view, with the reasons."""
         return await self._database.mapping(_DELETION_VIEW, listed(deletion_requests), locator)
 
     async def identity_of(self, locator: str) -> Identity | None:

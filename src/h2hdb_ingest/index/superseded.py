@@ -53,7 +53,7 @@ OR EXISTS (
     SELECT 1 FROM accepted LEFT JOIN books USING (artifact) WHERE key = long.key AND selected
     AND NOT instr(coalesce(manifest, ''), '"sourceDigest":null')
 )"""
-_SUPERSEDE = f"""
+_LONGEST = f"""
 WITH versions AS MATERIALIZED (
     SELECT shorter, long.locator, {_PAGE_COUNT("shorter")} AS few, {_PAGE_COUNT("longer")} AS many
     FROM ({_CONTAINED(_MAY_LEAVE)}) CROSS JOIN plan AS long ON long.source = longer
@@ -62,16 +62,22 @@ WITH versions AS MATERIALIZED (
     SELECT *, row_number() OVER (PARTITION BY shorter ORDER BY many DESC, locator) AS rank
     FROM versions WHERE many > few
 )
-UPDATE decisions SET (state, winner, shared, rule) = (
-    'superseded', longest.locator, 'pages', printf('it has %d pages to this one''s %d', many, few)
-)
-FROM longest CROSS JOIN plan ON source = shorter WHERE rank = 1 AND plan.locator = decisions.locator
+SELECT plan.locator, longest.locator, many, few
+FROM longest CROSS JOIN plan ON source = shorter WHERE rank = 1
 """
 
 
 async def leave_out_superseded(database: Database) -> None:
     """Take out of the plan each winner that a longer winner contains, and those that lost to it."""
-    await database.run(_SUPERSEDE)
+    await database.run_script(
+        f"""DROP TABLE IF EXISTS temp.longer_versions;
+        CREATE TEMP TABLE longer_versions (locator TEXT PRIMARY KEY, longer, many, few);
+        INSERT INTO longer_versions {_LONGEST};
+        UPDATE decisions SET (state, winner, shared, rule) = (
+            SELECT 'superseded', longer, 'part', printf('it has %d pages, not %d', many, few)
+            FROM longer_versions WHERE locator = decisions.locator
+        ) WHERE locator IN (SELECT locator FROM longer_versions)"""
+    )
     superseded = "SELECT locator FROM decisions WHERE state = 'superseded'"
     while losers := await database.column(
         f"SELECT locator FROM decisions WHERE state = 'duplicate' AND winner IN ({superseded})"

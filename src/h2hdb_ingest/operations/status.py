@@ -58,6 +58,9 @@ class Status(BaseModel):
     galleries: int = 0
     publications: int = 0
     duplicates: int = 0
+    # The size of the exact duplicates' files in the download folder, unpacked.
+    duplicate_bytes: int = 0
+    superseded: int = 0
     last_pass: Summary | None = None
     running: dict[Role, Progress] = {}
     held_back: Listing[Problem] = Listing(0, [])
@@ -75,7 +78,7 @@ class Status(BaseModel):
     # The gids whose downloads our own removals have queued.
     queued_downloads: list[int] = []
     removed: Listing[Removed] = Listing(0, [])
-    # Published folders that the core's deletion view lists, each with the reason.
+    # Winners and originals that the core's deletion view lists, each with the reason.
     on_deletion_view: Listing[GalleryWarning] = Listing(0, [])
     komga: Listing[CopyError] = Listing(0, [])
     # Books of ours in Komga's folder that the store does not track.
@@ -128,6 +131,10 @@ async def _read_index(status: Status, catalog: Catalog, index: Index, window: Wi
     counts = await galleries.counts()
     status.publications, status.duplicates = counts["published"], counts["duplicate"]
     status.galleries, status.hidden = status.publications + status.duplicates, counts["hidden"]
+    status.duplicate_bytes, status.superseded = (
+        await galleries.duplicate_bytes(),
+        counts["superseded"],
+    )
     if last_pass := await index.get("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
         status.waiting = status.last_pass.waiting
