@@ -152,6 +152,23 @@ def test_a_held_back_gallery_keeps_its_book_until_it_can_be_read(library):
     assert info(library, "A [1].cbz")["Title"] == "New"
 
 
+def test_a_local_book_keeps_its_edit_when_it_is_moved(library):
+    library.configure("paths", local_books=True, cbz_folders="{series}")
+    stated = "<ComicInfo><Series>Gate 7</Series><Number>4</Number><Tags>a, b</Tags></ComicInfo>"
+    with zipfile.ZipFile(library.downloads / "Gate.cbz", "w") as book:
+        book.writestr("1.jpg", page("gate"))
+        book.writestr("ComicInfo.xml", stated)
+    library.sync()
+    override(library, "edit", "Gate", "--series", "Doors", "--remove-tag", "A", "--language", "fr")
+    (library.downloads / "Gate.cbz").rename(library.downloads / "Moved.cbz")
+    library.sync()
+    [name] = library.komga_names()
+    assert name.startswith("Doors/Moved")
+    found = info(library, name)
+    assert [found[key] for key in ("Series", "Number", "LanguageISO")] == ["Doors", "4", "fr"]
+    assert found["Tags"] == "b, language:french"
+
+
 def test_bad_input_is_refused_whole(three):
     for arguments, message in [
         (["edit", "1"], "nothing to edit"),
@@ -219,6 +236,7 @@ def test_the_web_page_shows_the_edited_title_and_tags(three):
     screen = web.page("/gallery", path="A [1]")
     assert "<Kites>" in text_of(screen.find(".//h1"))
     assert "x:y" in screen.xpath("//ul[@class='tags']//a/text()")
+    assert 'title "<Kites>"' in text_of(web.page("/review/decisions"))
 
 
 def test_a_changed_copy_is_named_when_a_pass_discards_it(three):

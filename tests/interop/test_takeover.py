@@ -134,3 +134,16 @@ def test_both_programs_decide_alike_on_a_random_library(new_library, seed):
         for folder in (requested, *removed):
             shutil.rmtree(folder)
     assert any(source.duplicate_of_gallery_name for source in ours.sources().values())
+
+
+def test_a_book_that_was_taken_over_takes_an_edit_and_comes_back(library):
+    library.add_many(2)
+    run_peer(library)
+    library.sync()
+    taken_over = library.artifact(1)
+    library.call("override", "edit", "1", "--title", "Corrected")
+    assert library.sync().books_built == 1
+    assert b"Corrected" in library.members(1)["ComicInfo.xml"]
+    library.call("override", "undo", "1")
+    assert library.sync().books_built == 0
+    assert library.artifact(1) == taken_over

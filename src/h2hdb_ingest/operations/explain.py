@@ -162,7 +162,7 @@ async def find_galleries(
 ) -> list[str]:
     locators = await index.galleries.find(text := _search_text(gid_or_name), _MAX_GALLERIES + 1)
     if not (locators or text.isdigit()):
-        for gid in dict.fromkeys((await read_edits(config)).gids_titled(text)):
+        for gid in (await read_edits(config)).gids_titled(text):
             locators += await index.galleries.locators_of(gid)
     if required and not locators:
         raise IngestError(

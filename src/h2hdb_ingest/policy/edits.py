@@ -87,9 +87,9 @@ class Edits:
         return found
 
     def gids_titled(self, text: str) -> list[int]:
-        """Return the gids that an edit has given a title with this text in it."""
-        edits = (entry for entry in self.entries if isinstance(entry, Edit) and entry.title)
-        return [gid for edit in edits if fold(text) in fold(edit.title or "") for gid in edit.gids]
+        """Return the gids whose edited titles have this text in them."""
+        titles = {gid: e.title for gid, own in self._by_gid.items() for _, e in own if e.title}
+        return [gid for gid, title in titles.items() if fold(text) in fold(title)]
 
     def renamed_tags(self) -> dict[str, Tag]:
         """Map the key of each renamed tag to what it becomes in a gallery with no edits."""
