@@ -75,9 +75,13 @@ def kept_pages(folders, advert):
     counts = Counter(label for gallery in folders.values() for label in gallery.pages)
     artists = {label: unrelated_artists(folders.values(), label) for label in counts}
     spam = {label for label in counts if counts[label] >= 3 and len(artists[label]) > 2}
+    keeps_spam = {name for name, gallery in folders.items() if spam.issuperset(gallery.pages)}
     spam -= {"advert"} if advert else set()
     own = {name: g.pages[:1] if advert == "drop-page" else g.pages for name, g in folders.items()}
-    return {name: tuple(p for p in pages if p not in spam) or pages for name, pages in own.items()}
+    return {
+        name: pages if name in keeps_spam else tuple(p for p in pages if p not in spam)
+        for name, pages in own.items()
+    }
 
 
 def visible(folders, kept, hidden):

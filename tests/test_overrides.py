@@ -60,12 +60,12 @@ def test_a_page_is_dropped_even_from_a_book_that_keeps_its_spam(chapters):
     chapters.configure("paths", other_formats=True)
     write(
         chapters.downloads,
-        {"A.zip": zipped({"info.json": info_json(4)} | pages("cover", "mine"), "in/")},
+        {"A.zip": zipped({"info.json": info_json(4)} | pages("cover", "cover", "mine"), "in/")},
     )
     chapters.sync()
-    override(chapters, "drop-page", chapters.downloads / "A.zip/in/002.jpg")
+    override(chapters, "drop-page", chapters.downloads / "A.zip/in/003.jpg")
     chapters.sync()
-    assert (pages_of(chapters, 4), len(pages_of(chapters, 1))) == ([page("cover")], 2)
+    assert (pages_of(chapters, 4), len(pages_of(chapters, 1))) == ([page("cover")] * 2, 2)
 
 
 def test_spam_can_be_turned_off(chapters):
@@ -224,7 +224,7 @@ def test_two_writers_lose_nothing(library):
         (lambda text: text[: text.rindex("\n]")], 3),
         (lambda text: text.replace('"prefer"', '"prfer"'), 3),
         (lambda text: json.dumps(json.loads(text), indent=1).replace('"gid": 1', '"gid": "x"'), 5),
-        (lambda text: text.replace('"version": 1', '"version": 2'), 1),
+        (lambda text: text.replace('"version": 1', '"version": 3'), 1),
     ],
 )
 def test_a_damaged_file_refuses_the_pass_and_any_change(library, damage, line):

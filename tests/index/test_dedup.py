@@ -131,3 +131,28 @@ def test_spam_never_takes_most_of_a_book(library):
     library.config.index_path.unlink()
     library.add("Short [4]", ["own", "ad 1", "ad 2"], downloaded=LATER)
     assert library.sync().books_built == 0
+
+
+def test_with_prefer_complete_the_fullest_folder_of_a_gid_wins(library):
+    library.without_books()
+    for gid in (7, 8, 9):
+        library.add(f"Other [{gid}]", [gid, -gid, "advert"], tags=f"artist:{gid}")
+    long = {"title": "A Title (work in progress)"}
+    draft = library.add("Draft [1]", ["a", "b", "advert"], downloaded=LATER, **long)
+    (draft / "notes.txt").write_text("notes")
+    library.add("Done [1-780x]", 3)
+    library.add("Small [2-780x]", 2, downloaded=LATER, **long)
+    library.add("Large [2]", 2)
+    library.add("Early [3]", ["same"], **long)
+    library.add("Late [3]", ["same"], downloaded=LATER)
+    library.sync()
+    losers = {"Draft [1]": "more pages", "Small [2-780x]": "full-size", "Early [3]": "later"}
+    assert library.winners() > losers.keys()
+    library.configure("deduplication", prefer_complete=True)
+    library.sync()
+    for _ in range(2):
+        assert library.winners() > {"Done [1-780x]", "Large [2]", "Late [3]"}
+        for loser, rule in losers.items():
+            assert rule in library.answer("explain", loser)["galleries"][0]["lost_to"]["rule"]
+        library.config.index_path.unlink()
+        library.sync()

@@ -12,6 +12,7 @@ from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.operations.overrides import plan_removal
+from h2hdb_ingest.operations.preview import describe
 from h2hdb_ingest.runtime.words import counted
 
 _TAKES_EFFECT = "The service acts on it within seconds; otherwise run with --once."
@@ -24,17 +25,25 @@ async def run_override(arguments: Namespace) -> int:
         return 0
     if verb == "undo":
         undone = await overrides.undo(config, arguments.id)
-        print_lines(f"Undid {counted(len(undone), 'override')}. {_TAKES_EFFECT}")
+        print_lines(
+            f"Undid {counted(len(undone.overrides), 'override')}.",
+            *(f"Override {o.id} applies again: {o.verb} {o.about}" for o in undone.restored),
+            *describe(undone.changes),
+            _TAKES_EFFECT,
+        )
         return 0
     if verb == "distinct":
         override = await overrides.mark_distinct(config, *arguments.gallery)
-    elif verb in ("prefer", "hide"):
-        override = await overrides.override_gallery(config, verb, arguments.gallery)
+        print_lines(f"Override {override.id}: {override.verb} {override.about}")
+        return 0
+    if verb in ("prefer", "hide"):
+        override, changes = await overrides.override_gallery(config, verb, arguments.gallery)
     else:
-        override = await overrides.override_page(config, verb, arguments.page)
+        override, changes = await overrides.override_page(config, verb, arguments.page)
     print_lines(
         f"Override {override.id}: {override.verb} {override.about}",
-        *[_TAKES_EFFECT] * (verb != "distinct"),
+        *describe(changes),
+        _TAKES_EFFECT,
     )
     return 0
 

@@ -20,6 +20,7 @@ from h2hdb_ingest.index.database import (
     set_meta,
 )
 from h2hdb_ingest.index.superseded import RELATED_VERSIONS
+from h2hdb_ingest.index.undo import LEFT_OUT_ROWS
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.policy.overrides import Edit, Overrides
@@ -27,6 +28,7 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # `known` has the accepted rows of the affected galleries. It also has those that have left Komga's
 # folder but not yet the catalog, so that every guard protects them until they have left both.
+# So it has the hidden ones too, whose books an undo must bring back even if they cannot be read.
 _TABLES = f"""
 DROP TABLE IF EXISTS temp.affected;
 CREATE TEMP TABLE affected (locator TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -34,7 +36,9 @@ DROP TABLE IF EXISTS temp.affected_hashes;
 CREATE TEMP TABLE affected_hashes (sha256 BLOB PRIMARY KEY) WITHOUT ROWID;
 DROP TABLE IF EXISTS temp.known;
 CREATE TEMP TABLE known ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
-CREATE INDEX temp.known_by_gid ON known (gid)
+CREATE INDEX temp.known_by_gid ON known (gid);
+DROP TABLE IF EXISTS temp.overruled_before;
+CREATE TEMP TABLE overruled_before AS SELECT * FROM overruled_spam
 """
 _ADD = "INSERT OR IGNORE INTO affected"
 _WITH_GIDS = """SELECT locator FROM galleries WHERE gid IN ({0})
@@ -44,7 +48,8 @@ _WITH_HASHES = f"""SELECT locator FROM {PAGES_BY_HASH} CROSS JOIN sources ON id 
 WHERE sha256 IN ({{}}) AND {IS_PAGE}""".format
 _SPAM_CHANGES = """SELECT sha256 FROM affected_hashes
 WHERE (SELECT artists = 0 FROM spam WHERE sha256 = affected_hashes.sha256)
-IS NOT (SELECT artists = 0 FROM planned_spam WHERE sha256 = affected_hashes.sha256)"""
+IS NOT (SELECT artists = 0 FROM planned_spam WHERE sha256 = affected_hashes.sha256)
+OR (sha256 IN overruled_before) != (sha256 IN overruled_spam)"""
 _RELATED = f"""
 WITH contents AS MATERIALIZED (
     SELECT content FROM plan UNION SELECT content FROM known UNION SELECT * FROM {LISTED}
@@ -80,10 +85,11 @@ class Affected:
 
     async def refresh_known(self) -> None:
         await self._database.run_script(
-            """DELETE FROM known;
+            f"""DELETE FROM known;
             INSERT INTO known SELECT * FROM accepted WHERE locator IN affected;
             INSERT OR IGNORE INTO known SELECT * FROM published
-            WHERE locator IN affected AND gid NOT IN (SELECT gid FROM accepted)"""
+            WHERE locator IN affected AND gid NOT IN (SELECT gid FROM accepted);
+            INSERT OR IGNORE INTO known (key, name, locator, source, gid) {LEFT_OUT_ROWS}"""
         )
 
     async def gids(self) -> list[int]:

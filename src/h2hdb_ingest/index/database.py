@@ -22,6 +22,7 @@ VERSION = 2
 type SnapshotTable = Literal["plan", "accepted", "published"]
 type MetaKey = Literal[
     "book edits",
+    "accepted overrides",
     "book rules",
     "build",
     "build limits",
@@ -118,6 +119,14 @@ CREATE INDEX accepted_by_name ON accepted (name_key);
 CREATE TABLE published_spam {SPAM_COLUMNS};
 -- The rest of the plan is temporary, but workers read this from their own connections.
 CREATE TABLE planned_spam {SPAM_COLUMNS};
+-- The kept and dropped pages that the rule takes for spam.
+CREATE TABLE overruled_spam (sha256 BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- Former rows of `accepted`, with the overrides that were new in the plan that changed them.
+CREATE TABLE displaced (
+    first_override INTEGER, last_override INTEGER, key TEXT, name TEXT, locator TEXT,
+    source INTEGER, gid INTEGER, selected INTEGER, artifact TEXT, friendly_name TEXT, name_key TEXT
+);
 """
 
 _SCHEMA = f"""
@@ -193,11 +202,13 @@ def damaged(cause: str) -> IndexDamagedError:
 
 
 @asynccontextmanager
-async def open_database(path: Path, *, read_only: bool = False) -> AsyncIterator[Database]:
+async def open_database(
+    path: Path, *, read_only: bool = False, mode: str = "rw"
+) -> AsyncIterator[Database]:
     """Open an index of any version. A writer creates it if it is missing."""
     if not read_only:
         await to_thread.run_sync(create_owned, path)
-    async with Database.open(path, damaged, read_only=read_only) as database:
+    async with Database.open(path, damaged, read_only=read_only, mode=mode) as database:
         if not read_only and await version_of(database) == 0:
             await database.run_script(_SCHEMA)
         # No WAL: it needs shared memory, which network and union filesystems may lack.

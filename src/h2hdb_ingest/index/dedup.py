@@ -9,11 +9,11 @@ from typing import Any, Literal
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH, SnapshotTable
 from h2hdb_ingest.index.sources import load_header
-from h2hdb_ingest.index.spam import find_spam
+from h2hdb_ingest.index.spam import PAGE_COUNT, find_spam
 from h2hdb_ingest.index.superseded import leave_out_superseded
-from h2hdb_ingest.policy.dedup import Candidate, deciding_rule, is_resample
+from h2hdb_ingest.policy.dedup import Candidate, completeness, deciding_rule, is_resample
 from h2hdb_ingest.policy.digests import gallery_key
-from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.policy.overrides import SAME_NAME_SCORE, GalleryOverride, Overrides
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _ADD_OVERRIDE = """UPDATE decisions
@@ -61,14 +61,12 @@ async def record_duplicate_reasons(
 ) -> None:
     """Record for each duplicate the gallery that beat it, what they share, and the rule."""
 
-    def candidate(name: str, locator: str, header: bytes) -> Candidate:
-        return Candidate(name, load_header(header), False, is_resample(locator, settings))
-
+    columns = f"""{{0}}.name, {{0}}.locator, (SELECT header FROM sources WHERE id = {{0}}.source),
+    iif({settings.prefer_complete} AND winner.gid = loser.gid, {PAGE_COUNT("{0}.source")}, NULL)"""
     await database.define("gallery_key", 1, gallery_key)
     async for rows in database.batches(
         f"""SELECT loser.key, loser.duplicate_of, overrides,
-            winner.name, winner.locator, (SELECT header FROM sources WHERE id = winner.source),
-            loser.name, loser.locator, (SELECT header FROM sources WHERE id = loser.source)
+            {columns.format("winner")}, {columns.format("loser")}
         FROM {snapshot} AS loser CROSS JOIN {snapshot} AS winner ON winner.key = iif(
             loser.duplicate_of NOT NULL,
             gallery_key(loser.duplicate_of),
@@ -78,10 +76,21 @@ async def record_duplicate_reasons(
     ):
         defeats = []
         for _, owner, applied, *pair in rows:
-            rule = _rule(candidate(*pair[:3]), candidate(*pair[3:]), json.loads(applied or "[]"))
-            defeats.append((pair[1], "pages" if owner else "gid", rule, pair[4]))
+            winner, loser = _candidate(settings, *pair[:4]), _candidate(settings, *pair[4:])
+            rule = _rule(winner, loser, json.loads(applied or "[]"))
+            defeats.append((pair[1], "pages" if owner else "gid", rule, pair[5]))
         query = f"UPDATE {decisions} SET (winner, shared, rule) = (?, ?, ?) WHERE locator = ?"
         await database.run_many(query, defeats)
+
+
+def _candidate(
+    settings: Deduplication, name: str, locator: str, stored: bytes, pages: int | None
+) -> Candidate:
+    header = load_header(stored)
+    candidate = Candidate(name, header, 0, is_resample(locator, settings))
+    if pages is None:
+        return candidate
+    return replace(candidate, complete=completeness(pages, locator, header))
 
 
 def _rule(winner: Candidate, loser: Candidate, overrides: list[tuple[int, str]]) -> str:
@@ -109,30 +118,40 @@ async def _winners(
         GROUP BY {column} HAVING count(*) > 1 ORDER BY {column}""",
         after=0,
     ):
-        best: dict[Any, Candidate] = {}
+        by_gid: dict[Any, Candidate] = {}
         async for rows in database.stream(
-            f"""SELECT {column}, name, plan.locator, header, EXISTS (
-                SELECT 1 FROM accepted
-                WHERE key = plan.key AND selected AND accepted.{column} = plan.{column}
-            ) FROM plan JOIN sources ON id = source WHERE {among} AND {column} IN {LISTED}""",
+            f"""SELECT {column}, gid, coalesce(
+                (SELECT 2 * selected FROM restored WHERE locator = plan.locator),
+                EXISTS (
+                    SELECT 1 FROM accepted
+                    WHERE key = plan.key AND selected AND accepted.{column} = plan.{column}
+                )
+            ), name, plan.locator, header,
+            iif({settings.prefer_complete}, {PAGE_COUNT("plan.source")}, NULL)
+            FROM plan JOIN sources ON id = source WHERE {among} AND {column} IN {LISTED}""",
             listed(row[0] for row in contested),
             size=256,
         ):
-            for value, name, locator, header, is_incumbent in rows:
-                candidate = Candidate(
-                    name,
-                    load_header(header),
-                    bool(is_incumbent),
-                    is_resample(locator, settings),
-                    preferences.get(locator, (0, 0)),
+            for value, gid, incumbent, name, locator, header, pages in rows:
+                candidate = replace(
+                    _candidate(settings, name, locator, header, pages),
+                    incumbent=incumbent,
+                    preferred=preferences.get(locator, (0, 0)),
                 )
-                if value not in best or candidate.precedence > best[value].precedence:
-                    best[value] = candidate
+                _keep_best(by_gid, (value, gid), candidate)
+        best: dict[Any, Candidate] = {}
+        for (value, _), candidate in by_gid.items():
+            _keep_best(best, value, replace(candidate, complete=()))
         yield {value: candidate.name for value, candidate in best.items()}
 
 
+def _keep_best(best: dict[Any, Candidate], key: object, candidate: Candidate) -> None:
+    if key not in best or candidate.precedence > best[key].precedence:
+        best[key] = candidate
+
+
 async def _hide(database: Database, overrides: Overrides) -> None:
-    """Take the hidden galleries and their exact duplicates out of the plan."""
+    """Take out of the plan each hidden gid, and the exact duplicates of the folder named."""
     if not (entries := overrides.galleries("hide")):
         return
     hiding: dict[str, set[int]] = defaultdict(set)
@@ -144,14 +163,15 @@ async def _hide(database: Database, overrides: Overrides) -> None:
             WHERE gid = ? AND problem IS NOT 'not imported'""",
             entry.gid,
         )
-        rows = await database.run(
-            """SELECT locator, content FROM plan WHERE gid = ?1 UNION ALL
-            SELECT locator, NULL FROM galleries WHERE gid = ?1 AND problem IS NOT 'not imported'""",
+        for locator in await database.column(
+            """SELECT locator FROM plan WHERE gid = ?1 UNION ALL
+            SELECT locator FROM galleries WHERE gid = ?1 AND problem IS NOT 'not imported'""",
             entry.gid,
-        )
-        for locator, _ in rows:
+        ):
             hiding[locator].add(entry.id)
-        for content in filter(None, [*entry.contents, *(content for _, content in rows)]):
+        named = await _best_matches(database, entry)
+        current = (content for _, score, content in named if score >= SAME_NAME_SCORE)
+        for content in filter(None, [*entry.contents, *current]):
             contents.setdefault(content, entry.id)
     for locator, *digests in await database.run(
         f"""SELECT plan.locator, content, raw_content FROM plan CROSS JOIN sources ON id = source
@@ -183,16 +203,21 @@ async def _note_page_overrides(database: Database, overrides: Overrides) -> None
 async def _prefer(database: Database, overrides: Overrides) -> _Preferences:
     preferences = {}
     for entry in overrides.galleries("prefer"):
-        rows = await database.run(
-            "SELECT plan.locator, gid, raw_content FROM plan JOIN sources ON id = source "
-            "WHERE gid = ?",
-            entry.gid,
-        )
-        scores = {row[0]: entry.match_score(*row) for row in rows}
-        for locator, score in scores.items():
-            if score == max(scores.values()) > 0:
-                preferences[locator] = entry.id, score
-                await database.run(
-                    f"{_ADD_OVERRIDE} WHERE locator = ?", entry.id, "prefer", locator
-                )
+        for locator, score, _ in await _best_matches(database, entry):
+            preferences[locator] = entry.id, score
+            await database.run(f"{_ADD_OVERRIDE} WHERE locator = ?", entry.id, "prefer", locator)
     return preferences
+
+
+async def _best_matches(
+    database: Database, entry: GalleryOverride
+) -> list[tuple[str, int, str | None]]:
+    """Return the locator, score and content of the planned folders that match an override best."""
+    query = """SELECT plan.locator, raw_content, content FROM plan JOIN sources ON id = source
+    WHERE gid = ?"""
+    scored = [
+        (locator, entry.match_score(locator, entry.gid, raw_content), content)
+        for locator, raw_content, content in await database.run(query, entry.gid)
+    ]
+    best = max((score for _, score, _ in scored), default=0)
+    return [row for row in scored if row[1] == best > 0]

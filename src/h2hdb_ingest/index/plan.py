@@ -19,6 +19,7 @@ from h2hdb_ingest.index.dedup import deduplicate
 from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.index.sources import IS_LOCAL, last_source_id
 from h2hdb_ingest.index.spam import digest_contents, find_spam
+from h2hdb_ingest.index.undo import RESTORED_TABLE, find_restored, record_displaced
 from h2hdb_ingest.policy.digests import gallery_key
 from h2hdb_ingest.policy.names import alias, leaf, storable_name
 from h2hdb_ingest.policy.overrides import Overrides
@@ -37,7 +38,8 @@ DROP TABLE IF EXISTS temp.plan;
 CREATE TEMP TABLE plan ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;
 CREATE INDEX temp.plan_by_gid ON plan (gid);
 DROP TABLE IF EXISTS temp.decisions;
-CREATE TEMP TABLE decisions (locator TEXT PRIMARY KEY, gid, {DECISION_COLUMNS}) WITHOUT ROWID
+CREATE TEMP TABLE decisions (locator TEXT PRIMARY KEY, gid, {DECISION_COLUMNS}) WITHOUT ROWID;
+{RESTORED_TABLE}
 """
 _ADD = "INSERT OR IGNORE INTO plan (key, name, locator, source, gid)"
 # A superseded gallery is left out of the catalog just as a hidden one is.
@@ -110,6 +112,7 @@ class Plan:
         self.snapshot = IndexedSnapshot(database, "plan")
         self.books = PlannedBooks(database)
         self._database = database
+        self._overrides: Overrides | None = None
         self.is_reused = self._is_accepted = is_reused
 
     @classmethod
@@ -170,12 +173,16 @@ class Plan:
         await digest_contents(self._database)
 
     async def deduplicate(self, settings: Deduplication, overrides: Overrides) -> None:
+        self._overrides = overrides
+        await find_restored(self._database, overrides)
         await deduplicate(self._database, settings, overrides)
 
     async def accept(self) -> None:
         """Make the plan and its decisions the ones that commands show and Komga follows."""
         if not self._is_accepted:
             async with self._database.transaction():
+                if self._overrides:
+                    await record_displaced(self._database, self._overrides)
                 await _copy_snapshot(self._database, "plan", "accepted", "locator IN affected")
                 for statement in _RECORD_DECISIONS:
                     await self._database.run(statement)

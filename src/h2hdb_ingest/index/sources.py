@@ -145,7 +145,7 @@ async def forget_unused_sources(database: Database, root: Path) -> None:
     FROM sources JOIN files ON source = id"""
     async for rows in database.batches(
         """SELECT id FROM sources WHERE id NOT IN (SELECT source FROM published)
-        AND id NOT IN (SELECT source FROM accepted)
+        AND id NOT IN (SELECT source FROM accepted) AND id NOT IN (SELECT source FROM displaced)
         AND NOT EXISTS (SELECT 1 FROM galleries WHERE locator = sources.locator AND source = id)
         AND id > ? ORDER BY id""",
         after=0,

@@ -44,6 +44,15 @@ _HASHES = f"SELECT DISTINCT sha256 FROM files WHERE {IS_PAGE} AND source ="
 _OVERLAP = f"""SELECT (SELECT count(*) FROM ({_HASHES} ?1 INTERSECT {_HASHES} ?2)),
 max((SELECT count(*) FROM ({_HASHES} ?1)), (SELECT count(*) FROM ({_HASHES} ?2)))"""
 _CACHED_PAIRS = 10_000
+# Whether the rule takes a row of `files` for spam, whatever the overrides say of it.
+_IS_SPAM_BY_RULE = """(files.sha256 IN overruled_spam OR EXISTS (
+    SELECT 1 FROM planned_spam WHERE sha256 = files.sha256 AND artists > 0
+))"""
+# The number of a source's pages, apart from spam. No override changes it.
+PAGE_COUNT = f"""(
+    SELECT count(*) FROM files
+    WHERE files.source = {{}} AND may_be_page(files.name) AND NOT {_IS_SPAM_BY_RULE}
+)""".format
 
 
 async def find_spam(
@@ -74,6 +83,11 @@ async def find_spam(
     async with database.transaction():
         await database.run(f"DELETE FROM planned_spam WHERE {is_judged}")
         await database.run("INSERT INTO planned_spam SELECT * FROM found_spam")
+        await database.run(f"DELETE FROM overruled_spam WHERE {is_judged}")
+        await database.run_many(
+            "INSERT INTO overruled_spam SELECT sha256 FROM found_spam WHERE sha256 = ?",
+            {*kept, *dropped},
+        )
         await database.run_many("DELETE FROM planned_spam WHERE sha256 = ?", kept)
         await database.run_many(
             f"""INSERT OR REPLACE INTO planned_spam SELECT ?1, count(DISTINCT source), 0
@@ -132,7 +146,7 @@ async def digest_contents(database: Database) -> None:
 
 @dataclass(slots=True)
 class _Content:
-    """A gallery's files, apart from the pages that an override drops."""
+    """A gallery's files. The counts ignore overrides, so that each affects only its own page."""
 
     with_spam: ContentDigest = field(default_factory=ContentDigest)
     without_spam: ContentDigest = field(default_factory=ContentDigest)
@@ -151,15 +165,16 @@ class _Content:
 async def _contents(database: Database, sources: tuple[int, ...]) -> dict[int, _Content]:
     contents = {source: _Content() for source in sources}
     async for rows in database.stream(
-        f"""SELECT source, name, sha256, artists NOT NULL
+        f"""SELECT source, name, sha256, artists, {_IS_SPAM_BY_RULE}
         FROM files LEFT JOIN planned_spam USING (sha256)
-        WHERE source IN {LISTED} AND {IS_PAGE} AND artists IS NOT 0 ORDER BY source, sha256""",
+        WHERE source IN {LISTED} AND {IS_PAGE} ORDER BY source, sha256""",
         listed(sources),
     ):
-        for source, name, sha256, is_spam_file in rows:
+        for source, name, sha256, artists, is_spam_file in rows:
             content = contents[source]
-            content.with_spam.add(sha256)
-            if not is_spam_file:
+            if artists != 0:
+                content.with_spam.add(sha256)
+            if artists is None:
                 content.without_spam.add(sha256)
             if may_be_page(name):
                 content.pages += 1

@@ -15,8 +15,10 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IndexDamagedError, RefusedError
 from h2hdb_ingest.index.galleries import Identity
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.preview import BookChange
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import find_galleries
+from h2hdb_ingest.operations.preview import preview
 from h2hdb_ingest.policy.names import LOCAL_IDS, as_text, leaf
 from h2hdb_ingest.policy.overrides import (
     Distinct,
@@ -27,6 +29,7 @@ from h2hdb_ingest.policy.overrides import (
     PageOverride,
     RenameTag,
 )
+from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.store.overrides import change_overrides, read_overrides
 from h2hdb_ingest.store.state_file import StateFile
@@ -109,31 +112,51 @@ class ListedOverride(BaseModel):
     matches: bool
 
 
+class Decision(NamedTuple):
+    """An override, and what it does to the books. That is None if the index could not tell."""
+
+    override: Override
+    changes: list[BookChange] | None
+
+
 async def override_page(
     config: Config, verb: Literal["keep-page", "drop-page"], page: str, about: str = ""
-) -> Override:
+) -> Decision:
     async with Index.open_read_only(config) as index:
         sha256 = await hash_of(config, index, page)
         if not await index.pages.exists(sha256):
             raise RefusedError(
                 f"No gallery has the page {as_text(page)}", "Is it newer than the last pass?"
             )
-    return await add_override(
-        config, PageOverride(verb=verb, sha256=sha256, about=about or as_text(page))
-    )
+    entry = PageOverride(verb=verb, sha256=sha256, about=about or as_text(page))
+    changes = await _preview(config, entry)
+    emptied = [c.locator for c in changes or () if c.is_empty and verb == "drop-page"]
+    if emptied:
+        others = f" and {counted(len(emptied) - 1, 'other gallery')}" * (len(emptied) > 1)
+        raise RefusedError(
+            f"That would leave {emptied[0]}{others} with no pages",
+            "Hide the gallery instead, with `override hide`.",
+        )
+    return Decision(await add_override(config, entry), changes)
 
 
 async def override_gallery(
     config: Config, verb: Literal["prefer", "hide"], gallery: str | GalleryRef
-) -> Override:
+) -> Decision:
     locator, (gid, contents) = await resolve_gallery(config, gallery, any_folder=verb == "hide")
-    if verb == "prefer":
-        for hiding in (await read_overrides(config.overrides_path)).galleries("hide"):
-            if hiding.gid == gid or {*hiding.contents} & {*contents}:
-                raise RefusedError(f"Override {hiding.id} hides {locator}", "Undo that one first.")
-    return await add_override(
-        config, GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator)
-    )
+    for hiding in (await read_overrides(config.overrides_path)).galleries("hide"):
+        if verb == "prefer" and (hiding.gid == gid or {*hiding.contents} & {*contents}):
+            raise RefusedError(f"Override {hiding.id} hides {locator}", "Undo that one first.")
+        if hiding.gid == gid:  # It is replaced, and what it hides must stay hidden.
+            contents = tuple(sorted({*contents, *hiding.contents}))
+    entry = GalleryOverride(verb=verb, gid=gid, contents=contents, about=locator)
+    changes = await _preview(config, entry)
+    return Decision(await add_override(config, entry), changes)
+
+
+async def _preview(config: Config, entry: Override) -> list[BookChange] | None:
+    present = await read_overrides(config.overrides_path)
+    return await preview(config, present, present.plus(entry))
 
 
 async def mark_distinct(config: Config, one: str | GalleryRef, other: str | GalleryRef) -> Override:
@@ -145,18 +168,32 @@ async def mark_distinct(config: Config, one: str | GalleryRef, other: str | Gall
     )
 
 
-async def undo(config: Config, number: int | None) -> list[int]:
-    """Undo one override, or all for None, which accepts a lost file. Return their numbers."""
-    undone: list[int] = []
+class Undone(NamedTuple):
+    overrides: list[Override]
+    # Those that they had replaced, which are in force again.
+    restored: list[Override]
+    changes: list[BookChange] | None
+
+
+async def undo(config: Config, number: int | None) -> Undone:
+    """Undo one override, or all for None, which accepts a lost file."""
 
     def remove(overrides: Overrides) -> Overrides:
-        undone.extend(entry.id for entry in overrides.overrides if number in (None, entry.id))
-        if number is not None and not undone:
+        if number is None:
+            return overrides.cleared()
+        if not overrides.numbered(number):
             raise RefusedError(f"There is no override {number}", "`override list` shows them.")
-        return overrides.without(set(undone))
+        return overrides.without(number)
 
+    required = number is not None and await _had_overrides(config)
+    before = await read_overrides(config.overrides_path, required=required)
+    changes = await preview(config, before, after := remove(before))
     await _change(config, remove, accept_loss=number is None)
-    return undone
+    return Undone(
+        [entry for entry in before.overrides if number in (None, entry.id)],
+        [entry for entry in before.replaced if after.numbered(entry.id)],
+        changes,
+    )
 
 
 async def list_overrides(
@@ -177,7 +214,7 @@ async def list_overrides(
 async def add_override(config: Config, entry: Override) -> Override:
     dated = entry.model_copy(update={"made": datetime.now(UTC).replace(microsecond=0)})
     changed = await _change(config, lambda present: present.plus(dated))
-    return changed.overrides[-1]
+    return changed.repeated_by(dated) or changed.overrides[-1]
 
 
 async def _change(

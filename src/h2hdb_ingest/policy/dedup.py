@@ -8,14 +8,16 @@ from h2hdb_ingest.policy.names import resample_of
 
 SPAM_OCCURRENCES = 3
 
+_FULL_SIZE, _LATER = "it is the full-size download", "it was downloaded later"
 # Why one gallery beats another, in the order of `Candidate.precedence`.
 RULES = (
     "an override prefers it",
     "it has a gid",
-    "it is the full-size download",
+    *("it has more pages", _FULL_SIZE, _LATER),
+    _FULL_SIZE,
     "it is not tagged 'already uploaded'",
     "its title is longer",
-    "it was downloaded later",
+    _LATER,
     "it was in the library first",
     "its gid is greater",
     "its name sorts later",
@@ -35,6 +37,10 @@ def is_resample(locator: str, settings: Deduplication) -> bool:
     return settings.prefer_originals and resample_of(locator) is not None
 
 
+def completeness(pages: int, locator: str, header: Header) -> tuple[object, ...]:
+    return pages, resample_of(locator) is None, header.downloaded
+
+
 def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
     """True if nearly all of a gallery's pages occur in it twice."""
     rest = file_count - repeated_hashes
@@ -45,11 +51,14 @@ def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
 class Candidate:
     name: str
     header: Header
-    incumbent: bool
+    # 1 for a winner of the last plan, and 2 for one that an undone override had displaced.
+    incumbent: int
     # Set only if `deduplication.prefer_originals` is on.
     resample: bool = False
     # The ID of the latest override that prefers it, and how well that override matches it.
     preferred: tuple[int, int] = (0, 0)
+    # From `completeness`. Set only against a folder of the same gid, with `prefer_complete`.
+    complete: tuple[object, ...] = (0, 0, 0)
 
     @property
     def precedence(self) -> tuple[object, ...]:
@@ -59,7 +68,7 @@ class Candidate:
         # A copy of a local book has a longer name and a later date, and is no better for that.
         stated = (0, 0) if header.is_local else (len(header.title), header.downloaded)
         usual = original, *stated, self.incumbent, header.gid, self.name
-        return self.preferred, not header.is_local, not self.resample, *usual
+        return self.preferred, not header.is_local, *self.complete, not self.resample, *usual
 
 
 def deciding_rule(winner: Candidate, loser: Candidate) -> str:

@@ -1,6 +1,7 @@
 """The user's overrides, which take precedence over every rule."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -10,6 +11,9 @@ from h2hdb_ingest.policy.names import leaf, resample_of
 
 type Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 type Gid = Annotated[int, Field(ge=1, lt=2**63)]
+
+# The least `match_score` of a folder that has the name or the pages of the one overridden.
+SAME_NAME_SCORE = 4
 
 
 class _Entry(BaseModel):
@@ -103,6 +107,8 @@ class Overrides(BaseModel):
     # Kept so that the ID of a removed override is never reused.
     last_id: int = 0
     overrides: tuple[Override, ...]
+    # Those that a later one has replaced. Undoing that one brings them back, the last first.
+    replaced: tuple[Override, ...] = ()
 
     @classmethod
     def none(cls) -> Overrides:
@@ -113,6 +119,11 @@ class Overrides(BaseModel):
         """A digest of the overrides that affect a plan."""
         relevant = (entry.model_dump_json() for entry in self.overrides if entry.verb != "distinct")
         return hashlib.sha256("".join(relevant).encode()).hexdigest()
+
+    @property
+    def ids(self) -> set[int]:
+        """The IDs of those that affect a plan, or did so until they were replaced."""
+        return {entry.id for entry in (*self.overrides, *self.replaced) if entry.verb != "distinct"}
 
     @property
     def gids(self) -> set[int]:
@@ -148,13 +159,42 @@ class Overrides(BaseModel):
     def distinct_pairs(self) -> set[object]:
         return {entry.subject for entry in self.overrides if isinstance(entry, Distinct)}
 
+    def repeated_by(self, new: Override) -> Override | None:
+        """Return the override in force that says the same, if adding `new` would change nothing."""
+        rivals: Sequence[Override]
+        if new.verb == "prefer":  # The order counts among these, and among edits.
+            rivals = self.galleries("prefer")
+        elif isinstance(new, _Correction):
+            rivals = self.edits()
+        else:
+            rivals = [entry for entry in self.overrides if entry.subject == new.subject]
+        ignored = {"id", "made", "contents" if new.verb == "prefer" else "about"}
+        stated = new.model_dump(exclude=ignored)
+        return next((o for o in rivals[-1:] if o.model_dump(exclude=ignored) == stated), None)
+
     def plus(self, new: Override) -> Overrides:
         """Return a copy with `new` added, replacing any override with the same subject."""
+        if self.repeated_by(new):
+            return self
         number = max([self.last_id, *(entry.id for entry in self.overrides)]) + 1
-        kept = (entry for entry in self.overrides if entry.subject != new.subject)
+        old = [entry for entry in self.overrides if entry.subject == new.subject]
+        kept = (entry for entry in self.overrides if entry not in old)
         entries = (*kept, new.model_copy(update={"id": number}))
-        return Overrides(version=1, last_id=number, overrides=entries)
+        return Overrides(
+            version=1, last_id=number, overrides=entries, replaced=(*self.replaced, *old)
+        )
 
-    def without(self, numbers: set[int]) -> Overrides:
-        kept = tuple(entry for entry in self.overrides if entry.id not in numbers)
-        return Overrides(version=1, last_id=self.last_id, overrides=kept)
+    def without(self, number: int) -> Overrides:
+        """Return a copy without this override, and with the one that it replaced."""
+        undone = [entry.subject for entry in self.overrides if entry.id == number]
+        back = [entry for entry in self.replaced if entry.subject in undone][-1:]
+        kept = [entry for entry in self.overrides if entry.id != number]
+        return Overrides(
+            version=1,
+            last_id=self.last_id,
+            overrides=tuple(sorted(kept + back, key=lambda entry: entry.id)),
+            replaced=tuple(entry for entry in self.replaced if entry not in back),
+        )
+
+    def cleared(self) -> Overrides:
+        return Overrides(version=1, last_id=self.last_id, overrides=())

@@ -34,12 +34,17 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, path: Path, damaged: Callable[[str], IngestError], *, read_only: bool = False
+        cls,
+        path: Path,
+        damaged: Callable[[str], IngestError],
+        *,
+        read_only: bool = False,
+        mode: str = "rw",
     ) -> AsyncIterator[Database]:
         # Opening and closing are shielded, since a leaked connection's thread would block exit.
         with translate_errors(path, damaged), anyio.CancelScope(shield=True):
             connection = await aiosqlite.connect(
-                uri(path), uri=True, isolation_level=None, timeout=BUSY_SECONDS
+                uri(path, mode), uri=True, isolation_level=None, timeout=BUSY_SECONDS
             )
         try:
             connection.row_factory = sqlite3.Row

@@ -19,9 +19,9 @@ _BUGS = (
 )
 
 
-def uri(path: Path) -> str:
+def uri(path: Path, mode: str = "rw") -> str:
     # `rw` never creates the file. Readers need it too, to roll back a killed writer's journal.
-    return f"{path.as_uri()}?mode=rw"
+    return f"{path.as_uri()}?mode={mode}"
 
 
 def require_recent_sqlite() -> None:

@@ -5,6 +5,7 @@ from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.sources import forget_unused_sources
+from h2hdb_ingest.index.undo import forget_displaced
 from h2hdb_ingest.komga.projection import CopyErrors
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
@@ -56,6 +57,7 @@ async def _clean_catalog(run: Pass, turn: Turn, plan: Plan, staged: Staged) -> N
 
 async def _clean_index(run: Pass, plan: Plan, *, is_final: bool) -> None:
     await plan.books.forget_unused()  # The index forgets a book before the store may prune it.
+    await forget_displaced(run.index.database)
     await forget_unused_sources(run.index.database, run.tree.root)
     await (plan.allow_reuse(run.rules) if is_final else plan.forbid_reuse())
 

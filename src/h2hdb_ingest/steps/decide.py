@@ -1,8 +1,11 @@
 """Decide: draw up the plan, refuse it if the library seems to be unmounted, and deduplicate."""
 
 from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
+from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.plan import Plan
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.observe import observe_new_winners
@@ -13,7 +16,10 @@ async def decide(run: Pass, scan: Scan) -> Plan:
     run.progress.begin("deduplicating")
     if not scan.is_partial and (plan := await Plan.reuse(run.index.database, run.rules)):
         return plan
-    plan = await (_plan_affected(run) if scan.is_partial else _plan_all(run))
+    if scan.is_partial:
+        plan = await plan_affected(run.index, run.config.deduplication, run.overrides)
+    else:
+        plan = await _plan_all(run)
     await plan.deduplicate(run.config.deduplication, run.overrides)
     if scan.is_partial:
         await observe_new_winners(run, plan)
@@ -29,13 +35,13 @@ async def _plan_all(run: Pass) -> Plan:
     return plan
 
 
-async def _plan_affected(run: Pass) -> Plan:
+async def plan_affected(index: Index, settings: Deduplication, overrides: Overrides) -> Plan:
     """Plan the scanned and overridden galleries, and add others until no more are affected."""
-    await run.index.affected.add_overridden(run.overrides)
+    await index.affected.add_overridden(overrides)
     while True:
-        plan = await Plan.from_scan(run.index.database)
-        await plan.leave_out_spam(run.config.deduplication, run.overrides, partial=True)
-        if not await run.index.affected.add_related(run.config.deduplication, run.overrides):
+        plan = await Plan.from_scan(index.database)
+        await plan.leave_out_spam(settings, overrides, partial=True)
+        if not await index.affected.add_related(settings, overrides):
             return plan
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import anyio
@@ -10,7 +10,7 @@ from anyio import to_thread
 from pydantic import ValidationError
 
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.policy.overrides import Override, Overrides
 from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.store.files import replace_file
 
@@ -54,11 +54,15 @@ async def change_overrides(
 
 
 def _write(path: Path, overrides: Overrides) -> None:
-    entries = ",\n".join(f"  {entry.model_dump_json()}" for entry in overrides.overrides)
-    version = 2 if overrides.edits() else 1  # So that 1.1.0 can read it for as long as possible.
-    text = (
-        f'{{"version": {version}, "last_id": {overrides.last_id}, "overrides": [\n{entries}\n]}}\n'
-    )
+    def lines(entries: Iterable[Override]) -> str:
+        return "[\n" + ",\n".join(f"  {entry.model_dump_json()}" for entry in entries) + "\n]"
+
+    # Version 1 is written for as long as possible, so that 1.1.0 can read the file.
+    version = 2 if overrides.edits() or overrides.replaced else 1
+    lists = f'"overrides": {lines(overrides.overrides)}'
+    if overrides.replaced:
+        lists += f', "replaced": {lines(overrides.replaced)}'
+    text = f'{{"version": {version}, "last_id": {overrides.last_id}, {lists}}}\n'
     replace_file(path, text.encode())
 
 
@@ -66,6 +70,9 @@ def _line_of(location: tuple[int | str, ...], text: str) -> int:
     """Return the line on which the invalid entry begins, however the file is formatted."""
     if len(location) < 2 or not isinstance(location[1], int):
         return 1
+    earlier = len(json.loads(text)["overrides"]) if location[0] == "replaced" else 0
     strings_blanked = re.sub(r'"(?:[^"\\]|\\.)*"', '""', text)
     starts = [match.start() for match in re.finditer(r"\{", strings_blanked)]
-    return strings_blanked.count("\n", 0, starts[min(location[1] + 1, len(starts) - 1)]) + 1
+    return (
+        strings_blanked.count("\n", 0, starts[min(earlier + location[1] + 1, len(starts) - 1)]) + 1
+    )

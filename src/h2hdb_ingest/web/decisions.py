@@ -40,33 +40,23 @@ class _UndoParams(BaseModel):
 class _ResultParams(BaseModel):
     done: int | None = None
     undone: int | None = None
-    # The folder that was preferred before, which an undo must prefer again.
-    replaced: str = ""
 
 
 async def decide_page(ctx: RequestContext) -> Response:
     params = ctx.params(_PageParams)
     async with ctx.app.index_lock():
-        made = await overrides.override_page(
+        made, _ = await overrides.override_page(
             ctx.app.config, params.verb, params.sha256, params.about
         )
     return ctx.redirect_back(done=made.id)
 
 
 async def decide_gallery(ctx: RequestContext) -> Response:
-    config, params = ctx.app.config, ctx.params(_GalleryParams)
-    before = await read_overrides(config.overrides_path)
-    async with ctx.app.index() as index:
-        applied_to = {
-            found.override: found.locator for found in await index.galleries.applied_overrides()
-        }
+    params = ctx.params(_GalleryParams)
     async with ctx.app.index_lock():
-        made = await overrides.override_gallery(
-            config, params.verb, GalleryRef(params.path, params.gid)
+        made, _ = await overrides.override_gallery(
+            ctx.app.config, params.verb, GalleryRef(params.path, params.gid)
         )
-    replaced = before.about(made.subject) if made.verb == "prefer" else None
-    if replaced and (locator := applied_to.get(replaced.id, replaced.about)) != made.about:
-        return ctx.redirect_back(done=made.id, replaced=locator)
     return ctx.redirect_back(done=made.id)
 
 
@@ -82,7 +72,9 @@ async def decide_pair(ctx: RequestContext) -> Response:
 
 
 async def undo(ctx: RequestContext) -> Response:
-    [number] = await overrides.undo(ctx.app.config, ctx.params(_UndoParams).id)
+    number = ctx.params(_UndoParams).id
+    async with ctx.app.index_lock():
+        await overrides.undo(ctx.app.config, number)
     return ctx.redirect_back(undone=number)
 
 
@@ -107,7 +99,6 @@ async def render_with_overrides(
         overrides=made,
         done=made.numbered(result.done),
         undone=result.undone,
-        replaced=result.replaced,
         takes_effect=await _takes_effect(config) if result.done or result.undone else None,
         **context,
     )

@@ -15,7 +15,7 @@ from h2hdb_ingest.web.rendering import render
 from h2hdb_ingest.web.state import AppState
 
 # The parameters that report the last action. Links on the page drop them.
-_RESULT_PARAMS = ("done", "undone", "replaced")
+_RESULT_PARAMS = ("done", "undone")
 # A path on this site. A browser reads two slashes, or a slash and a backslash, as another site.
 _LOCAL_URL = re.compile(r"/(?![/\\])[!-~]*")
 
