@@ -9,8 +9,7 @@ import pytest
 from support.checker import sha256, signatures
 from support.downloaders import info_json, pages, write, zipped
 from support.galleries import page
-
-LATER = "2025-01-01 00:00"
+from support.web import Web
 
 
 def override(library, *words):
@@ -75,7 +74,7 @@ def test_the_last_page_cannot_be_dropped(library):
 def test_a_held_back_book_returns_when_its_hiding_is_undone(library, damaged):
     library.configure("paths", other_formats=True)
     library.add("Folder [1]")
-    write(library.downloads, {"2-Packed.zip": zipped({"info.json": info_json(2)} | pages("a"))})
+    write(library.downloads, {"2-Packed.zip": zipped({"info.json": info_json(2)} | pages(1, 2))})
     library.sync()
     before, file = copies(library), library.downloads / damaged
     file.write_bytes(file.read_bytes()[:40])
@@ -87,6 +86,19 @@ def test_a_held_back_book_returns_when_its_hiding_is_undone(library, damaged):
     assert override(library, "undo", 1) == [f"Adds {name}"]
     library.sync()
     assert copies(library) == before
+
+
+@pytest.mark.slow
+def test_an_archive_that_was_never_readable_offers_no_hiding(library):
+    library.configure("paths", other_formats=True)
+    library.add("Whole [1]")
+    write(library.downloads, {"Cut [2].zip": zipped(pages(1, 2))[:200]})
+    library.sync()
+    assert "held back, and its gid is not known" in library.call("override", "hide", "Cut").stderr
+    web = Web(library)
+    hide = "//button[text() = 'Hide']"
+    shown = [web.page("/gallery", path=name).xpath(hide) for name in ("Whole [1]", "Cut [2].zip")]
+    assert [len(buttons) for buttons in shown] == [1, 0]
 
 
 @pytest.mark.parametrize("decision", [("hide", 1), ("prefer", 2), ("drop-page", "A [1]/2.jpg")])
@@ -143,7 +155,7 @@ def fill(library, choose):
             shelf, gid, work = choose.choice("abc"), choose.randint(1, 6), choose.choice("xyz")
             labels = [f"{work} {number}" for number in range(choose.randint(1, 3))]
             labels += ["ad 1"] * choose.randint(0, 1)
-            name = choose.choice([f"Book [{gid}]", f"Book [{gid}-780x]", "Local", "LOCAL"])
+            name = choose.choice([f"Book [{gid}]", f"Book [{gid}-780x]"] * 2 + ["Local", "LOCAL"])
             if (library.downloads / shelf / name).exists():
                 continue
             folder = library.add(f"{shelf}/{name}", labels)

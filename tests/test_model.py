@@ -85,9 +85,15 @@ def kept_pages(folders, advert):
 
 
 def visible(folders, kept, hidden):
-    """`hidden` has the contents that each hidden gid had at the time."""
-    contents = {*itertools.chain(*hidden.values())}
-    contents |= {kept[name] for name, gallery in folders.items() if gallery.gid in hidden}
+    """`hidden` has the name and the contents that each gid's hidden folder had at the time."""
+    contents = {content for _, *pages in hidden.values() for content in pages}
+    for gid, (named, *pages) in hidden.items():
+        scores = {
+            name: (gallery.pages in pages, name == named)
+            for name, gallery in folders.items()
+            if gallery.gid == gid
+        }
+        contents |= {kept[n] for n in scores if scores[n] == max(scores.values()) and any(scores[n])}
     return {
         name: kept[name]
         for name, gallery in folders.items()
@@ -193,21 +199,27 @@ class History(RuleBasedStateMachine):
         self.whole_pass()
         if (gallery := self.folders[name]).gid not in self.hidden and name in self._visible():
             assert self._command("override", "hide", name)
-            self.hidden[gallery.gid] = [self._visible()[name], gallery.pages]
+            self.hidden[gallery.gid] = [name, self._visible()[name], gallery.pages]
 
     @rule(name=present)
     def prefer_for_one_pass(self, name):
         self.whole_pass()
         if name in self._visible() and self._command("override", "prefer", name):
-            self.preferred = name
+            self.preferred, before = name, self.winners
             self.whole_pass()
-            self.undo_all()
+            assert self._command("override", "undo", self.library.answer("override", "list")[-1]["id"])
+            self.preferred, self.winners = None, before
+            self.whole_pass()
 
     @rule()
     def undo_all(self):
-        if self.advert or self.hidden or self.preferred:
+        if self.advert or self.hidden:
             assert self._command("override", "undo", "--all")
-            self.advert, self.hidden, self.preferred = None, {}, None
+            self.advert, self.hidden = None, {}
+            # Ties go back to earlier winners, which test_decisions.py checks.
+            self.library.run()
+            self.winners = {name: self._visible()[name] for name in self.library.winners()}
+            self.whole_pass()
 
     @rule(layout=st.sampled_from(list(LAYOUTS)))
     def change_layout(self, layout):

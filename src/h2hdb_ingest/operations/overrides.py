@@ -68,6 +68,12 @@ async def resolve_gallery(
             and (not path.isdigit() or path == str(known.gid))
             and place in await index.galleries.locators_of(known.gid)
         }
+        unread = [r.held_back for r in await index.galleries.records(*places) if r.held_back]
+    if not found and len(places) == len(unread) == 1:
+        raise RefusedError(
+            f"{places[0]} is held back, and its gid is not known: {unread[0].cause}",
+            "Repair or delete it, or add it to paths.ignore.",
+        )
     if not found:
         raise RefusedError(
             f"{as_text(text)} is no gallery in the download folder", "`explain` says what it is."
