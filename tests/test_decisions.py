@@ -51,7 +51,10 @@ def test_a_page_override_changes_no_other_page(library):
     assert override(library, "drop-page", "Long [21]/2.jpg") == ["Rebuilds Long [21]"]
     override(library, "drop-page", "Short [4]/2.jpg")
     library.sync()
-    assert (pages_of(library, 21), pages_of(library, 4)) == ([page(21)], [page("own"), page("ad 2")])
+    assert (pages_of(library, 21), pages_of(library, 4)) == (
+        [page(21)],
+        [page("own"), page("ad 2")],
+    )
     override(library, "keep-page", "Short [4]/2.jpg")
     library.sync()
     assert (len(pages_of(library, 21)), len(pages_of(library, 4))) == (2, 3)

@@ -93,7 +93,9 @@ def visible(folders, kept, hidden):
             for name, gallery in folders.items()
             if gallery.gid == gid
         }
-        contents |= {kept[n] for n in scores if scores[n] == max(scores.values()) and any(scores[n])}
+        contents |= {
+            kept[n] for n in scores if scores[n] == max(scores.values()) and any(scores[n])
+        }
     return {
         name: kept[name]
         for name, gallery in folders.items()
@@ -207,7 +209,9 @@ class History(RuleBasedStateMachine):
         if name in self._visible() and self._command("override", "prefer", name):
             self.preferred, before = name, self.winners
             self.whole_pass()
-            assert self._command("override", "undo", self.library.answer("override", "list")[-1]["id"])
+            assert self._command(
+                "override", "undo", self.library.answer("override", "list")[-1]["id"]
+            )
             self.preferred, self.winners = None, before
             self.whole_pass()
 

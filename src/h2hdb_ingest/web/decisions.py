@@ -8,10 +8,13 @@ from starlette.responses import Response
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.operations.overrides import GalleryRef
+from h2hdb_ingest.operations.preview import describe, preview
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.process import request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.web.request import RequestContext
+
+_NAMED_BOOKS = 2
 
 
 class _PageParams(BaseModel):
@@ -94,10 +97,15 @@ async def render_with_overrides(
     """Render a screen that has override buttons, with the result of the last action."""
     config, result = ctx.app.config, ctx.params(_ResultParams)
     made = await read_overrides(config.overrides_path)
+    changes = None
+    if done := made.numbered(result.done):
+        async with ctx.app.index_lock():
+            changes = await preview(config, made.without(done.id), made)
     return ctx.render(
         template,
         overrides=made,
-        done=made.numbered(result.done),
+        done=done,
+        changes=list(describe(changes, _NAMED_BOOKS)) if changes else [],
         undone=result.undone,
         takes_effect=await _takes_effect(config) if result.done or result.undone else None,
         **context,
