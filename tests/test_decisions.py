@@ -79,10 +79,13 @@ def test_a_held_back_book_returns_when_its_hiding_is_undone(library, damaged):
     library.add("Folder [1]")
     write(library.downloads, {"2-Packed.zip": zipped({"info.json": info_json(2)} | pages(1, 2))})
     library.sync()
-    before, file = copies(library), library.downloads / damaged
+    file = library.downloads / damaged
     file.write_bytes(file.read_bytes()[:40])
     assert library.sync().held_back == 1
     name = damaged.partition("/")[0]
+    library.configure("books", quality=50)  # Its book no longer matches, but cannot be rebuilt.
+    library.sync()
+    before = copies(library)
     assert override(library, "hide", name) == [f"Removes {name}"]
     for _ in range(2):
         assert library.sync().publications == 1
@@ -149,6 +152,23 @@ def test_the_preview_writes_nothing_and_needs_no_sound_index(library):
     assert override(library, "undo", 1) == []
 
 
+def test_a_book_gets_its_file_name_back(library):
+    for shelf, gid in (("a", 1), ("b", 2)):
+        packed = zipped({"info.json": info_json(gid)} | pages(gid, -gid))
+        write(library.downloads, {f"{shelf}/Book.zip": packed})
+    library.configure("paths", other_formats=True)
+    library.sync()
+    library.remove("a", queues=1)
+    library.add("Other [3]")
+    library.sync()
+    before = copies(library)
+    assert "Book [2].cbz" in before
+    for words in (("hide", 2), ("undo", 1)):
+        override(library, *words)
+        library.sync()
+    assert copies(library) == before
+
+
 def fill(library, choose):
     """Publish a small library in three passes, so that the winners and names have a history."""
     add_adverts(library)
@@ -174,7 +194,9 @@ def fill(library, choose):
 
 def choose_decision(library, choose):
     file = choose.choice(sorted(library.downloads.rglob("*.jpg")))
-    verb = choose.choice(["hide", "hide", "prefer", "prefer", "drop-page", "keep-page"])
+    verb = choose.choice(["hide", "hide", "prefer", "prefer", "drop-page", "keep-page", "edit"])
+    if verb == "edit":
+        return verb, file.parent, choose.choice(["--title", "--series"]), choose.choice("PQ")
     return verb, file if "page" in verb else file.parent
 
 
@@ -188,6 +210,7 @@ def books(library):
 def test_any_decision_and_its_undo_restore_komgas_folder(library, aged_files, seed):
     choose, is_partial = random.Random(seed), seed % 2
     library.configure("paths", other_formats=True, local_books=True)
+    library.configure("paths", cbz_folders="{series}" if seed > 3 else None)
     library.configure("deduplication", prefer_complete=seed % 4 > 1)
     library.configure("resident", komga_first=bool(is_partial))
     fill(library, choose)

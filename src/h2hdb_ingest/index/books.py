@@ -13,6 +13,7 @@ from h2hdb_ingest.index.database import IS_PAGE, SPAM_TABLES, get_meta, set_meta
 from h2hdb_ingest.index.members import IndexedMembers, SpamTable
 from h2hdb_ingest.index.snapshot import LAYOUT_COLUMNS, layout_input
 from h2hdb_ingest.index.sources import load_header
+from h2hdb_ingest.index.undo import RESTORED_NAME
 from h2hdb_ingest.model import (
     GALLERYINFO,
     Artifact,
@@ -72,6 +73,8 @@ class BookSpec(NamedTuple):
     bytes: int
     held_back: bool = False
     published: PublishedBook | None = None
+    # The book that it had before an override which is now undone.
+    restored: str | None = None
 
     def metadata(self, profile: Profile, edits: Edits = NO_EDITS) -> BookMetadata:
         return book_metadata(self.header, self.locator, profile, edits)
@@ -140,14 +143,17 @@ class MissingBooks:
             f"""SELECT missing.rowid, {_SPEC_COLUMNS.format("plan")}, {_IS_HELD_BACK} AS held_back,
                 old.artifact, old.source AS old_source, old.keeps_spam AS old_keeps_spam,
                 (SELECT header FROM sources WHERE id = old.source) AS old_header,
-                books.warnings, books.size
+                books.warnings, books.size,
+                (SELECT artifact FROM restored WHERE locator = plan.locator) AS restored
             FROM {_WITH_PUBLISHED_BOOK} JOIN sources ON id = plan.source
             WHERE missing.rowid > ? ORDER BY missing.rowid""",
             after=0,
         ):
             yield [
                 _spec(self._database, row, "planned_spam")._replace(
-                    held_back=bool(row["held_back"]), published=self._published_book(row)
+                    held_back=bool(row["held_back"]),
+                    published=self._published_book(row),
+                    restored=row["restored"],
                 )
                 for row in rows
             ]
@@ -284,8 +290,8 @@ class PlannedBooks:
 
     async def unnamed(self) -> AsyncIterator[list[UnnamedBook]]:
         async for rows in self._database.batches(
-            f"""SELECT key, plan.gid, plan.locator, coalesce(accepted.friendly_name, ''),
-                {LAYOUT_COLUMNS}
+            f"""SELECT key, plan.gid, plan.locator,
+                coalesce({RESTORED_NAME}, accepted.friendly_name, ''), {LAYOUT_COLUMNS}
             FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN accepted USING (key)
             WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
         ):

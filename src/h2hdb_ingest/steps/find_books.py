@@ -75,12 +75,15 @@ class _Matcher:
 
     def _match(self, spec: BookSpec) -> Book | None:
         sizes = {spec.published.artifact: spec.published.size} if spec.published else {}
-        for name in dict.fromkeys([*sizes, *self.names_by_gid.get(spec.header.gid, [])]):
+        stored = self.names_by_gid.get(spec.header.gid, [])
+        for name in dict.fromkeys([*(n for n in stored if n == spec.restored), *sizes, *stored]):
             artifact = describe(path := self.store.file_of(name), name)
             if artifact and sizes.get(name, artifact.size) == artifact.size:
                 manifest = read_manifest(path)
                 if self._is_match(spec, name, manifest):
                     return Book(artifact, manifest, spec.members.source)
+                if manifest and spec.held_back and name == spec.restored:
+                    return Book(artifact, manifest)
         return None
 
     def _is_match(self, spec: BookSpec, name: str, manifest: str) -> bool:
