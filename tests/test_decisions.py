@@ -137,6 +137,18 @@ def test_undoing_brings_back_the_replaced_override_and_repeating_adds_none(libra
     assert pages_of(library, 1) == [page("a")]
 
 
+def test_undoing_an_edit_names_its_book_and_warns_of_the_move(library):
+    library.configure("paths", cbz_folders="{series}")
+    library.add_many(2)
+    library.sync()
+    for _ in range(2):
+        override(library, "edit", 1, "--series", "Tides")
+    library.sync()
+    said = library.call("override", "undo", 1).stdout
+    assert "Rebuilds Book [1]" in said and "Book [1] moves to" in said
+    assert library.answer("override", "list") == []
+
+
 def test_the_preview_writes_nothing_and_needs_no_sound_index(library):
     library.add_many(2)
     library.sync()
@@ -153,11 +165,11 @@ def test_the_preview_writes_nothing_and_needs_no_sound_index(library):
 
 
 def test_a_book_gets_its_file_name_back(library):
+    library.configure("paths", other_formats=True)
     for shelf, gid in (("a", 1), ("b", 2)):
         packed = zipped({"info.json": info_json(gid)} | pages(gid, -gid))
         write(library.downloads, {f"{shelf}/Book.zip": packed})
-    library.configure("paths", other_formats=True)
-    library.sync()
+        library.sync()
     library.remove("a", queues=1)
     library.add("Other [3]")
     library.sync()

@@ -147,8 +147,12 @@ def test_undoing_a_preference_brings_back_the_one_that_it_replaced(library):
     web = Web(library)
     rival = web.page("/gallery", path="c/Book [1]")
     assert "Hide, with its winner" in text_of(rival)
-    web.click(web.click(rival, "Prefer").xpath("//aside")[0], "Undo")
-    assert [entry["about"] for entry in library.answer("override", "list")] == ["moved/Book [1]"]
+    [toast] = web.click(rival, "Prefer").xpath("//aside")
+    assert "Adds c/Book [1] Removes moved/Book [1]" in text_of(toast)
+    web.click(toast, "Undo")
+    library.sync()
+    assert library.answer("explain", 1)["galleries"][0]["locator"] == "moved/Book [1]"
+    assert [entry["about"] for entry in library.answer("override", "list")] == ["b/Book [1]"]
 
 
 @pytest.mark.slow

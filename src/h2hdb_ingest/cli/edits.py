@@ -5,10 +5,21 @@ from argparse import Namespace
 
 from h2hdb_ingest.cli.output import LOST_PLACES, print_lines, require_consent
 from h2hdb_ingest.config import load_config
+from h2hdb_ingest.index.preview import BookChange
 from h2hdb_ingest.operations.edits import books_changed_by, new_edit, new_rename
 from h2hdb_ingest.operations.overrides import add_override
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 from h2hdb_ingest.runtime.words import counted
+
+
+def print_moves(books: list[BookChange]) -> bool:
+    """Warn of the books that change their path and bytes together. True if there are any."""
+    if moved := [book for book in books if book.new_folder is not None]:
+        print_lines(
+            LOST_PLACES,
+            *(f"  {book.locator} moves to {book.new_folder}/" for book in moved),
+        )
+    return bool(moved)
 
 
 async def run_edit(arguments: Namespace) -> int:
@@ -30,11 +41,7 @@ async def run_edit(arguments: Namespace) -> int:
         )
     books = await books_changed_by(config, entry)
     print_lines(f"This changes {counted(len(books), 'book') if books else 'no current book'}.")
-    if moved := [book for book in books if book.new_folder is not None]:
-        print_lines(
-            LOST_PLACES,
-            *(f"  {book.locator} moves to {book.new_folder}/" for book in moved),
-        )
+    moved = print_moves(books)
     if arguments.dry_run:
         print_lines("Nothing was changed.")
         return 0

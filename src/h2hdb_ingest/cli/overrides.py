@@ -7,6 +7,7 @@ from contextlib import suppress
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.published import request_deletion
+from h2hdb_ingest.cli.edits import print_moves
 from h2hdb_ingest.cli.output import print_lines, quiet_catalog
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
@@ -29,8 +30,9 @@ async def run_override(arguments: Namespace) -> int:
             f"Undid {counted(len(undone.overrides), 'override')}.",
             *(f"Override {o.id} applies again: {o.verb} {o.about}" for o in undone.restored),
             *describe(undone.changes),
-            _TAKES_EFFECT,
         )
+        print_moves(undone.changes or [])
+        print_lines(_TAKES_EFFECT)
         return 0
     if verb == "distinct":
         override = await overrides.mark_distinct(config, *arguments.gallery)

@@ -36,6 +36,8 @@ class BookChange(NamedTuple):
     locator: str
     # True if the book will have no pages.
     is_empty: bool
+    # Set if an edit also moves it, so that Komga loses the reader's place.
+    new_folder: str | None = None
 
 
 @asynccontextmanager
@@ -61,6 +63,6 @@ async def compare_winners(database: Database) -> list[BookChange]:
         """SELECT CASE WHEN before.source IS NULL THEN 'add' WHEN after.source IS NULL THEN 'remove'
             ELSE 'rebuild' END, locator, coalesce(after.is_empty, false)
         FROM after FULL JOIN before USING (locator)
-        WHERE (after.source, after.content) IS NOT (before.source, before.content) ORDER BY 1, 2"""
+        WHERE (after.source, after.content) IS NOT (before.source, before.content)"""
     )
     return [BookChange(*row) for row in rows]

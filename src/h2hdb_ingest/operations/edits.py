@@ -3,31 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
-from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.model import LayoutInput
+from h2hdb_ingest.index.preview import BookChange
 from h2hdb_ingest.operations.overrides import GalleryRef, resolve_gallery
+from h2hdb_ingest.operations.preview import changed_books
 from h2hdb_ingest.policy.comicinfo import ELEMENTS
 from h2hdb_ingest.policy.edits import UNTAGGED, Edits, describe, parse_tag
 from h2hdb_ingest.policy.languages import language_name
-from h2hdb_ingest.policy.layout import templated_folders
-from h2hdb_ingest.policy.metadata import book_metadata
-from h2hdb_ingest.policy.names import MAX_NAME, UNPRINTABLE, collision_key
+from h2hdb_ingest.policy.names import UNPRINTABLE
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 from h2hdb_ingest.store.overrides import read_overrides
 
 _MAX_TEXT = 1000
 _NAMED_GALLERIES = 3
-
-
-class ChangedBook(NamedTuple):
-    locator: str
-    # Set if it also moves to this folder, so that Komga loses the reader's place.
-    new_folder: str | None
 
 
 async def new_edit(
@@ -78,37 +68,9 @@ def new_rename(old: str, new: str) -> RenameTag:
     return RenameTag(verb="rename-tag", old=old, new=new, about=f"{old} to {new}")
 
 
-async def books_changed_by(config: Config, entry: Edit | RenameTag) -> list[ChangedBook]:
+async def books_changed_by(config: Config, entry: Edit | RenameTag) -> list[BookChange]:
     present = (await read_overrides(config.overrides_path)).edits()
     return await changed_books(config, Edits(present), Edits([*present, entry]))
-
-
-async def changed_books(config: Config, before: Edits, after: Edits) -> list[ChangedBook]:
-    """List the current books that get other bytes if the edits change from `before` to `after`."""
-    changed = []
-    if config.index_path.exists():
-        async with Index.open_read_only(config) as index:
-            async for books in index.accepted.layout_inputs(gids=after.gids_differing(before)):
-                changed += [_change(config, book, before, after) for book in books.values()]
-    return sorted(filter(None, changed))
-
-
-def _change(config: Config, book: LayoutInput, *both: Edits) -> ChangedBook | None:
-    header, profile, template = book.load_header(), config.profile, config.paths.cbz_folders or ""
-    if both[0].apply(header) == both[1].apply(header):
-        return None
-    if (
-        len(
-            {
-                comicinfo(book_metadata(header, book.locator, profile, edits), (), 0, profile)
-                for edits in both
-            }
-        )
-        == 1
-    ):
-        return None
-    old, new = ("/".join(templated_folders(template, book, profile, MAX_NAME, e)) for e in both)
-    return ChangedBook(book.locator, None if collision_key(old) == collision_key(new) else new)
 
 
 def _text(subject: str, text: str) -> str:
