@@ -32,6 +32,7 @@ def test_defaults(load):
         "max_image_short_side": 768,
         "cbz_grouping": "flat",
         "cbz_folders": None,
+        "cbz_mode": None,
         "cbz_sort": "no",
         "cbz_workers": workers,
         "hash_workers": workers,

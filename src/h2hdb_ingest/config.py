@@ -64,6 +64,12 @@ def _check_header_value(value: SecretStr) -> SecretStr:
     return SecretStr(key)
 
 
+def _check_mode(value: object) -> object:
+    if value and not (isinstance(value, str) and re.fullmatch("0?[4-7][0-7]{2}", value)):
+        raise ValueError('must be three octal digits in quotes, such as "644"')
+    return value
+
+
 def _default_workers() -> int:
     return min(4, usable_cpus())
 
@@ -71,6 +77,7 @@ def _default_workers() -> int:
 ResolvedPath = Annotated[Path, BeforeValidator(_refuse_blank), AfterValidator(_resolve)]
 # An unset variable in a compose file arrives as "".
 _BlankIsNone = BeforeValidator(lambda value: None if value == "" else value)
+_Days = Annotated[Annotated[float, Field(gt=0, le=36_500)] | None, _BlankIsNone]
 _Key = Annotated[SecretStr, AfterValidator(_check_header_value)]
 
 
@@ -86,6 +93,7 @@ class Paths(_Section):
     max_image_short_side: int = Field(default=768, ge=1)
     cbz_grouping: Grouping = "flat"
     cbz_folders: str | None = None
+    cbz_mode: Annotated[str | None, BeforeValidator(_check_mode)] = None
     cbz_sort: str = "no"
     cbz_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
     hash_workers: int = Field(default_factory=_default_workers, ge=1, le=32)
@@ -98,6 +106,10 @@ class Paths(_Section):
     rebuild_legacy_cbz: bool = False
     local_books: bool = False
     other_formats: bool = Field(default=False, validate_default=True)
+
+    @property
+    def copy_mode(self) -> int | None:
+        return int(self.cbz_mode, 8) if self.cbz_mode else None
 
     @field_validator("other_formats")
     @classmethod
@@ -191,6 +203,20 @@ class Retention(_Section):
     history_days: float | None = Field(default=None, ge=0)
 
 
+class Schedule(_Section):
+    compact_days: _Days = None
+    verify_days: _Days = None
+    similar_days: _Days = None
+    backup_days: _Days = None
+    backup_path: Annotated[ResolvedPath | None, _BlankIsNone] = None
+
+    @model_validator(mode="after")
+    def _require_backup_path(self) -> Self:
+        if self.backup_days and not self.backup_path:
+            raise ValueError("backup_days needs backup_path, the folder to write backups to")
+        return self
+
+
 class Komga(_Section):
     url: HttpUrl
     library_id: str = Field(min_length=1)
@@ -246,6 +272,7 @@ class Config(_Section):
     deduplication: Deduplication = Deduplication()
     resident: Resident = Resident()
     retention: Retention = Retention()
+    schedule: Schedule = Schedule()
     komga: Komga | None = None
     web: Web = Web()
     cluster: Cluster = Cluster()
@@ -266,10 +293,20 @@ class Config(_Section):
             "paths.index_path": self.index_path,
             "core.database.database": self.sqlite_path,
             "core.logger.file": self.core.logger.file,
+            "schedule.backup_path": self.schedule.backup_path,
         }
         for name, path in written.items():
             if path and _resolve(path).is_relative_to(self.paths.download_path):
                 raise ValueError(f"{name} must not lie inside paths.download_path")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_compacting_mariadb(self) -> Self:
+        if self.schedule.compact_days and not self.sqlite_path:
+            raise ValueError(
+                "schedule.compact_days needs a SQLite catalog; on MariaDB, remove it and run "
+                "`h2hdb-ingest compact --into CORE_JSON` instead"
+            )
         return self
 
     @property
@@ -325,7 +362,7 @@ class Config(_Section):
         """Return a copy with another catalog, but the same library and index."""
         core = self.core.model_copy(update={"database": database})
         paths = self.paths.model_copy(update={"index_path": self.index_path})
-        return Config(**{**dict(self), "core": core, "paths": paths})
+        return Config(**{**dict(self), "core": core, "paths": paths, "schedule": Schedule()})
 
     def with_sqlite(self, path: Path) -> Config:
         return self.with_catalog(self.core.database.model_copy(update={"database": str(path)}))

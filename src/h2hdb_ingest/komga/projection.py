@@ -19,6 +19,7 @@ from h2hdb_ingest.komga.journal import (
     require_not_older,
     signature_of,
 )
+from h2hdb_ingest.komga.modes import open_folders
 from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime import durable
@@ -87,13 +88,14 @@ async def apply_changes(
     on_replaced: _OnReplaced,
     *,
     inodes: bool,
+    mode: int | None,
 ) -> CopyErrors:
     await require_not_older(store, revision)
     changes = await intent.count_changes()
     if not changes and await store.copies.is_projected(revision):
         return CopyErrors()
     progress.begin("updating Komga", changes, "books")
-    projection = _Projection(store, intent, progress, on_replaced, inodes)
+    projection = _Projection(store, intent, progress, on_replaced, inodes, mode)
     async with journal(intent, revision):
         # Moves need no space, and Komga detects a rename only if the old name is gone first.
         await projection.move()
@@ -103,17 +105,17 @@ async def apply_changes(
     return projection.copy_errors
 
 
-async def copy_again(store: Store, book: Placement) -> bool:
+async def copy_again(store: Store, book: Placement, mode: int | None) -> bool:
     """Recopy a book from the store. Return False if it is damaged there or the write fails."""
     try:
-        copy = await to_thread.run_sync(lambda: place_copy(store, *book, ours=True))
+        copy = await to_thread.run_sync(lambda: place_copy(store, *book, ours=True, mode=mode))
     except OSError:
         return False
     await _record(store, [copy])
     return True
 
 
-def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
+def place_copy(store: Store, path: str, artifact: str, *, ours: bool, mode: int | None) -> Copy:
     """Atomically put a flushed copy of `artifact` at `path`.
 
     Does blocking I/O. The caller must flush the folder afterwards.
@@ -123,8 +125,9 @@ def place_copy(store: Store, path: str, artifact: str, *, ours: bool) -> Copy:
     if not holds_artifact(store.root / artifact, artifact):
         raise FileNotFoundError(errno.ENOENT, "it is damaged in the store; run verify --repair")
     make_real_folder(target.parent)
+    open_folders(store, [path], mode)
     temporary_file = durable.copy_to_temporary(
-        store.root / artifact, target.parent, PROJECTION_PREFIX
+        store.root / artifact, target.parent, PROJECTION_PREFIX, mode
     )
     # Checked last, to narrow the race with a user who creates a file at this path.
     if not is_free(str(target), ours):
@@ -141,6 +144,7 @@ class _Projection:
     progress: Progress
     on_replaced: _OnReplaced
     inodes: bool
+    mode: int | None
     copy_errors: CopyErrors = field(default_factory=CopyErrors)
     _failed_paths: set[str] = field(default_factory=set)
     # The size of the smallest book that did not fit on the disk, even when copied alone.
@@ -217,7 +221,7 @@ class _Projection:
             try:
                 if self._size(book) >= self._too_large_bytes:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                return place_copy(self.store, *book, ours=book.path in ours)
+                return place_copy(self.store, *book, ours=book.path in ours, mode=self.mode)
             except OSError as error:
                 return error
             finally:
@@ -247,6 +251,7 @@ class _Projection:
                     target := library / new.path
                 ):
                     make_real_folder(target.parent)
+                    open_folders(self.store, [new.path], self.mode)
                     os.rename(library / path, target)
                     moved.append((path, new, signature_of(target)))
         return moved

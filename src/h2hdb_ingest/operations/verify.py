@@ -137,7 +137,9 @@ class _Verifier:
                     if await store.copies.is_still_wanted(copy):
                         damage = _damage(store.library / copy.path)
                         if self.repair:
-                            damage.repaired = await copy_again(store, copy)
+                            damage.repaired = await copy_again(
+                                store, copy, self.config.paths.copy_mode
+                            )
                         self._report(damage)
 
     async def compare_with(self, catalog: Catalog) -> None:

@@ -15,7 +15,7 @@ from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.languages import NOT_LANGUAGES, default_language, language_name
 from h2hdb_ingest.policy.names import leaf
-from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title
+from h2hdb_ingest.policy.titles import ParsedTitle, parse_path, parse_title, self_contained_path
 
 # A circle's own titles rarely have such a number, and often start with an event.
 _SCANLATION = re.compile(
@@ -120,7 +120,8 @@ def _parse(header: Header, locator: str, stated: str) -> tuple[ParsedTitle, str]
         locator = "".join(locator.rsplit(str(header.gid), 1))  # A gid is no chapter number.
         by_path = parse_path(locator)
     if by_path.series and not by_title.series:
-        origin = "name" if parse_path(leaf(locator)).series else "parent folder"
+        parts = self_contained_path(without_archive_suffix(locator))
+        origin = "name" if len(parts) == 1 else "parent folder"
         return _completed(by_title, by_path), origin
     is_same_work = stated or by_path.series.casefold() == by_title.series.casefold()
     return _completed(by_title, by_path) if is_same_work else by_title, "title"

@@ -45,10 +45,12 @@ def require_free_space(file: IO[bytes]) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def copy_to_temporary(source: Path, folder: Path, prefix: str) -> Path:
+def copy_to_temporary(source: Path, folder: Path, prefix: str, mode: int | None = None) -> Path:
     """Copy `source` to a flushed temporary file in `folder`, and return that file's path."""
     temporary = temporary_path(folder, prefix)
     with source.open("rb") as original, private_file(temporary) as copy:
+        if mode is not None:
+            os.fchmod(copy.fileno(), mode)
         if not _reflink(original, copy):
             same_disk = os.fstat(original.fileno()).st_dev == os.fstat(copy.fileno()).st_dev
             while block := original.read(1 << 20):

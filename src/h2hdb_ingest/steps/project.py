@@ -21,6 +21,7 @@ from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
+from h2hdb_ingest.komga.modes import change_modes
 from h2hdb_ingest.komga.projection import CANNOT_PLACE, CopyErrors, apply_changes
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
@@ -130,12 +131,24 @@ async def _sync_folder(
             run.progress,
             partial(_report_replaced, run, store),
             inodes=inodes,
+            mode=run.paths.copy_mode,
         )
+        if run.state.copy_mode != run.paths.copy_mode:
+            await _change_modes(run, store, errors)
     await run.index.set("copy errors", _COPY_ERRORS.dump_json(errors).decode())
     if gids is None:
         await store.history.update(run.index.published.artifacts())
-    run.summary.komga_changes += changes - errors.count
+    run.summary.komga_changes += max(0, changes - errors.count)
     run.summary.copy_errors = errors.count
+
+
+async def _change_modes(run: Pass, store: Store, errors: CopyErrors) -> None:
+    run.progress.begin("changing the mode of Komga's copies")
+    failures = await change_modes(store, run.paths.copy_mode, inodes=run.paths.trust_inodes)
+    for path, error in failures.items():
+        errors.add("Cannot change a book's mode", store.library / path, error)
+    if not errors.count:
+        run.state.copy_mode = run.paths.copy_mode
 
 
 async def _report_replaced(run: Pass, store: Store, paths: set[str]) -> None:

@@ -36,6 +36,8 @@ class StateFile(BaseModel):
     download_mounts: list[str] = []
     # Komga's folder, the mount point that it was on, and the filesystem that was mounted there.
     komga_mount: tuple[str, str, str] | None = None
+    # The `paths.cbz_mode` that all of Komga's copies have.
+    copy_mode: int | None = None
     # True while Komga's folder has changes that the catalog lacks.
     is_komga_ahead: bool = False
     # Once true, it stays so, and a missing overrides file is a lost one.
