@@ -50,22 +50,26 @@ def likeness():
 
 
 def framing():
-    """Trimmed, cropped and padded copies and translations against their original, by pixels."""
-    tally = Counter()
-    for kind, original, translation in _works():
+    """Trimmed, cropped and padded copies and translations, none of which states a language."""
+    tally, works, rng = Counter(), [*_works()], random.Random(0)
+    for reframe, (width, format, quality, _) in zip(FRAMINGS.values(), itertools.cycle(_COPIES)):
         with tempfile.TemporaryDirectory(dir=corpus.HOME) as root, Site(Path(root)) as site:
-            _write(Path(root), 1, original, original[0].width, "JPEG", 92)
-            rng, made = random.Random(0), {}
-            for truth, pages in (("copies", original), ("translations", translation)):
-                for name, reframe in FRAMINGS.items():
-                    made[gid := len(made) + 2] = truth, name
-                    width, format, quality, _ = _COPIES[gid % len(_COPIES)]
-                    _write(
-                        Path(root), gid, [reframe(p, rng) for p in pages], width, format, quality
-                    )
+            for gid, (_, original, translation) in enumerate(works, 1):
+                _write(Path(root), gid, original, original[0].width, "JPEG", 92)
+                for offset, pages in ((100, original), (200, translation)):
+                    copy = [reframe(page, rng) for page in pages]
+                    _write(Path(root), gid + offset, copy, width, format, quality)
             said = _similar(site)
-        for gid, (truth, _) in made.items():
-            tally[kind, truth, said.get(frozenset((1, gid)), "nothing")] += 1
+        for one, other in itertools.combinations(
+            (gid + offset for gid in range(1, len(works) + 1) for offset in (0, 100, 200)), 2
+        ):
+            truth = "translations" if max(one, other) > 200 else "copies"
+            kind = (
+                (works[one % 100 - 1][0], truth)
+                if one % 100 == other % 100
+                else ("all", "unrelated")
+            )
+            tally[*kind, said.get(frozenset((one, other)), "nothing")] += 1
     for (kind, truth, verdict), count in sorted(tally.items()):
         yield f"{kind}: {count} {truth} called {verdict}"
     yield "target: 95% of copies called same, and no translation"

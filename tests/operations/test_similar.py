@@ -188,6 +188,15 @@ def test_books_in_different_languages_are_never_copies(library):
     assert {pair["keep"]: (pair["relation"], pair["translation"]) for pair in pairs} == expected
     assert library.call("similar").stdout.count("in different languages") == 4
 
+    for gid, language in ((102, "english"), (107, "french")):
+        assert library.call("override", "edit", gid, "--language", language).returncode == 0
+    assert {pair["keep"] for pair in library.answer("similar") if pair["translation"]} == {
+        1,
+        3,
+        4,
+        7,
+    }
+
 
 @pytest.mark.slow
 def test_credits_do_not_make_a_copy_better_but_a_page_of_the_story_does(library):

@@ -13,7 +13,8 @@ _WHITE, _BLACK = 215, 40
 MARK_SHARE = 0.07
 # The middle of the art is still on the other page if that was trimmed.
 _INSET = 0.08
-_ALIGNED_WIDTHS = (24, 24, 24, 64, 64, 64, 160, 160)
+# The width of the miniatures at each step.
+_ALIGNED_WIDTHS = (24, 24, 24, 64, 64, 128)
 
 
 def whole(page: Image.Image) -> Box:
@@ -38,7 +39,7 @@ def miniature(page: Image.Image, box: Box, size: tuple[int, int]) -> NDArray[np.
     corner = np.floor(box[0])
     part = page.crop((*corner, *np.ceil(box[1])))
     left, top, right, bottom = (box - corner).ravel()
-    small = part.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
+    small = part.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom), reducing_gap=3)
     return np.asarray(small, np.float32)
 
 

@@ -127,7 +127,7 @@ def _compare_aligned(
     if _outcome(marks[area(shared, -_EDGE)]) != "same":
         return "variant"
     # What is left is on one page only. It may be a strip of the art, or a page number.
-    marks[area(shared, -_EDGE)] = marks[area(outer, _EDGE)] = 0
+    marks[area(shared, _EDGE)] = marks[area(outer, _EDGE)] = 0
     ink = np.abs(marks) > _INK_LEVELS
     has_words = max(ink.any(axis=0).sum(), ink.any(axis=1).sum()) > _PAGE_NUMBER
     lost = np.abs(outer - outer.clip(*shared))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from h2hdb_ingest.index.books import BookSpec
 from h2hdb_ingest.lookalikes.books import Book, Match
 from h2hdb_ingest.model import Profile
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.languages import NOT_LANGUAGES, default_language, language_name
 from h2hdb_ingest.policy.names import resample_of
 
@@ -13,11 +14,11 @@ from h2hdb_ingest.policy.names import resample_of
 _SIZE_TOLERANCE = 0.01
 
 
-def is_translation(specs: Sequence[BookSpec], profile: Profile) -> bool:
+def is_translation(specs: Sequence[BookSpec], profile: Profile, edits: Edits) -> bool:
     """Return whether two books are known to be in different languages."""
     # Grouping by series makes a language in a title count.
     stated = replace(profile, series="grouped", default_language=None)
-    tags = [{tag.casefold() for tag in spec.metadata(stated).languages} - {""} for spec in specs]
+    tags = [{*map(str.casefold, spec.metadata(stated, edits).languages)} - {""} for spec in specs]
     languages = []
     for spec, own, others in zip(specs, tags, reversed(tags), strict=True):
         default = default_language(profile)

@@ -24,6 +24,7 @@ from h2hdb_ingest.lookalikes.search import candidate_pairs
 from h2hdb_ingest.model import Profile
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
 from h2hdb_ingest.operations.recommendation import is_translation, ranks
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.names import artifact_gid
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.logs import log
@@ -36,6 +37,8 @@ from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 _PAIRS_AT_ONCE = 64
 # A pass has priority over the search.
 _NICENESS = 10
+
+type _Both = Sequence[tuple[BookSpec, Book]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
     config = catalog.config
     if (store := config.paths.artifact_store_path) is None:
         raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
-    dismissed = (await read_overrides(config.overrides_path)).distinct_pairs()
+    overrides = await read_overrides(config.overrides_path)
+    dismissed, edits = overrides.distinct_pairs(), Edits(overrides.edits())
     async with (
         Index.open_read_only(config) as index,
         heartbeat_file(catalog, progress, "similar"),
@@ -97,7 +101,8 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
             progress.begin("comparing pages", len(candidates), "pairs")
             pairs = []
             for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
-                pairs += await _confirm(config, store, index, cache, workers, batch)
+                matches = await _confirm(config, store, index, cache, workers, batch)
+                pairs += [_pair(match, both, config.profile, edits) for match, both in matches]
         pairs.sort(key=lambda pair: (pair.relation, pair.keep, pair.other))
         await SearchResult(searched=datetime.now(UTC), pairs=pairs).save(config)
     return pairs
@@ -118,7 +123,7 @@ async def _confirm(
     cache: Fingerprints,
     workers: _Workers,
     candidates: Sequence[tuple[str, str]],
-) -> list[Pair]:
+) -> list[tuple[Match, _Both]]:
     known: dict[str, tuple[BookSpec, Book]] = {}
     for name in set(itertools.chain(*candidates)):
         # A pass may have replaced it meanwhile.
@@ -127,11 +132,10 @@ async def _confirm(
             known[name] = spec, Book(store / name, await cache.of(name), source)
     sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
     matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])
-    found = zip(matches, sides, strict=True)
-    return [_pair(match, both, config.profile) for match, both in found if match]
+    return [(match, both) for match, both in zip(matches, sides, strict=True) if match]
 
 
-def _pair(match: Match, both: Sequence[tuple[BookSpec, Book]], profile: Profile) -> Pair:
+def _pair(match: Match, both: _Both, profile: Profile, edits: Edits) -> Pair:
     specs = [spec for spec, _ in both]
     books = [
         Evidence(
@@ -146,7 +150,7 @@ def _pair(match: Match, both: Sequence[tuple[BookSpec, Book]], profile: Profile)
     ]
     first, second = ranks(match, both)
     keep, other = books if first > second else reversed(books)
-    translation = is_translation(specs, profile)
+    translation = is_translation(specs, profile, edits)
     return Pair(
         relation="variant" if translation else match.relation,
         keep=keep.gid,
