@@ -13,7 +13,13 @@ from typing import Any
 from anyio import from_thread, to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import PAGE, deletion_requests
+from h2hdb_ingest.catalog.published import (
+    PAGE,
+    deletion_requests,
+    download_urls,
+    request_deletion,
+    request_download,
+)
 from h2hdb_ingest.errors import CatalogBusyError, IngestError
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.runtime import durable
@@ -22,21 +28,21 @@ from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, ur
 
 
 async def has_requests(catalog: Catalog) -> bool:
-    return bool(await deletion_requests(catalog) or await _downloads(catalog))
+    return bool(await deletion_requests(catalog) or await download_urls(catalog))
 
 
 async def copy_requests(old: Catalog, new: Catalog) -> None:
     """Copy the download and deletion requests to `new`. A second call copies only the changes."""
-    deletions, downloads = set(await deletion_requests(old)), await _downloads(old)
+    deletions, downloads = set(await deletion_requests(old)), await download_urls(old)
     for gid in deletions - set(await deletion_requests(new)):
-        await new.call(new.core.request_gallery_deletion, gid)
+        await request_deletion(new, gid)
     for request in await new.call(new.core.get_download_requests):
         if request.gid not in downloads:
             await new.call(new.core.complete_download_request, request)
-    for gid, url in sorted(downloads.items() - (await _downloads(new)).items()):
-        await new.call(new.core.request_download, gid, url)
+    for gid, url in sorted(downloads.items() - (await download_urls(new)).items()):
+        await request_download(new, gid, url)
     _require_same("deletion requests", deletions, set(await deletion_requests(new)))
-    _require_same("download queues", downloads, await _downloads(new))
+    _require_same("download queues", downloads, await download_urls(new))
 
 
 async def postpone_repeat_downloads(old: Catalog, new: Catalog) -> int:
@@ -64,10 +70,6 @@ def _require_same(what: str, old: object, new: object) -> None:
             f"The {what} of the new catalog differ from the old one's, which stays in use",
             "Make a pass, and try again.",
         )
-
-
-async def _downloads(catalog: Catalog) -> dict[int, str]:
-    return {r.gid: r.url for r in await catalog.call(catalog.core.get_download_requests)}
 
 
 async def _due(catalog: Catalog) -> set[int]:

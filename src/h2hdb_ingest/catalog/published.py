@@ -86,6 +86,14 @@ async def request_deletion(catalog: Catalog, gid: int) -> None:
     await catalog.call(catalog.core.request_gallery_deletion, gid)
 
 
+async def request_download(catalog: Catalog, gid: int, url: str) -> None:
+    await catalog.call(catalog.core.request_download, gid, url)
+
+
+async def download_urls(catalog: Catalog) -> dict[int, str]:
+    return {r.gid: r.url for r in await catalog.call(catalog.core.get_download_requests)}
+
+
 async def download_tokens(catalog: Catalog) -> dict[int, str]:
     return {r.gid: r.token for r in await catalog.call(catalog.core.get_download_requests)}
 

@@ -32,6 +32,8 @@ _COMMANDS_BY_PURPOSE = {
     },
     "to repair": {
         "verify": "rehash every book and Komga copy; exit 1 on damage",
+        "backup": "save all that cannot be rebuilt from the downloads, in one file",
+        "restore": "take a backup's overrides, local IDs and queues back",
         "abandon": "discard an unfinished build that blocks the passes",
     },
 }
@@ -58,7 +60,7 @@ _CONSENT_FLAGS = {
     "rebuild_store": "rebuild a lost store from Komga's copies and the galleries",
     "accept_catalog": "take a restored or new catalog that is behind Komga's folder",
 }
-_WITH_JSON = ("status", "explain", "verify", "prune", "compact", "similar")
+_WITH_JSON = ("status", "explain", "verify", "prune", "compact", "similar", "backup", "restore")
 
 
 def main_parser() -> ArgumentParser:
@@ -102,6 +104,15 @@ def main_parser() -> ArgumentParser:
     )
     commands["report"].add_argument(
         "--output", type=Path, required=True, metavar="FILE", help="the HTML file to write"
+    )
+    for name in ("backup", "restore"):
+        commands[name].add_argument(
+            "file", type=Path, metavar="FILE", help="such as backup.json.gz"
+        )
+    commands["restore"].add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace newer overrides, and add the queues to a catalog that is in use",
     )
     commands["web"].add_argument(
         "--listen",

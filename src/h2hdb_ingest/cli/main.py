@@ -31,6 +31,8 @@ _MODULES = {
     "override": "overrides",
     "edit": "edits",
     "remove": "overrides",
+    "backup": "backup",
+    "restore": "backup",
     "verify": "maintenance",
     "prune": "maintenance",
     "compact": "maintenance",

@@ -35,6 +35,7 @@ type MetaKey = Literal[
     "published rules",
     "rate limit",
     "rebuilt digest",
+    "restored books",
     "scan scope",
 ]
 

@@ -168,6 +168,11 @@ class Galleries:
         locators = await select(self._database, str, query, window=window)
         return Listing(locators.total, await self.records(*locators.items))
 
+    async def file_names(self) -> dict[str, str | None]:
+        """Return the name of each winner's book, by locator."""
+        query = "SELECT locator, friendly_name FROM accepted WHERE selected"
+        return await self._database.mapping(query)
+
     async def duplicate_bytes(self) -> int:
         """Return the size of the sources that have the same pages as another gallery."""
         query = """SELECT total(bytes) FROM galleries CROSS JOIN sources ON id = source

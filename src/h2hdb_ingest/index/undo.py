@@ -29,12 +29,25 @@ RESTORED_NAME = """(
 
 
 async def find_restored(database: Database, overrides: Overrides) -> None:
-    """Fill `restored` with the rows that were displaced by the overrides undone since."""
+    """Fill `restored` with the rows that were displaced by the overrides undone since.
+
+    The winners in a backup that was just restored count as such rows too.
+    """
     await database.run(
         f"""INSERT OR IGNORE INTO restored SELECT {_COLUMNS} FROM displaced
         WHERE {_IS_DUE_TO} ORDER BY rowid""",
         listed(await _accepted_ids(database) - overrides.ids),
     )
+    await database.run(
+        """INSERT OR IGNORE INTO restored (locator, selected, friendly_name, name_key)
+        SELECT key, 1, value, collision_key(coalesce(value, '')) FROM json_each(?)""",
+        await get_meta(database, "restored books") or "{}",
+    )
+
+
+async def note_restored_books(database: Database, names: dict[str, str | None]) -> None:
+    """Let a backup's winners win their ties and have their file names, until a pass has ended."""
+    await set_meta(database, "restored books", json.dumps(names))
 
 
 async def record_displaced(database: Database, overrides: Overrides) -> None:
@@ -54,6 +67,7 @@ async def record_displaced(database: Database, overrides: Overrides) -> None:
 
 async def forget_displaced(database: Database) -> None:
     """Delete the rows that no undo can ask for."""
+    await set_meta(database, "restored books", None)
     await database.run(
         f"""DELETE FROM displaced WHERE locator NOT IN (SELECT locator FROM galleries)
         OR locator NOT IN ({_LEFT_OUT}) AND NOT {_IS_DUE_TO}""",

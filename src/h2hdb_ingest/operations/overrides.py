@@ -202,13 +202,17 @@ async def undo(config: Config, number: int | None) -> Undone:
     )
 
 
+async def current_overrides(config: Config) -> Overrides:
+    """Read the overrides, and refuse a file that was lost."""
+    return await read_overrides(config.overrides_path, required=await _had_overrides(config))
+
+
 async def list_overrides(
     config: Config, entries: Sequence[Override] | None = None
 ) -> list[ListedOverride]:
     """List the given overrides, or all of them."""
     if entries is None:
-        required = await _had_overrides(config)
-        entries = (await read_overrides(config.overrides_path, required=required)).overrides
+        entries = (await current_overrides(config)).overrides
     matching = {entry.id for entry in entries}
     if config.index_path.exists():
         async with Index.open_read_only(config) as index:

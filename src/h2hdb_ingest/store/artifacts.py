@@ -19,7 +19,13 @@ from h2hdb_ingest.runtime.locks import flock
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
-from h2hdb_ingest.store.copies import MISSING_COPIES_TABLE, Copies, MissingCopies, Spellings
+from h2hdb_ingest.store.copies import (
+    MISSING_COPIES_TABLE,
+    RESTORED_FOLDERS_TABLE,
+    Copies,
+    MissingCopies,
+    Spellings,
+)
 from h2hdb_ingest.store.files import (
     ARTIFACT_PREFIX,
     as_artifact,
@@ -45,7 +51,7 @@ LOCK = ".h2hdb-cbz-state.lock"
 _PRUNED = ".pruned"
 
 # Our additions to the shared state. Other programs ignore tables that they do not know.
-ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}; {RECORDS_TABLE}"
+ADDED_TABLES = f"{HISTORY_TABLE}; {MISSING_COPIES_TABLE}; {RECORDS_TABLE}; {RESTORED_FOLDERS_TABLE}"
 # A book may reach Komga's folder before the catalog.
 _IS_PUBLISHED = "(published OR name IN (SELECT artifact_name FROM current_projection))"
 _PRUNABLE = f"SELECT name FROM artifacts WHERE NOT published AND {UNUSED} AND name > ? ORDER BY 1"

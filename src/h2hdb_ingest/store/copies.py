@@ -1,6 +1,7 @@
 """The state's record of Komga's folder: current, pending and missing copies, and folder names."""
 
 import itertools
+import os
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,10 @@ _MISSING_COPIES = "h2hdb_ingest_strays_v1"
 MISSING_COPIES_TABLE = f"""CREATE TABLE IF NOT EXISTS {_MISSING_COPIES} (
     path_name TEXT, artifact_name TEXT, modified_ns INTEGER, UNIQUE (path_name, modified_ns)
 )"""
+_RESTORED_FOLDERS = "h2hdb_ingest_folders_v1"
+RESTORED_FOLDERS_TABLE = (
+    f"CREATE TABLE IF NOT EXISTS {_RESTORED_FOLDERS} (path_name TEXT PRIMARY KEY)"
+)
 
 
 class Copy(NamedTuple):
@@ -37,6 +42,16 @@ class Copies:
         query = f"SELECT * FROM current_projection WHERE path_name IN {LISTED}"
         rows = await self._state.run(query, listed(paths))
         return [Copy(path, artifact, Signature(*stat)) for path, artifact, *stat in rows]
+
+    async def folders(self) -> list[str]:
+        """Return the folders that hold copies, each with a slash at its end."""
+        folders = {os.path.dirname(copy.path) async for batch in self.batches() for copy in batch}
+        return [f"{folder}/" for folder in sorted(folders) if folder]
+
+    async def remember_folders(self, folders: Iterable[str]) -> None:
+        """Have new folders spelled like these, which come from a backup."""
+        query = f"INSERT OR IGNORE INTO {_RESTORED_FOLDERS} SELECT * FROM {LISTED}"
+        await self._state.run(query, listed(folders))
 
     async def gids(self) -> list[int]:
         return await self._state.column(
@@ -253,7 +268,7 @@ class Spellings:
             CREATE TEMP TABLE spellings (key TEXT PRIMARY KEY, name TEXT) WITHOUT ROWID"""
         )
         spellings = cls(state)
-        for table in ("current_projection", "pending_projection"):
+        for table in ("current_projection", "pending_projection", _RESTORED_FOLDERS):
             query = f"SELECT path_name FROM {table} WHERE path_name > ? ORDER BY path_name"
             async for rows in state.batches(query, size=2048):
                 await spellings.normalize([row[0].split("/")[:-1] for row in rows])

@@ -49,11 +49,13 @@ async def change_overrides(
 ) -> Overrides:
     async with lock_folder(path.parent):
         changed = change(await read_overrides(path, required=required))
-        await to_thread.run_sync(_write, path, changed)
+        await write_overrides(path, changed)
     return changed
 
 
-def _write(path: Path, overrides: Overrides) -> None:
+async def write_overrides(path: Path, overrides: Overrides) -> None:
+    """Replace the file. Hold the lock on its folder."""
+
     def lines(entries: Iterable[Override]) -> str:
         return "[\n" + ",\n".join(f"  {entry.model_dump_json()}" for entry in entries) + "\n]"
 
@@ -63,7 +65,7 @@ def _write(path: Path, overrides: Overrides) -> None:
     if overrides.replaced:
         lists += f', "replaced": {lines(overrides.replaced)}'
     text = f'{{"version": {version}, "last_id": {overrides.last_id}, {lists}}}\n'
-    replace_file(path, text.encode())
+    await to_thread.run_sync(replace_file, path, text.encode())
 
 
 def _line_of(location: tuple[int | str, ...], text: str) -> int:
