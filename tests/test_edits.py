@@ -15,7 +15,7 @@ import pytest
 from h2hdb_ingest.index.database import delete_index
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Window
-from h2hdb_ingest.operations import review
+from h2hdb_ingest.operations.library import search as search_library
 from h2hdb_ingest.steps import find_books
 from support.checker import sha256
 from support.galleries import page
@@ -40,7 +40,7 @@ def info(library, name):
 def search(library, text):
     async def run():
         async with Index.read_transaction(library.config) as index:
-            found = await review.search(library.config, index, text, None, Window(9))
+            found = await search_library(library.config, index, text, None, Window(9))
         return sorted(result.gallery.gid for result in found.items)
 
     return anyio.run(run)

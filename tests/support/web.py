@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx
 from lxml import html
 
+from h2hdb_ingest.web import app
 from support import unavailable, wait_until
 
 TOKEN = "a token of the tests"
@@ -63,3 +64,7 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
         yield browser
         browser.close()
+
+
+def routes(method):
+    return [key.split()[1] for key in app._ROUTES if key.startswith(method)]

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 from starlette.requests import Request
 
-from h2hdb_ingest.web import access, app
+from h2hdb_ingest.web import access
 from support.galleries import encoded
-from support.web import TOKEN, Web, parsed, text_of
+from support.web import TOKEN, Web, parsed, routes, text_of
 
 MARKUP = "<img src=x onerror=alert(1)> \"'&amp; {{ 7 }} #?%41\u202e"
 
@@ -19,7 +19,7 @@ MARKUP = "<img src=x onerror=alert(1)> \"'&amp; {{ 7 }} #?%41\u202e"
 def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     stranger = web.stranger()
     picture = web.page("/library").xpath("//a/img/@src")[0]
-    for path in [*app._GET_ROUTES, *app._POST_ROUTES, picture, "/nowhere", "/static", "/library/"]:
+    for path in [*routes("GET"), *routes("POST"), picture, "/nowhere", "/static", "/library/"]:
         for method in ("GET", "POST"):
             answer = stranger.request(method, path)
             assert (path, answer.status_code) == (path, 401)
@@ -32,7 +32,7 @@ def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     other = web.stranger(follow_redirects=True)
     [other_key, *_] = parsed(other.post("/sign-in", data={"token": TOKEN})).xpath("//button/@value")
     assert web.client.get(hide).status_code == 405
-    for path in (hide, *app._POST_ROUTES):
+    for path in (hide, *routes("POST")):
         for form in ({}, {"key": other_key}):
             assert web.client.post(path, data=form).status_code == 403
     assert web.client.post(hide, data={"key": "x" * 5000}).status_code == 413

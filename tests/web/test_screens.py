@@ -16,15 +16,14 @@ from h2hdb_ingest.model import Signature, SourceFile
 from h2hdb_ingest.operations import thumbnails as pictures
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.progress import Progress, Space
-from h2hdb_ingest.web import app
 from h2hdb_ingest.web.state import Cached
 from support import on_both_databases, wait_until
 from support.checker import signatures
 from support.downloaders import info_json, pages, write
 from support.galleries import page
-from support.web import Web, text_of
+from support.web import Web, routes, text_of
 
-SCREENS = [path for path in app._GET_ROUTES if "{" not in path and path != "/gallery"]
+SCREENS = [path for path in routes("GET") if "{" not in path and path != "/gallery"]
 
 
 def gids(web, **asked):

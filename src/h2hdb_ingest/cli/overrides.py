@@ -2,15 +2,11 @@
 
 import json
 from argparse import Namespace
-from contextlib import suppress
-
-from anyio import to_thread
 
 from h2hdb_ingest.catalog.published import request_deletion
 from h2hdb_ingest.cli.edits import print_moves
-from h2hdb_ingest.cli.output import print_lines, quiet_catalog
+from h2hdb_ingest.cli.output import print_lines, quiet_catalog, require_consent
 from h2hdb_ingest.config import load_config
-from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.operations.overrides import plan_removal
 from h2hdb_ingest.operations.preview import describe
@@ -70,16 +66,9 @@ async def run_remove(arguments: Namespace) -> int:
         print_lines(
             f"This requests the deletion of gid {removal.gid}, which cannot be cancelled:", *folders
         )
-        if not await to_thread.run_sync(_confirm, abandon_on_cancel=True):
-            raise RefusedError("Nothing was requested", "Answer yes, or give --yes.")
+        await require_consent("Nothing was requested")
     await request_deletion(catalog, removal.gid)
     print_lines(
         f"The deletion of gid {removal.gid} is requested. It leaves once you delete:", *folders
     )
     return 0
-
-
-def _confirm() -> bool:
-    with suppress(EOFError):
-        return input("Go on? [y/N] ").strip().lower() in ("y", "yes")
-    return False

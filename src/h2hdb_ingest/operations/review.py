@@ -1,7 +1,7 @@
-"""What a person browses and reviews: galleries, dropped pages, duplicates and look-alikes."""
+"""What a person reviews: dropped pages, duplicates and look-alikes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import anyio
 
@@ -12,13 +12,12 @@ from h2hdb_ingest.index.galleries import (
     GalleryRecord,
     GalleryWarning,
     Problem,
-    State,
 )
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page, SpamPage
-from h2hdb_ingest.index.search import search_galleries
-from h2hdb_ingest.operations.explain import Explanation, Queues, explain_gallery, read_edits
+from h2hdb_ingest.operations.explain import read_edits
+from h2hdb_ingest.operations.gallery import edited
 from h2hdb_ingest.operations.lookalikes import Pair
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
 from h2hdb_ingest.policy.edits import Edits
@@ -29,19 +28,6 @@ _SAMPLE_PAGES = Window(3)
 # With thumbnails of about 10 kB, these keep a report under 15 MB.
 _WITH_THUMBNAILS, _THUMBNAIL_SIDE = Window(300), 160
 _LISTED, _GALLERIES_OF_A_PAGE = Window(1000), Window(20)
-
-
-@dataclass(frozen=True, slots=True)
-class SearchResult:
-    gallery: GalleryRecord
-    cover: Page | None
-
-
-@dataclass(frozen=True, slots=True)
-class GalleryDetails:
-    gallery: GalleryRecord
-    explanation: Explanation
-    files: Listing[Page]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,31 +55,6 @@ class Comparison[Why]:
 
     sides: list[Side]
     why: Why
-
-
-async def search(
-    config: Config, index: Index, text: str, state: State | None, window: Window
-) -> Listing[SearchResult]:
-    edits = await read_edits(config)
-    locators = await search_galleries(index.database, edits, text, state, window)
-    galleries = [_edited(g, edits) for g in await index.galleries.records(*locators.items)]
-    covers = await index.pages.covers(gallery.source for gallery in galleries)
-    return Listing(locators.total, [SearchResult(g, covers.get(g.source)) for g in galleries])
-
-
-async def gallery_details(
-    config: Config, index: Index, queues: Queues, locator: str, window: Window
-) -> GalleryDetails | None:
-    edits = await read_edits(config)
-    for gallery in await index.galleries.records(locator):
-        explanation = await explain_gallery(config, index, queues, edits, gallery)
-        pages = await index.pages.of(gallery.source, window)
-        return GalleryDetails(_edited(gallery, edits), explanation, pages)
-    return None
-
-
-def _edited(gallery: GalleryRecord, edits: Edits) -> GalleryRecord:
-    return replace(gallery, header=gallery.header and edits.apply(gallery.header).header)
 
 
 async def dropped_pages(
@@ -145,7 +106,7 @@ async def _compare[Why](
         pages, middle = await index.pages.in_book(gallery.source, _SAMPLE_PAGES), None
         for page in (await index.pages.in_book(gallery.source, Window(1, pages.total // 2))).items:
             middle = await find_original(config, index, page.gid, page.sha256)
-        sides.append(Side(_edited(gallery, edits), pages, middle))
+        sides.append(Side(edited(gallery, edits), pages, middle))
     return [Comparison(sides, why)] if len(sides) == len(locators) else []
 
 

@@ -1,7 +1,7 @@
 """The web application: its routes, its error pages and its server."""
 
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import override
@@ -19,35 +19,22 @@ from starlette.staticfiles import StaticFiles
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.errors import IngestError, RefusedError, as_ingest_error
 from h2hdb_ingest.operations.thumbnails import Thumbnails
-from h2hdb_ingest.web import decisions, monitoring, screens
+from h2hdb_ingest.web import decisions, monitoring
 from h2hdb_ingest.web.access import Access, ask_for_token, is_authenticated, sign_in, sign_out
-from h2hdb_ingest.web.request import RequestContext
+from h2hdb_ingest.web.request import Handler, RequestContext
+from h2hdb_ingest.web.screens import gallery, library, overview, review
 from h2hdb_ingest.web.state import AppState, NoIndexError
 
-type _Handler = Callable[[RequestContext], Awaitable[Response]]
-
-_GET_ROUTES: dict[str, _Handler] = {
-    "/": screens.overview,
-    "/library": screens.library,
-    "/gallery": screens.gallery,
-    "/pictures/{gid}/{sha256}": screens.thumbnail,
-    "/review/pages": screens.pages,
-    "/review/pages/{sha256}": screens.page,
-    "/review/duplicates": screens.duplicates,
-    "/review/lookalikes": screens.lookalikes,
-    "/review/problems": screens.problems,
-    "/review/decisions": screens.decisions,
-    "/metrics": monitoring.metrics,
-    "/api/status": monitoring.api_status,
-}
-_POST_ROUTES: dict[str, _Handler] = {
-    "/decide/page": decisions.decide_page,
-    "/decide/gallery": decisions.decide_gallery,
-    "/decide/pair": decisions.decide_pair,
-    "/undo": decisions.undo,
-    "/pass": decisions.trigger_pass,
-    "/search": decisions.start_search,
-    "/sign-out": sign_out,
+# By method and path.
+_ROUTES: dict[str, Handler] = {
+    **overview.ROUTES,
+    **library.ROUTES,
+    **gallery.ROUTES,
+    **review.ROUTES,
+    **decisions.ROUTES,
+    "GET /metrics": monitoring.metrics,
+    "GET /api/status": monitoring.api_status,
+    "POST /sign-out": sign_out,
 }
 # No form holds more than a CSRF token or the sign-in token.
 _MAX_BODY_BYTES = 4096
@@ -67,7 +54,7 @@ _MAX_HEAD_BYTES = 64 << 10
 
 
 def application(app: AppState, access: Access) -> Starlette:
-    def route(path: str, handler: _Handler, *methods: str) -> Route:
+    def route(path: str, handler: Handler, *methods: str) -> Route:
         async def endpoint(request: Request) -> Response:
             response = await _handle(
                 RequestContext(request, app, access, access.session_of(request)), handler
@@ -81,8 +68,7 @@ def application(app: AppState, access: Access) -> Starlette:
         routes=[
             Mount("/static", StaticFiles(packages=[("h2hdb_ingest.web", "static")])),
             route("/sign-in", sign_in, "GET", "POST"),
-            *(route(path, handler, "GET") for path, handler in _GET_ROUTES.items()),
-            *(route(path, handler, "POST") for path, handler in _POST_ROUTES.items()),
+            *(route(key.split()[1], handler, key.split()[0]) for key, handler in _ROUTES.items()),
             route("/{rest:path}", _not_found, "GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"),
         ],
         max_body_size=_MAX_BODY_BYTES,
@@ -90,12 +76,12 @@ def application(app: AppState, access: Access) -> Starlette:
 
 
 async def _not_found(ctx: RequestContext) -> Response:
-    if ctx.request.url.path in _GET_ROUTES | _POST_ROUTES:
+    if any(key.split()[1] == ctx.request.url.path for key in _ROUTES):
         raise HTTPException(405, "That address cannot be used in this way.")
     raise HTTPException(404, "There is no such page.")
 
 
-async def _handle(ctx: RequestContext, handler: _Handler) -> Response:
+async def _handle(ctx: RequestContext, handler: Handler) -> Response:
     """Authenticate, run the handler and turn errors into pages. Every route goes through here."""
     try:
         if handler is sign_in or await is_authenticated(ctx):

@@ -12,7 +12,7 @@ from h2hdb_ingest.operations.preview import describe, preview
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.process import request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
-from h2hdb_ingest.web.request import RequestContext
+from h2hdb_ingest.web.request import Handler, RequestContext
 
 _NAMED_BOOKS = 2
 
@@ -122,3 +122,13 @@ async def _takes_effect(config: Config) -> str:
     if service.phase != "idle":
         return "It takes effect with the pass after the one that is running."
     return "It takes effect with the pass that starts now."
+
+
+ROUTES: dict[str, Handler] = {
+    "POST /decide/page": decide_page,
+    "POST /decide/gallery": decide_gallery,
+    "POST /decide/pair": decide_pair,
+    "POST /undo": undo,
+    "POST /pass": trigger_pass,
+    "POST /search": start_search,
+}

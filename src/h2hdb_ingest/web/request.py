@@ -1,13 +1,14 @@
 """The request context: reading a request's parameters, and building its response."""
 
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import parse_qsl, urlencode
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from h2hdb_ingest.index.listing import Window
 from h2hdb_ingest.web.access import Access, Session
@@ -18,6 +19,10 @@ from h2hdb_ingest.web.state import AppState
 _RESULT_PARAMS = ("done", "undone")
 # A path on this site. A browser reads two slashes, or a slash and a backslash, as another site.
 _LOCAL_URL = re.compile(r"/(?![/\\])[!-~]*")
+# How long a screen waits for fresh figures before it shows the cached ones.
+WAIT_SECONDS = 0.1
+
+type Handler = Callable[[RequestContext], Awaitable[Response]]
 
 
 class Paged(BaseModel):

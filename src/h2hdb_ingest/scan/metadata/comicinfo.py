@@ -10,7 +10,7 @@ from typing import override
 from xml.etree import ElementTree
 
 from h2hdb_ingest.model import COMICINFO, NO_ID
-from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_ATTRIBUTES, valid_values
+from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_ATTRIBUTES, SHORT_TAG_NAMES, valid_values
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
@@ -33,7 +33,6 @@ _GALLERY_TAG_NAMES = {
     "Genre": "other",
     "Tags": "untagged",
 }
-_SHORT_NAMES = {"f": "female", "m": "male", "x": "mixed"}
 # A declaration of UTF-16 that can be read as ASCII is wrong. .NET programs often write one.
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)""", re.I)
 # Windows writes these supersets under the older names.
@@ -109,7 +108,7 @@ def _tags(fields: Mapping[str, str], names: Mapping[str, str]) -> Iterator[str]:
         for value in filter(str.strip, fields.get(element, "").split(",")):
             own_name, colon, rest = value.partition(":")
             if colon and element in ("Genre", "Tags"):
-                yield f"{_SHORT_NAMES.get(own_name.strip(), own_name)}:{rest}"
+                yield f"{SHORT_TAG_NAMES.get(own_name.strip(), own_name)}:{rest}"
             else:
                 yield f"{name}:{value}"
 

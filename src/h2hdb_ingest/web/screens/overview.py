@@ -1,0 +1,53 @@
+"""The overview: health, progress, the latest passes and disk use."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from h2hdb_ingest.resident.history import PassHistory, Usage
+from h2hdb_ingest.resident.process import is_pass_requested, running_passes
+from h2hdb_ingest.web.request import WAIT_SECONDS, Handler, RequestContext
+
+_LAYERS = ("current", "historical", "catalog")
+
+
+async def overview(ctx: RequestContext) -> Response:
+    config = ctx.app.config
+    health, statistics = await ctx.app.report(WAIT_SECONDS)
+    history = await PassHistory.of(config)
+    usage = sorted(filter(None, [*history.usage, statistics.usage]), key=lambda day: day.at)
+    return ctx.render(
+        "overview",
+        statistics=statistics,
+        health=health,
+        running=await running_passes(config),
+        is_pass_requested=is_pass_requested(config),
+        passes=history.passes[::-1],
+        usage=usage,
+        plot=plot(usage) if len(usage) > 1 else None,
+    )
+
+
+class Plot(NamedTuple):
+    most_bytes: int
+    # The points of each layer's polygon, by its name.
+    areas: dict[str, str]
+
+
+def plot(usage: list[Usage]) -> Plot:
+    most = max(sum(getattr(day, layer) for layer in _LAYERS) for day in usage)
+    span = (usage[-1].at - usage[0].at).total_seconds() or 1
+    across = [100 * (day.at - usage[0].at).total_seconds() / span for day in usage]
+    floor, areas = [100.0] * len(usage), {}
+    for layer in _LAYERS:
+        top = [
+            y - 100 * getattr(day, layer) / (most or 1) for y, day in zip(floor, usage, strict=True)
+        ]
+        outline = [*zip(across, top, strict=True), *reversed([*zip(across, floor, strict=True)])]
+        areas[layer], floor = " ".join(f"{x:.2f},{y:.2f}" for x, y in outline), top
+    return Plot(most, areas)
+
+
+ROUTES: dict[str, Handler] = {
+    "GET /": overview,
+}

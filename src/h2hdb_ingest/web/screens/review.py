@@ -1,0 +1,103 @@
+"""The lists to review: dropped pages, duplicates, look-alikes, problems and decisions."""
+
+from typing import Any, Literal, get_args
+
+from starlette.responses import Response
+
+from h2hdb_ingest.index.listing import Listing
+from h2hdb_ingest.operations import review
+from h2hdb_ingest.operations.lookalikes import SearchResult
+from h2hdb_ingest.operations.overrides import list_overrides
+from h2hdb_ingest.policy.overrides import Sha256
+from h2hdb_ingest.resident.process import read_heartbeat
+from h2hdb_ingest.store.overrides import read_overrides
+from h2hdb_ingest.web.decisions import render_with_overrides
+from h2hdb_ingest.web.request import Handler, Paged, RequestContext
+
+# How many items one screen lists.
+_PAGES, _GALLERIES_PER_PAGE, _PAIRS, _LINES = 20, 5, 10, 50
+
+type _ProblemKind = Literal["held back", "warnings", "not imported"]
+
+
+class _PageParams(Paged):
+    sha256: Sha256
+
+
+class _ProblemsParams(Paged):
+    kind: _ProblemKind | None = None
+
+
+async def pages(ctx: RequestContext) -> Response:
+    window = ctx.params(Paged).window(_PAGES)
+    async with ctx.app.index() as index:
+        found = await review.dropped_pages(index, window, Paged().window(_GALLERIES_PER_PAGE))
+    return await render_with_overrides(ctx, "review/pages", found=found, window=window)
+
+
+async def page(ctx: RequestContext) -> Response:
+    """Show one dropped page with all of its galleries."""
+    params = ctx.params(_PageParams)
+    window = params.window(_LINES)
+    async with ctx.app.index() as index:
+        found = await review.dropped_pages(index, Paged().window(1), window, params.sha256)
+    return await render_with_overrides(ctx, "review/page", found=found, window=window)
+
+
+async def duplicates(ctx: RequestContext) -> Response:
+    app, window = ctx.app, ctx.params(Paged).window(_PAIRS)
+    async with app.index() as index:
+        found = await review.duplicates(app.config, index, window)
+    await review.measure(found.items, app.thumbnails)
+    return await render_with_overrides(ctx, "review/duplicates", found=found, window=window)
+
+
+async def lookalikes(ctx: RequestContext) -> Response:
+    app, window = ctx.app, ctx.params(Paged).window(_PAIRS)
+    # Read first, so that a search that ends meanwhile is not shown as done with the old pairs.
+    is_starting, heartbeat = app.search.is_running, await read_heartbeat(app.config, "similar")
+    last = await SearchResult.last(app.config)
+    async with app.index() as index:
+        found = await review.lookalikes(app.config, index, last.pairs if last else [], window)
+    await review.measure(found.items, app.thumbnails)
+    return await render_with_overrides(
+        ctx,
+        "review/lookalikes",
+        found=found,
+        window=window,
+        searched=last and last.searched,
+        is_searching=is_starting or heartbeat is not None,
+        progress=heartbeat and heartbeat.progress,
+    )
+
+
+async def problems(ctx: RequestContext) -> Response:
+    params = ctx.params(_ProblemsParams)
+    window = params.window(_LINES)
+    async with ctx.app.index() as index:
+        listings: list[Listing[Any]] = [
+            await index.galleries.problems("held back", window),
+            await index.galleries.warnings(window),
+            await index.galleries.problems("not imported", window),
+        ]
+    kinds = dict(zip(get_args(_ProblemKind.__value__), listings, strict=True))
+    kind = params.kind or next((name for name, found in kinds.items() if found.total), "held back")
+    return ctx.render("review/problems", kinds=kinds, kind=kind, window=window)
+
+
+async def decisions(ctx: RequestContext) -> Response:
+    config, window = ctx.app.config, ctx.params(Paged).window(_LINES)
+    overrides = Listing.of((await read_overrides(config.overrides_path)).overrides[::-1], window)
+    async with ctx.app.index_lock():
+        found = Listing(overrides.total, await list_overrides(config, overrides.items))
+    return await render_with_overrides(ctx, "review/decisions", found=found, window=window)
+
+
+ROUTES: dict[str, Handler] = {
+    "GET /review/pages": pages,
+    "GET /review/pages/{sha256}": page,
+    "GET /review/duplicates": duplicates,
+    "GET /review/lookalikes": lookalikes,
+    "GET /review/problems": problems,
+    "GET /review/decisions": decisions,
+}
