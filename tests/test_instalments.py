@@ -8,6 +8,7 @@ from dataclasses import replace
 import h2hdb
 import pytest
 
+from h2hdb_ingest.runtime.progress import Progress
 from support.checker import sha256
 
 CORE = "h2hdb:H2HDB"
@@ -32,6 +33,22 @@ def commits(library, strike):
 def outcome(library):
     sources = {n: replace(s, modified_time=s.upload_time) for n, s in library.sources().items()}
     return sources, {name: sha256(library.komga / name) for name in library.komga_names()}
+
+
+def test_the_progress_counts_the_galleries_of_every_round(library, monkeypatch):
+    amounts, advance = [], Progress.advance
+
+    def record(progress, count=1, work=None):
+        advance(progress, count, work)
+        if count and progress.phase == "building books":
+            amounts.append((progress.done, progress.amount.split(",")[0].partition(" of ")[2]))
+
+    monkeypatch.setattr(Progress, "advance", record)
+    library.add_many(7)
+    library.sync(instalments=True)
+    done, totals = zip(*amounts, strict=True)
+    assert (list(done), done[-1]) == (sorted(set(done)), 7)
+    assert {*totals} == {"7 books"}
 
 
 def test_they_grow_within_one_turn_and_the_first_reads_little(

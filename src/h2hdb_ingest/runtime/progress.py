@@ -50,6 +50,8 @@ class Progress:
     later_galleries: int = 0
     # True even if the walk ended too early to count the later galleries.
     has_more_rounds: bool = False
+    # True if `done` and `total` include the other instalments.
+    counts_all_rounds: bool = False
     space: list[Space] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -57,9 +59,10 @@ class Progress:
 
     @property
     def amount(self) -> str:
-        total = "" if self.total is None else f" of {self.total:,}"
+        is_open = self.counts_all_rounds and self.has_more_rounds and not self.later_galleries
+        total = "" if self.total is None else f" of {'at least ' * is_open}{self.total:,}"
         parts = [f"{self.done:,}{total} {self.unit}"] if self.unit else []
-        if self.later_galleries:
+        if self.later_galleries and not self.counts_all_rounds:
             parts.append(f"{self.later_galleries:,} more galleries to follow")
         if self.seconds_left:
             parts.append(f"about {duration(self.seconds_left)} left")
@@ -71,10 +74,15 @@ class Progress:
         """Start a phase. Give `work` if items differ in cost; it may include later instalments."""
         self.phase, self.total, self.unit, self.done = phase, total, unit, 0
         self._started_at, self._work, self._work_done = time.monotonic(), work or total or 0, 0
-        self.seconds_left = None
+        self.seconds_left, self.counts_all_rounds = None, False
         if phase == "idle":
             self.later_galleries, self.has_more_rounds, self.space = 0, False, []
         self.advance(0)
+
+    def count_other_rounds(self, earlier: int, later: int) -> None:
+        """Add the items of the other instalments to this phase, so that its count only grows."""
+        self.done, self.total = earlier, earlier + (self.total or 0) + later
+        self.counts_all_rounds = True
 
     def advance(self, count: int = 1, work: float | None = None) -> None:
         """Record finished work. Use `advance(0)` for work that the total does not count."""

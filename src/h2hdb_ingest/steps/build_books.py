@@ -55,6 +55,7 @@ async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks |
     run.progress.begin(
         "building books", count, "books", work=missing.workload.plus(scan.postponed).work
     )
+    run.progress.count_other_rounds(run.summary.books_built, scan.postponed.galleries)
     builder = _Builder(run, run.store, scan, plan, missing)
     await builder.build(
         min(run.paths.cbz_workers, count), offload=await _is_worth_offloading(run.config, missing)

@@ -92,7 +92,6 @@ async def scan_downloads(
     await index.scan.log_problems(run.tree.root)
     await index.affected.add_found(with_hashes=is_partial)
 
-    run.progress.has_more_rounds = walk.postponed.galleries > 0
     summary = run.summary
     summary.held_back_reason = await index.galleries.commonest_reason()
     summary.not_imported = await index.scan.record_skipped()
@@ -131,7 +130,7 @@ async def _walk_and_read(
         share = await index.accepted.size_ratio()
         size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
         await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
-    has_unknown_gids = await _read_queued(run, walk.queued)
+    has_unknown_gids = await _read_queued(run, walk)
     if run.paths.local_books:
         await identify_local_books(run, is_partial=folders is not None)
     if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
@@ -161,10 +160,12 @@ async def _walk(run: Pass, quota: Quota, only: frozenset[str] | None) -> _Walk:
         for folder in await _queue_changed(run, admitted):
             walk.queued = walk.queued.plus(folder.workload)
         run.progress.advance(len(batch))
-        if quota.may_end_walk and quota.is_full and walk.postponed.galleries:
+        may_go_on = len(batch) == FOLDERS_PER_BATCH
+        if may_go_on and quota.may_end_walk and quota.is_full and walk.postponed.galleries:
             break
     else:
         run.progress.later_galleries = walk.postponed.galleries
+    run.progress.has_more_rounds = walk.postponed.galleries > 0
     run.summary.folders_to_watch = [locator for *_, locator in watched]
     return walk
 
@@ -235,9 +236,11 @@ async def _queue_changed(run: Pass, folders: list[Folder]) -> list[Folder]:
     return queued
 
 
-async def _read_queued(run: Pass, queued: Workload) -> bool:
+async def _read_queued(run: Pass, walk: _Walk) -> bool:
     """Read the folders that have settled. Return True if one that has not has an unknown gid."""
+    queued = walk.queued
     run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
+    run.progress.count_other_rounds(run.summary.added, walk.postponed.galleries)
     scan, has_unknown_gids = run.index.scan, False
     run.summary.settling = 0
     async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
