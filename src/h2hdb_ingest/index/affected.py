@@ -28,7 +28,7 @@ from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # `known` has the accepted rows of the affected galleries. It also has those that have left Komga's
 # folder but not yet the catalog, so that every guard protects them until they have left both.
-# So it has the hidden ones too, whose books an undo must bring back even if they cannot be read.
+# Hidden and superseded ones are there too, so that they can return even while held back.
 _TABLES = f"""
 DROP TABLE IF EXISTS temp.affected;
 CREATE TEMP TABLE affected (locator TEXT PRIMARY KEY) WITHOUT ROWID;

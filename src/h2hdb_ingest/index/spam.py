@@ -17,7 +17,9 @@ _IS_PLANNED_PAGE = f"""{IS_PAGE} AND (+source IN (SELECT source FROM plan) OR EX
     SELECT 1 FROM accepted WHERE source = files.source AND locator NOT IN affected
 ) OR EXISTS (
     SELECT 1 FROM sources CROSS JOIN galleries USING (locator) WHERE id = files.source
-    AND galleries.source = id AND state = 'superseded' AND locator NOT IN affected
+    AND state = 'superseded' AND locator NOT IN affected AND id = coalesce(galleries.source, (
+        SELECT source FROM displaced WHERE locator = galleries.locator ORDER BY rowid DESC
+    ))
 ))"""
 _FREQUENT_FILES = f"""
 WITH holders AS (
