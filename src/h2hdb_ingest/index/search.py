@@ -6,8 +6,14 @@ import re
 from h2hdb_ingest.index.galleries import GALLERIES, PROBLEM, SOURCE, State
 from h2hdb_ingest.index.listing import Listing, Window, select
 from h2hdb_ingest.index.sources import load_header
+from h2hdb_ingest.model import Tag
 from h2hdb_ingest.policy.edits import Edits, fold, tag_key
 from h2hdb_ingest.runtime.sqlite import Database
+
+
+def tag_query(tag: Tag) -> str:
+    """Return the search that finds the galleries with this tag."""
+    return f'"{tag.name}:{tag.value}"'
 
 
 async def search_galleries(

@@ -8,6 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from h2hdb_ingest import __version__
+from h2hdb_ingest.index.search import tag_query
 from h2hdb_ingest.policy.names import UNPRINTABLE, as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
@@ -37,6 +38,7 @@ _templates = jinja2.Environment(
 _templates.globals |= {
     "version": __version__,
     "frozenset": frozenset,
+    "tag_query": tag_query,
     "style_sheet": lambda: Markup(
         files("h2hdb_ingest.web").joinpath("static/style.css").read_text()
     ),
