@@ -60,7 +60,8 @@ def assert_within(old, new, where=""):
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in old.items():
             assert key in new, where
-            assert_within(value, new[key], f"{where}/{key}")
+            if key != "remedy":  # Advice may name a newer setting.
+                assert_within(value, new[key], f"{where}/{key}")
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for position, pair in enumerate(zip(old, new, strict=True)):
             assert_within(*pair, f"{where}/{position}")
