@@ -62,7 +62,7 @@ async def record_displaced(database: Database, overrides: Overrides) -> None:
         min(new, default=None),
         max(new, default=None),
     )
-    await set_meta(database, "accepted overrides", listed(sorted(overrides.ids)))
+    await set_meta(database, "accepted overrides", overrides.model_dump_json())
 
 
 async def forget_displaced(database: Database) -> None:
@@ -75,5 +75,11 @@ async def forget_displaced(database: Database) -> None:
     )
 
 
+async def accepted_overrides(database: Database) -> Overrides:
+    """Return the overrides that the accepted plan was made with."""
+    saved = await get_meta(database, "accepted overrides")
+    return Overrides.model_validate_json(saved) if saved else Overrides.none()
+
+
 async def _accepted_ids(database: Database) -> set[int]:
-    return set(json.loads(await get_meta(database, "accepted overrides") or "[]"))
+    return (await accepted_overrides(database)).ids

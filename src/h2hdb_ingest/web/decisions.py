@@ -8,6 +8,7 @@ from starlette.responses import Response
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.operations.overrides import GalleryRef
+from h2hdb_ingest.operations.pending import pending
 from h2hdb_ingest.operations.preview import describe, preview
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.resident.process import request_pass, running_passes
@@ -97,6 +98,8 @@ async def render_with_overrides(
     """Render a screen that has override buttons, with the result of the last action."""
     config, result = ctx.app.config, ctx.params(_ResultParams)
     made = await read_overrides(config.overrides_path)
+    async with ctx.app.index() as index:
+        waiting = await pending(config, index)
     changes = None
     if done := made.numbered(result.done):
         async with ctx.app.index_lock():
@@ -104,6 +107,7 @@ async def render_with_overrides(
     return ctx.render(
         template,
         overrides=made,
+        pending=waiting,
         done=done,
         changes=list(describe(changes, _NAMED_BOOKS)) if changes else [],
         undone=result.undone,

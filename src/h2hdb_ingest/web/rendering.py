@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from importlib.resources import files
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from h2hdb_ingest import __version__
 from h2hdb_ingest.index.search import tag_query
@@ -13,12 +13,24 @@ from h2hdb_ingest.policy.names import UNPRINTABLE, as_text, leaf
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
 _UNPRINTABLE = re.compile(f"[{UNPRINTABLE}]")
+_MAX_HEADLINE = 60
 
 
 def _printable(value: object) -> object:
     if isinstance(value, Markup):
         return value
     return _UNPRINTABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
+
+
+def _prose(text: str) -> Markup:
+    """Show what is between backticks as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(_printable(text))))
+
+
+def _headline(text: str) -> str:
+    """Shorten a message to its first clause."""
+    clause = re.split(r"[:;.] | \(", text)[0].replace("`", "")
+    return clause if len(clause) <= _MAX_HEADLINE else f"{clause[: _MAX_HEADLINE - 1].rstrip()}…"
 
 
 def _ago(moment: datetime) -> str:
@@ -48,9 +60,11 @@ _templates.filters |= {
     "bytes": byte_size,
     "counted": counted,
     "duration": duration,
+    "headline": _headline,
     "leaf": leaf,
     "local": local_time,
     "number": "{:,}".format,
+    "prose": _prose,
     "upper_first": lambda text: text[:1].upper() + text[1:],
 }
 
