@@ -210,6 +210,12 @@ class Schedule(_Section):
     backup_days: _Days = None
     backup_path: Annotated[ResolvedPath | None, _BlankIsNone] = None
 
+    @property
+    def intervals(self) -> dict[str, float]:
+        """The interval in seconds of each job that is scheduled, by its name."""
+        settings = {key: days for key, days in self if key.endswith("_days") and days}
+        return {key.removesuffix("_days"): days * 86_400 for key, days in settings.items()}
+
     @model_validator(mode="after")
     def _require_backup_path(self) -> Self:
         if self.backup_days and not self.backup_path:

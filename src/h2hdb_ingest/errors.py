@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import traceback
 from contextlib import suppress
 
 __all__ = ["IngestError", "RefusedError"]
@@ -134,6 +135,13 @@ def _ownership_remedy(error: OSError) -> str | None:
                 command = shlex.join(["sudo", "chown", "-R", f"{user}:{os.getegid()}", folder])
                 return f"It belongs to root. Take it back with `{command}`."
     return None
+
+
+def traceback_if_bug(error: BaseException) -> dict[str, str]:
+    """Return the log field that an unexpected error needs."""
+    if as_ingest_error(error):
+        return {}
+    return {"traceback": "".join(traceback.format_exception(error))}
 
 
 def describe_error(error: BaseException) -> str:

@@ -23,6 +23,7 @@ from h2hdb_ingest.catalog.published import (
 from h2hdb_ingest.errors import CatalogBusyError, IngestError
 from h2hdb_ingest.policy.digests import digest_of
 from h2hdb_ingest.runtime import durable
+from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, uri
 
@@ -113,6 +114,19 @@ def backup_of(catalog: Path) -> Path:
     return Path(f"{catalog}.old")
 
 
+def scheduled_backup_of(catalog: Path) -> Path:
+    """The schedule's old copy has a name of its own, so that the user's is never touched."""
+    return Path(f"{catalog}.scheduled.old")
+
+
+def remove_scheduled_backup(catalog: Path) -> None:
+    """Delete the old copy that a scheduled compaction kept, and whatever a kill left with it."""
+    if (backup := scheduled_backup_of(catalog := catalog.resolve())).exists():
+        remove_temporary_files(catalog)
+        _remove_database(backup)
+        log.info("Deleted the old catalog", path=backup)
+
+
 def remove_temporary_files(catalog: Path) -> None:
     _remove_database(temporary_catalog(catalog))
     _remove_database(_temporary_backup(catalog))
@@ -132,7 +146,7 @@ def create_temporary_catalog(catalog: Path) -> None:
 
 
 async def replace_content(
-    catalog: Path, last_changes: Callable[[], Coroutine[Any, Any, None]]
+    catalog: Path, backup: Path, last_changes: Callable[[], Coroutine[Any, Any, None]]
 ) -> None:
     """Keep a copy of the catalog, and overwrite it with the temporary one in one transaction.
 
@@ -144,7 +158,7 @@ async def replace_content(
     def prepare() -> None:
         nonlocal has_backup
         from_thread.run(last_changes)
-        _write_backup(catalog)
+        _write_backup(catalog, backup)
         has_backup = True
 
     try:
@@ -152,7 +166,7 @@ async def replace_content(
             await to_thread.run_sync(_overwrite, catalog, prepare)
     except IngestError:
         if has_backup:  # The catalog is unchanged, and its disk may be full.
-            _remove_database(backup_of(catalog))
+            _remove_database(backup)
         raise
 
 
@@ -195,15 +209,15 @@ def _copy(
     source.backup(target, pages=1 if after_first_step else -1, progress=after_step)
 
 
-def _write_backup(catalog: Path) -> None:
-    _remove_database(backup_of(catalog))  # First, to make room.
+def _write_backup(catalog: Path, path: Path) -> None:
+    _remove_database(path)  # First, to make room.
     # Through SQLite, since closing a descriptor of our own would drop the lock on the catalog.
     with (
         closing(_connect(catalog)) as live,
         closing(_create_like(catalog, _temporary_backup(catalog))) as backup,
     ):
         _copy(live, backup)
-    durable.rename(_temporary_backup(catalog), backup_of(catalog))
+    durable.rename(_temporary_backup(catalog), path)
     durable.sync_folders([catalog.parent])
 
 

@@ -144,6 +144,14 @@ async def downloader_is_in_a_turn(catalog: Catalog) -> bool:
     return state.completed_generation < state.generation
 
 
+async def turn_is_available(catalog: Catalog, *, periodic: bool) -> bool:
+    """True if a claim should succeed now, as it does after a downloader's hand-over."""
+    state = await catalog.call(catalog.core.get_gallery_ingest_state)
+    if state.phase is h2hdb.GalleryIngestPhase.ready:
+        return periodic
+    return state.phase.name not in _HOLDERS or (state.lease_expires_at or 0) < time.time()
+
+
 @asynccontextmanager
 async def index_lock(
     config: Config, wait_seconds: float = 0, name: str = "lock"

@@ -43,11 +43,13 @@ async def run_ingest(arguments: Namespace) -> int:
     catalog = Catalog(load_config(arguments.config))
     if arguments.once:
         return await ingest_once(catalog, arguments)
-    from h2hdb_ingest.resident.service import serve  # Late: `--once` needs no watchfiles.
+    # Late: `--once` needs neither the jobs nor watchfiles.
+    from h2hdb_ingest.operations.upkeep import scheduled_jobs
+    from h2hdb_ingest.resident.service import serve
 
     async def run_service(progress: Progress) -> None:
         FailedStart.clear(catalog.config)
-        await serve(catalog, progress)
+        await serve(catalog, progress, scheduled_jobs(catalog, progress))
 
     try:
         await _supervise(catalog, arguments, "service", run_service)

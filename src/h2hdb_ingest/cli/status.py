@@ -9,6 +9,7 @@ from h2hdb_ingest.index.listing import Listing
 from h2hdb_ingest.operations.explain import Explanation, explain
 from h2hdb_ingest.operations.health import Health
 from h2hdb_ingest.operations.status import Status, status
+from h2hdb_ingest.resident.jobs import JobStatus
 from h2hdb_ingest.runtime.words import byte_size, counted, local_time
 from h2hdb_ingest.store.artifacts import BookTotals
 
@@ -52,6 +53,7 @@ def _status_lines(status: Status) -> Iterator[str]:
         for space in progress.space:
             warning = "; it will not fit" if space.needed > space.free else ""
             yield f"  {space.path}: {space}{warning}"
+    yield from _job_lines(status.jobs)
     if cluster := status.cluster:
         yield f"Cluster:    in the pass of {local_time(cluster.begun)}"
         yield from (f"  {line}" for line in cluster.sentences())
@@ -81,6 +83,14 @@ def _health_lines(health: Health) -> Iterator[str]:
         yield f"{f'{condition.level.capitalize()}:':<12}{condition.cause}"
         if condition.remedy:
             yield f"  {condition.remedy}"
+
+
+def _job_lines(jobs: list[JobStatus]) -> Iterator[str]:
+    for job in jobs:
+        yield f"{f'{job.name.capitalize()}:':<12}next run: {job.describe_next_run()}"
+        if job.last_run:
+            ended = "failed" if job.failures else "last run"
+            yield f"  {ended} {local_time(job.last_run)}: {job.last_result}"
 
 
 def _disk_usage_lines(status: Status) -> Iterator[str]:

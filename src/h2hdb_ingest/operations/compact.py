@@ -1,5 +1,6 @@
 """Compacting: replacing a catalog with one that has the current revision and no history."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -44,7 +45,12 @@ class Compaction(BaseModel):
     bytes_after: int | None = None
 
 
-async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> Compaction:
+async def compact(
+    catalog: Catalog,
+    into: Config | None,
+    progress: Progress,
+    backup_of: Callable[[Path], Path] = compaction.backup_of,
+) -> Compaction:
     config = catalog.config
     if into is None and config.sqlite_path is None:
         raise RefusedError(
@@ -57,18 +63,20 @@ async def compact(catalog: Catalog, into: Config | None, progress: Progress) -> 
     async with leased_turn(catalog, progress, wait_seconds=_WAIT_SECONDS) as turn:
         try:
             await _require_no_downloader(catalog)
-            return await rebuilding_damaged_index(config, partial(_compact, turn, into))
+            return await rebuilding_damaged_index(config, partial(_compact, turn, into, backup_of))
         finally:
             with anyio.move_on_after(3, shield=True), suppress(IngestError):
                 await turn.release()
 
 
-async def _compact(turn: Turn, into: Config | None) -> Compaction:
+async def _compact(
+    turn: Turn, into: Config | None, backup_of: Callable[[Path], Path]
+) -> Compaction:
     catalog = turn.catalog
     async with open_store(catalog, Options()) as store, Index.open(catalog.config) as index:
         run = await Pass.begin(catalog, index, store, turn.progress, Options())
         compactor = await _Compactor.of(run, turn)
-        return await (compactor.fill(into) if into else compactor.replace())
+        return await (compactor.fill(into) if into else compactor.replace(backup_of))
 
 
 async def _require_no_downloader(catalog: Catalog) -> None:
@@ -112,7 +120,7 @@ class _Compactor:
         await compaction.copy_requests(old, new)  # Last, to leave behind as few as can be.
         return result
 
-    async def replace(self) -> Compaction:
+    async def replace(self, backup_of: Callable[[Path], Path]) -> Compaction:
         old = self.turn.catalog
         path = await to_thread.run_sync(Path(old.config.catalog_address).resolve)
         new = old.with_config(old.config.with_sqlite(compaction.temporary_catalog(path)))
@@ -120,13 +128,11 @@ class _Compactor:
             await to_thread.run_sync(compaction.create_temporary_catalog, path)
             await new.create_schema()
             build_id, result = await self._copy_to(new)
-            await self._switch(new, path)
+            await self._switch(new, build_id, path, backup := backup_of(path))
             # In WAL mode the catalog's own file may shrink only later.
             result.bytes_after = _size(compaction.temporary_catalog(path))
         finally:
             compaction.remove_temporary_files(path)
-        await self.run.index.set("build", build_id)
-        backup = compaction.backup_of(path)
         result.catalog, result.backup, result.bytes_before = str(path), str(backup), _size(backup)
         return result
 
@@ -171,7 +177,7 @@ class _Compactor:
             await build.acknowledge(receipt.revision)
         return build
 
-    async def _switch(self, new: Catalog, path: Path) -> None:
+    async def _switch(self, new: Catalog, build_id: str, path: Path, backup: Path) -> None:
         turn = self.turn
         turn.progress.begin("switching to the new catalog")
         if turn.follows_a_downloader:
@@ -185,8 +191,10 @@ class _Compactor:
             await turn.require_still_ours()
             await compaction.copy_requests(turn.catalog, new)
 
-        await compaction.replace_content(path, copy_last_requests)
-        turn.ended = True
+        with anyio.CancelScope(shield=True):  # Stopping halfway would cost a rebuild of the index.
+            await compaction.replace_content(path, backup, copy_last_requests)
+            turn.ended = True
+            await self.run.index.set("build", build_id)
 
     async def _make_state_portable(self) -> None:
         """Make the stored state valid for either catalog, so that a kill is harmless."""

@@ -22,8 +22,10 @@ from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import MAINTENANCE
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogBusyError, IngestError, RefusedError, as_ingest_error
+from h2hdb_ingest.operations.damage import KnownDamage
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import PassHistory
+from h2hdb_ingest.resident.jobs import JobStatus, job_statuses
 from h2hdb_ingest.resident.places import has_entries
 from h2hdb_ingest.resident.process import FailedStart, is_running, read_heartbeat
 from h2hdb_ingest.runtime.progress import IDLE_SECONDS, Heartbeat, Progress
@@ -32,6 +34,7 @@ from h2hdb_ingest.runtime.words import counted, local_time
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options, Summary, Waiting
 from h2hdb_ingest.steps.recover import require_store
+from h2hdb_ingest.store.artifacts import read_store
 from h2hdb_ingest.store.state_file import EDIT_INSTEAD, StateFile
 
 _LATE_SECONDS, _SILENT_SECONDS = 1.5 * IDLE_SECONDS, 4 * IDLE_SECONDS
@@ -39,9 +42,10 @@ _LATE_SECONDS, _SILENT_SECONDS = 1.5 * IDLE_SECONDS, 4 * IDLE_SECONDS
 _STALLED_SECONDS = 30 * 60
 _STALLED_MAINTENANCE_SECONDS = 6 * 3600
 _REPEATED_FAILURES = 3
-_NAMED_COPIES = 10
+_NAMED_FILES = 10
 # A sleeping disk needs seconds to start. With the catalog's limit, these are within Docker's 30 s.
 _FOLDER_SECONDS, _LOST_STORE_SECONDS = 12, 4
+_DAMAGE_SECONDS = 2
 
 # Unhealthy: the library is not kept current. Attention: it is, but a part needs the user.
 # Waiting: it clears by itself.
@@ -118,6 +122,7 @@ async def assess(catalog: Catalog) -> Health:
         await _assess_service(config, health, history)
         with suppress(RefusedError):  # A damaged state file fails the passes, which say so.
             health.add(*_changed_copies(await StateFile.read(config.state_path)))
+        health.add(*_failed_jobs(await job_statuses(config)), *await _damage(config))
     except OSError as error:
         health.add(Condition.of("unhealthy", "store", error))
     else:
@@ -237,11 +242,37 @@ def _catalog_behind(waiting: Waiting) -> Condition:
 
 def _changed_copies(state: StateFile) -> Iterator[Condition]:
     if paths := list(state.recent_changed_copies()):
-        names = ", ".join(paths[:_NAMED_COPIES])
-        if len(paths) > _NAMED_COPIES:
-            names += f" and {len(paths) - _NAMED_COPIES:,} more, which the log names"
+        names = _list_files(paths)
         cause = f"a pass discarded the changes that someone made in Komga's folder to {names}"
         yield Condition("attention", "changed_copies", cause, EDIT_INSTEAD)
+
+
+def _list_files(paths: list[str]) -> str:
+    names, more = ", ".join(paths[:_NAMED_FILES]), len(paths) - _NAMED_FILES
+    return f"{names} and {more:,} more, which the log names" if more > 0 else names
+
+
+def _failed_jobs(jobs: list[JobStatus]) -> Iterator[Condition]:
+    for job in jobs:
+        if job.failures:
+            cause = f"the scheduled {job.name} failed, and is tried again"
+            yield Condition("attention", f"{job.name}_job", cause, job.last_result or "")
+
+
+async def _damage(config: Config) -> list[Condition]:
+    known, paths = await KnownDamage.of(config), []
+    if known.files:
+        with suppress(IngestError):  # A damaged store fails the passes, which say so.
+            async with read_store(config) as store:
+                if store:
+                    with anyio.move_on_after(_DAMAGE_SECONDS):
+                        await known.refresh(store)
+                    paths = [as_text(str(file.path(store))) for file in known.files]
+    if not paths:
+        return []
+    cause = f"{counted(len(paths), 'damaged file')} could not be repaired: {_list_files(paths)}"
+    remedy = "Restore the book from a backup, or see docs/recovery.md; then run `verify --repair`."
+    return [Condition("attention", "damage", cause, remedy)]
 
 
 def _last_pass(config: Config, last: Summary) -> Iterator[Condition]:

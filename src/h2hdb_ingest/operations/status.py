@@ -28,6 +28,7 @@ from h2hdb_ingest.operations.untracked import find_untracked
 from h2hdb_ingest.policy.costs import Totals, fresh_catalog_bytes, revision_bytes
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import Usage
+from h2hdb_ingest.resident.jobs import JobStatus, job_statuses
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.runtime.durable import nearest_folder
 from h2hdb_ingest.runtime.progress import Progress, Role
@@ -84,6 +85,7 @@ class Status(BaseModel):
     # Books of ours in Komga's folder that the store does not track.
     untracked: Listing[str] = Listing(0, [])
     cluster: ClusterUsage | None = None
+    jobs: list[JobStatus] = []
 
 
 async def status(catalog: Catalog, limit: int = _MAX_ITEMS) -> Status:
@@ -111,12 +113,12 @@ async def _read_figures(catalog: Catalog, limit: int) -> Status:
         downloading_since=await downloading_since(catalog),
         deletion_requests=sorted(await deletion_requests(catalog)),
     )
-    status.running = await running_passes(config)
+    status.running, status.jobs = await running_passes(config), await job_statuses(config)
     status.cluster = await ClusterUsage.last(config) if config.cluster.address else None
     if status.has_index:
         async with Index.open_read_only(config) as index:
             await _read_index(status, catalog, index, Window(limit))
-            status.catalog = _measure_catalog(
+            status.catalog = measure_catalog(
                 config, status.revision, await index.published.totals()
             )
     async with read_store(config) as store:
@@ -152,7 +154,7 @@ async def _read_index(status: Status, catalog: Catalog, index: Index, window: Wi
     )
 
 
-def _measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSize:
+def measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSize:
     one_more = revision_bytes(totals)
     size = CatalogSize(
         bytes=None, history_bytes=max(0, revision - 1) * one_more, revision_bytes=one_more

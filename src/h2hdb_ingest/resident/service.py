@@ -1,8 +1,7 @@
 """The resident service: wait for work, take a turn, and retry after any failure."""
 
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,9 +9,16 @@ import anyio
 from anyio import to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.lease import index_lock, leased_turn
-from h2hdb_ingest.errors import LeaseBusyError, as_ingest_error, causes, describe_error
+from h2hdb_ingest.catalog.lease import index_lock, leased_turn, turn_is_available
+from h2hdb_ingest.errors import (
+    IngestError,
+    LeaseBusyError,
+    causes,
+    describe_error,
+    traceback_if_bug,
+)
 from h2hdb_ingest.resident.history import record_failure
+from h2hdb_ingest.resident.jobs import Job, Jobs
 from h2hdb_ingest.resident.places import Places
 from h2hdb_ingest.resident.process import is_pass_requested, take_pass_request
 from h2hdb_ingest.resident.schedule import Schedule
@@ -28,25 +34,28 @@ _MAX_BACKOFF_SECONDS = 300
 _TICK_SECONDS = 0.5
 # A downloader often holds the lease for some minutes, so warn only about longer waits.
 _BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
+# How long a job may delay the periodic scan. It doubles each time that the job has to give way.
+_FIRST_SCAN_DELAY_SECONDS, _MAX_SCAN_DELAY_DOUBLINGS = 5, 6
 
 
-async def serve(catalog: Catalog, progress: Progress) -> None:
-    """Watch the download folder and run passes until cancelled."""
+async def serve(catalog: Catalog, progress: Progress, jobs: Sequence[Job] = ()) -> None:
+    """Watch the download folder and run passes, with the jobs in between, until cancelled."""
     config = catalog.config
     tree = Tree.of(config.paths)
     async with anyio.create_task_group() as tasks:
         watcher = Watcher(tree, config.resident.settle_seconds, tasks)
         watcher.watch([], time.time_ns())
         log.info("Service started", download_path=tree.root)
-        await _Service(catalog, progress, watcher).run()
+        await _Service(catalog, progress, watcher, Jobs(config, jobs)).run()
 
 
 class _Service:
-    def __init__(self, catalog: Catalog, progress: Progress, watcher: Watcher) -> None:
+    def __init__(self, catalog: Catalog, progress: Progress, watcher: Watcher, jobs: Jobs) -> None:
         self._catalog = catalog
         self._settings = catalog.config.resident
         self._progress = progress
         self._watcher = watcher
+        self._jobs = jobs
         self._schedule = Schedule(catalog.config, watcher)
         self._places: Places | None = None
         self._warn_at: float | None = None
@@ -65,7 +74,11 @@ class _Service:
                 self._record_blocked(busy.cause if self._schedule.full_pass_is_due() else None)
             finally:
                 self._progress.begin("idle")
-            await self._wait()
+            if job := self._jobs.next_due():
+                await self._jobs.run(job, self._until_pass)
+                self._progress.begin("idle")
+            else:
+                await self._wait(or_until=self._jobs.next_due)
 
     def _record_blocked(self, cause: str | None) -> None:
         self._progress.blocked_by, now = cause, anyio.current_time()
@@ -77,16 +90,32 @@ class _Service:
             log.warning("Changes are waiting for the lease", cause=cause)
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
-    async def _wait(self) -> None:
-        """Sleep until the next poll for a downloader's hand-over, or until a pass is due."""
+    async def _wait(
+        self, scan_delay: float = 0, or_until: Callable[[], object] = lambda: False
+    ) -> bool:
+        """Sleep until the next poll for a downloader's hand-over. True if a pass is due first."""
         schedule = self._schedule
-        was_due = schedule.full_pass_is_due()  # If so, the lease was busy: wait for the next poll.
+        # If so, the lease was busy: wait for the next poll.
+        was_due = schedule.full_pass_is_due(scan_delay)
 
         def is_due() -> bool:
-            return schedule.partial_pass_is_due() or (not was_due and schedule.full_pass_is_due())
+            is_newly_due = not was_due and schedule.full_pass_is_due(scan_delay)
+            return is_newly_due or schedule.partial_pass_is_due()
 
         with anyio.move_on_after(self._settings.poll_seconds):
-            await self._until(is_due)
+            await self._until(lambda: is_due() or bool(or_until()))
+            return True
+        return False
+
+    async def _until_pass(self, interruptions: int) -> None:
+        """Return once a job should give way, because a pass is due and could begin."""
+        delay = _FIRST_SCAN_DELAY_SECONDS * 2 ** min(interruptions, _MAX_SCAN_DELAY_DOUBLINGS)
+        with suppress(IngestError):  # The pass reports it.
+            while not await self._wait(delay):
+                await self._check_places()
+                is_due = self._schedule.full_pass_is_due(delay)
+                if await turn_is_available(self._catalog, periodic=is_due):
+                    return
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -136,16 +165,18 @@ class _Service:
             log.info("Recovered", failed_passes=self._progress.failures)
         self._progress.failures, self._progress.last_error = 0, None
         self._watcher.watch(summary.folders_to_watch, started_ns)
+        await self._jobs.resume()
 
     async def _back_off(self, error: Exception) -> None:
         progress = self._progress
-        known, progress.last_error = as_ingest_error(error), describe_error(error)
+        progress.last_error = describe_error(error)
+        self._jobs.suspend()
         delay = min(
             self._settings.poll_seconds * 2 ** min(progress.failures, 16), _MAX_BACKOFF_SECONDS
         )
         progress.failures += 1
         progress.begin("idle")
-        details = {} if known else {"traceback": "".join(traceback.format_exception(error))}
+        details = traceback_if_bug(error)
         log.error("Pass failed", cause=progress.last_error, retry_in_seconds=delay, **details)
         await record_failure(self._catalog.config, progress.last_error)
         self._schedule.require_full_pass()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from h2hdb_ingest.catalog.compaction import remove_scheduled_backup
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import Turn
 from h2hdb_ingest.catalog.published import active_build_id
@@ -47,6 +48,8 @@ async def run_pass(turn: Turn, options: Options) -> Summary:
         raise
     await turn.complete()
     await turn.prune_retired_builds()
+    if path := turn.catalog.config.sqlite_path:
+        await to_thread.run_sync(remove_scheduled_backup, path)
     log.info("Pass done", **summary.model_dump(exclude=_NOT_LOGGED))
     return summary
 

@@ -236,13 +236,14 @@ class Store:
             remove_stale_temporary_files, self.root, self.library, age_seconds
         )
 
-    async def count_published(self) -> int:
-        return int(await self.state.value(f"SELECT count(*) FROM artifacts WHERE {_IS_PUBLISHED}"))
+    async def count_published(self, after: str = "") -> int:
+        query = f"SELECT count(*) FROM artifacts WHERE {_IS_PUBLISHED} AND name > ?"
+        return int(await self.state.value(query, after))
 
-    async def published(self) -> AsyncIterator[list[str]]:
+    async def published(self, after: str = "") -> AsyncIterator[list[str]]:
         """Yield the names of all published artifacts, in batches."""
         query = f"SELECT name FROM artifacts WHERE {_IS_PUBLISHED} AND name > ? ORDER BY name"
-        async for rows in self.state.batches(query):
+        async for rows in self.state.batches(query, after=after):
             yield [row["name"] for row in rows]
 
     async def names_by_gid(self, gids: Sequence[int]) -> dict[int, list[str]]:

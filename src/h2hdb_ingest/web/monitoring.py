@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import PassHistory
+from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.web.request import RequestContext
 
@@ -28,7 +29,8 @@ async def api_status(ctx: RequestContext) -> Response:
         failure = {"error": as_text(str(statistics.error)), "health": health.model_dump()}
         return JSONResponse(failure, 503)
     running = await running_passes(ctx.app.config)
-    status = statistics.status.model_copy(update={"health": health, "running": running})
+    fresh = {"health": health, "running": running, "jobs": await job_statuses(ctx.app.config)}
+    status = statistics.status.model_copy(update=fresh)
     return Response(status.model_dump_json(ensure_ascii=True), media_type="application/json")
 
 
@@ -41,7 +43,7 @@ async def metrics(ctx: RequestContext) -> Response:
         if value is not None:
             Gauge(_PREFIX + name, description, registry=registry).set(value)
 
-    def gauges(name: str, description: str, label: str, values: Mapping[str, int]) -> None:
+    def gauges(name: str, description: str, label: str, values: Mapping[str, float]) -> None:
         family = Gauge(_PREFIX + name, description, [label], registry=registry)
         for key, value in values.items():
             family.labels(key.replace(" ", "_")).set(value)
@@ -60,6 +62,14 @@ async def metrics(ctx: RequestContext) -> Response:
     disable_created_metrics()
     Counter(f"{_PREFIX}failures", "Passes that failed", registry=registry).inc(history.failures)
     gauges("free_bytes", "Free space where these are kept", "place", statistics.free_bytes)
+    if jobs := await job_statuses(ctx.app.config):
+        failures = {job.name: job.failures for job in jobs if job.last_run}
+        last_runs = {job.name: job.last_run.timestamp() for job in jobs if job.last_run}
+        next_runs = {job.name: job.next_run.timestamp() for job in jobs}
+        # Prometheus keeps the label `job` for itself.
+        gauges("job_consecutive_failures", "0 if the job's last run succeeded", "name", failures)
+        gauges("job_last_run_timestamp_seconds", "End of the job's last run", "name", last_runs)
+        gauges("job_next_run_timestamp_seconds", "When the job is next due", "name", next_runs)
     if status := statistics.status:
         gauges(
             "galleries",

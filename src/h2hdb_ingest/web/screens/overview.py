@@ -5,6 +5,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from h2hdb_ingest.resident.history import PassHistory, Usage
+from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import is_pass_requested, running_passes
 from h2hdb_ingest.web.request import WAIT_SECONDS, Handler, RequestContext
 
@@ -22,6 +23,7 @@ async def overview(ctx: RequestContext) -> Response:
         health=health,
         running=await running_passes(config),
         is_pass_requested=is_pass_requested(config),
+        jobs=await job_statuses(config),
         passes=history.passes[::-1],
         usage=usage,
         plot=plot(usage) if len(usage) > 1 else None,
