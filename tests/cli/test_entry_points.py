@@ -13,12 +13,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import h2hdb
+import httpx
 import pytest
 
 from h2hdb_ingest import __version__, bootstrap
-from support import on_both_databases
+from h2hdb_ingest.config import load_config
+from support import on_both_databases, wait_until
 from support.checker import signatures
 from support.galleries import page
+from support.processes import Process
 
 BOOTSTRAP = ("-m", "h2hdb_ingest.bootstrap")
 
@@ -49,14 +52,20 @@ class TestQuickstart:
     def test_it_publishes_samples_and_a_second_run_overwrites_nothing(self, tmp_path):
         first = installed("h2hdb-ingest", "quickstart", "--into", tmp_path / "a home")
         home = tmp_path / "a home"
-        assert (first.returncode, len(list(home.glob("komga/*.cbz")))) == (0, 3)
-        assert (
-            subprocess.run([*shlex.split(first.stdout.splitlines()[-1]), "--once"]).returncode == 0
-        )
+        assert first.returncode == 0
+        assert sorted(len(os.listdir(series)) for series in home.glob("komga/*")) == [1, 1, 1, 2]
+        assert (home / "komga" / "Lighthouse Log" / "Lighthouse Log.cbz").exists()
+        config = load_config(home / "ingest.json")
+        assert config.paths.local_books and config.is_komga_first
+        assert config.deduplication.prefer_complete and config.retention.history_days == 90
+        assert all(dict(config.schedule).values()) and config.schedule.backup_path.is_dir()
+        for name in ("local_books", "komga_first", "prefer_complete", "history_days", "schedule"):
+            assert name in first.stdout
         edited = (home / "ingest.json").read_text() + "\n\n"
         (home / "ingest.json").write_text(edited)
         before = signatures(home / "komga"), signatures(home / "downloads")
-        assert installed("h2hdb-ingest", "quickstart", "--into", home).returncode == 0
+        again = installed("h2hdb-ingest", "quickstart", "--into", home)
+        assert (again.returncode, "turned on" in again.stdout) == (0, False)
         assert (signatures(home / "komga"), signatures(home / "downloads")) == before
         assert (home / "ingest.json").read_text() == edited
 
@@ -67,11 +76,18 @@ class TestQuickstart:
         bare = {"PATH": os.defpath}
         said = subprocess.check_output(command, cwd=home, env=bare, text=True)
         assert "Left out 1 duplicate and 1 spam page" in said
-        *lines, web = said.partition("in a browser:\n")[2].partition("\n\n")[0].splitlines()
-        pasted = subprocess.check_output(["sh", "-ec", "\n".join(lines)], env=bare, text=True)
-        assert ("3 in the library" in pasted, web.split()) == (True, ["h2hdb-ingest", "web"])
+        lines = said.partition("such as status:\n")[2].partition("\n\n")[0]
+        assert "5 in the library" in subprocess.check_output(["sh", "-ec", lines], env=bare, text=True)
         core = h2hdb.H2HDB(h2hdb.load_config(home / "library" / "core.json"))
         assert core.get_catalog_revision().revision == 1
+
+        service = Process([*shlex.split(said.splitlines()[-1]), "127.0.0.1:0"], tmp_path / "log")
+        try:
+            link = wait_until(lambda: re.search(r"http://\S+", service.log.read_text()))[0]
+            first_view = httpx.get(link, follow_redirects=True, timeout=60, trust_env=False)
+            assert "<h1>All is well</h1>" in first_view.text
+        finally:
+            service.destroy()
 
     @pytest.mark.slow
     def test_it_takes_a_folder_of_ones_own_and_refuses_a_wrong_one(self, library, tmp_path):
@@ -110,7 +126,6 @@ class TestQuickstart:
         for chapter in "Chapter 1", "Chapter 2":
             (library.add(f"Salt Road/{chapter}") / "galleryinfo.txt").unlink()
         command = ["h2hdb-ingest", "quickstart", library.downloads, "--into", tmp_path / "new"]
-        assert_refused(installed(*command), "--layout series")
         for _ in range(2):
             assert installed(*command, "--layout", "series").returncode == 0
         books = (tmp_path / "new" / "komga").rglob("*.cbz")

@@ -17,10 +17,10 @@ TOKEN = "a token of the tests"
 class Web:
     """A running web server. Its `client` has a session cookie."""
 
-    def __init__(self, library, token=TOKEN, python=sys.executable):
+    def __init__(self, library, token=TOKEN, python=sys.executable, command=("web", "--listen")):
         library.configure("web", token=token)
         self.library = library
-        self.process = library.start("web", "--listen", "127.0.0.1:0", python=python)
+        self.process = library.start(*command, "127.0.0.1:0", python=python)
         self.link = wait_until(self._printed_link)[0]
         self.url = re.match(r"http://[^/]+", self.link)[0]
         self.client = self.stranger(follow_redirects=True)

@@ -7,6 +7,8 @@ from pathlib import Path
 from h2hdb_ingest import __version__
 
 CONFIG_VARIABLE = "H2HDB_INGEST_CONFIG"
+_DEFAULT_ADDRESS = "127.0.0.1:8765"
+_ADDRESS_HELP = f"(default: {_DEFAULT_ADDRESS}); 0.0.0.0:8765 opens it to your network"
 _EXIT_CODES = """exit codes: 0 done; 1 failed, unhealthy or damaged; 2 refused; 3 done, but some
 galleries are held back; 4 another program holds the lease."""
 
@@ -74,6 +76,14 @@ def main_parser() -> ArgumentParser:
         ),
         _EXIT_CODES,
     )
+    parser.add_argument(
+        "--web",
+        nargs="?",
+        type=address,
+        const=_DEFAULT_ADDRESS,
+        metavar="HOST:PORT",
+        help=f"serve the web page too, at this address {_ADDRESS_HELP}",
+    )
     parser.add_argument("--once", action="store_true", help="make one pass and exit")
     parser.add_argument(
         "--dry-run", action="store_true", help="with --once: list the changes, but make none"
@@ -117,9 +127,9 @@ def main_parser() -> ArgumentParser:
     commands["web"].add_argument(
         "--listen",
         type=address,
-        default="127.0.0.1:8765",
+        default=_DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help="where to listen (default: %(default)s); 0.0.0.0:8765 opens it to your network",
+        help=f"where to listen {_ADDRESS_HELP}",
     )
     commands["verify"].add_argument(
         "--repair",
@@ -155,7 +165,7 @@ def bootstrap_parser() -> ArgumentParser:
         "Publish the first revision of a new catalog.",
         "It exits 2 if there is no gallery, a revision exists, or the lease is busy.",
     )
-    parser.set_defaults(command="bootstrap", once=False, dry_run=False, json=False)
+    parser.set_defaults(command="bootstrap", once=False, dry_run=False, json=False, web=None)
     parser.set_defaults(**dict.fromkeys(_CONSENT_FLAGS, False))
     return parser
 
@@ -167,6 +177,8 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         )
     if arguments.command and arguments.once:
         parser.error(f"--once does not go with {arguments.command}")
+    if arguments.web and (arguments.command or arguments.once):
+        parser.error("--web goes only with the service; the web command serves the page alone")
     has_dry_run = arguments.command == "prune" or getattr(arguments, "runs", None) == "edit"
     if arguments.dry_run and not (arguments.once or has_dry_run):
         parser.error("--dry-run needs --once")
@@ -222,9 +234,9 @@ def _add_quickstart_arguments(quickstart: ArgumentParser) -> None:
     quickstart.add_argument(
         "--layout",
         choices=("flat", "books", "artists", "series"),
-        help="flat (default): all books in one folder; books: a folder and a series for each, as "
-        "Komga and Kavita like it; artists: those under their artist; series: the parts of a "
-        "work in one folder, and comics with no gid are taken too",
+        help="series (recommended, and used for the samples): the parts of a work in one folder; "
+        "books: a folder for each book; artists: those under their artist; flat (default): all "
+        "books in one folder",
     )
     quickstart.add_argument(
         "--format",

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 
 from h2hdb_ingest.catalog.core import Catalog
@@ -16,7 +17,7 @@ from h2hdb_ingest.cli.output import (
     progress_bar,
     quiet_catalog,
 )
-from h2hdb_ingest.config import load_config
+from h2hdb_ingest.config import Config, load_config
 from h2hdb_ingest.errors import (
     EXIT_HELD_BACK,
     IngestError,
@@ -49,7 +50,8 @@ async def run_ingest(arguments: Namespace) -> int:
 
     async def run_service(progress: Progress) -> None:
         FailedStart.clear(catalog.config)
-        await serve(catalog, progress, scheduled_jobs(catalog, progress))
+        async with _web_page(catalog.config, arguments):
+            await serve(catalog, progress, scheduled_jobs(catalog, progress))
 
     try:
         await _supervise(catalog, arguments, "service", run_service)
@@ -58,6 +60,14 @@ async def run_ingest(arguments: Namespace) -> int:
         raise
     FailedStart.clear(catalog.config)
     return 0
+
+
+def _web_page(config: Config, arguments: Namespace) -> AbstractAsyncContextManager[None]:
+    if arguments.web is None:
+        return nullcontext()
+    from h2hdb_ingest.cli.web import serving_in_child  # Late: the service alone needs no server.
+
+    return serving_in_child(config, arguments)
 
 
 async def ingest_once(catalog: Catalog, arguments: Namespace) -> int:

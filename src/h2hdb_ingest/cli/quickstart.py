@@ -12,31 +12,33 @@ from pathlib import Path
 
 import aiofiles
 from anyio import to_thread
-from PIL import Image, ImageDraw
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.cli.arguments import CONFIG_VARIABLE
 from h2hdb_ingest.cli.ingest import ingest_once
 from h2hdb_ingest.cli.output import print_lines
+from h2hdb_ingest.cli.samples import write_samples
 from h2hdb_ingest.config import Config, Paths, load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Window
-from h2hdb_ingest.model import GALLERYINFO
+from h2hdb_ingest.resident.process import launcher
 from h2hdb_ingest.runtime.durable import make_folder
 from h2hdb_ingest.runtime.ownership import open_owned
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.scan.walk import Tree
 
+_FOLDERS = ("komga", "store", "backups")
 _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}", "series": "{series}"}
-# Each has a gid, a title, and the subject and colour of its pages.
-_SAMPLE_GALLERIES = (
-    (1001, "Harbour Sketches", "Harbour", "lightsteelblue"),
-    (1002, "Mountain Diary", "Mountain", "darkseagreen"),
-    (1003, "Garden Notes", "Garden", "khaki"),
-    (1004, "Garden", "Garden", "khaki"),
-)
-_SAMPLE_PAGES = 4
+# A new library departs from the defaults, which keep older libraries as they are.
+_DEPARTURES = """\
+These are turned on, and you can change each in the configuration:
+  paths.local_books              Scans and other comics with no gid are taken too.
+  resident.komga_first           Komga gets a change in seconds, and OPDS gets it later.
+  deduplication.prefer_complete  A version that a more complete one contains is left out.
+  retention.history_days         Replaced and removed books are deleted after 90 days.
+  schedule                       The service compacts, verifies, finds look-alikes and backs up.
+                                 Point schedule.backup_path at another disk if you have one."""
 
 
 async def run_quickstart(arguments: Namespace) -> int:
@@ -44,10 +46,13 @@ async def run_quickstart(arguments: Namespace) -> int:
     downloads = arguments.download_dir and arguments.download_dir.resolve()
     config_file, core_file = home / "ingest.json", home / "core.json"
     if not config_file.exists():
-        downloads = await to_thread.run_sync(_prepare_folders, home, downloads, arguments.layout)
+        arguments.layout = arguments.layout or (None if downloads else "series")
+        downloads = await to_thread.run_sync(_prepare_folders, home, downloads)
         settings = _settings(home, downloads, arguments)
         await _write_if_absent(core_file, settings["core"])
         await _write_if_absent(config_file, settings)
+        print_lines(*_DEPARTURES.splitlines(), "")
+        sys.stdout.flush()
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:
         raise RefusedError(
@@ -72,11 +77,11 @@ async def run_quickstart(arguments: Namespace) -> int:
         "",
         *_advice(config.paths),
         "",
-        "To see what it did, in words and then in a browser:",
-        *(f"  {line}" for line in _next_commands(config_file)),
+        "To use the other commands in this terminal, such as status:",
+        *(f"  {line}" for line in _status_commands(config_file)),
         "",
-        "To keep the library current, run:",
-        f"  {shlex.join([*_launcher(), '--config', str(config_file)])}",
+        "To keep the library current and see it in a browser, run this and open its link:",
+        f"  {shlex.join([*launcher(), '--config', str(config_file), '--web'])}",
     )
     return exit_code
 
@@ -97,14 +102,14 @@ async def _left_out(config: Config) -> list[str]:
     return [f"{left_out}, which stay in the download folder."] if duplicates or spam else []
 
 
-def _next_commands(config_file: Path) -> list[str]:
-    lines, command = [f"export {CONFIG_VARIABLE}={shlex.quote(str(config_file))}"], _launcher()
+def _status_commands(config_file: Path) -> list[str]:
+    lines, command = [f"export {CONFIG_VARIABLE}={shlex.quote(str(config_file))}"], launcher()
     if len(command) == 1:
         script = Path(command[0])
         if shutil.which(script.name) != str(script):
             lines.append(f'export PATH={shlex.quote(str(script.parent))}:"$PATH"')
         command = [script.name]
-    return [*lines, *(shlex.join([*command, name]) for name in ("status", "web"))]
+    return [*lines, shlex.join([*command, "status"])]
 
 
 def _advice(paths: Paths) -> list[str]:
@@ -117,31 +122,27 @@ def _advice(paths: Paths) -> list[str]:
     ]
 
 
-def _launcher() -> list[str]:
-    script = Path(sys.argv[0]).absolute()
-    return [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
-
-
-def _prepare_folders(home: Path, downloads: Path | None, layout: str | None) -> Path:
+def _prepare_folders(home: Path, downloads: Path | None) -> Path:
     if downloads is None:
         downloads = home / "downloads"
         if not downloads.exists():
             write_samples(downloads)
-    elif any(path.is_relative_to(downloads) for path in (home, home / "komga", home / "store")):
+    elif any(
+        path.is_relative_to(downloads) for path in (home, *(home / name for name in _FOLDERS))
+    ):
         raise RefusedError(
             f"{home} would put books inside {downloads}, which is never written to",
             "Choose another folder with --into.",
         )
     # Checked before the configuration is written, so that a mistyped path is not saved.
-    tree = Tree(downloads, other_formats=True, local_books=layout == "series")
+    tree = Tree(downloads, other_formats=True, local_books=True)
     tree.require_mounted(allow_empty=True)
     if not any(folder.may_be_gallery for folder in tree.walk()):
         raise RefusedError(
             f"There is no gallery in {downloads}",
-            "Name a folder with galleries or archives; see docs/input.md. Those with no "
-            "downloader's metadata need --layout series.",
+            "Name a folder that holds archives, PDFs or folders of images.",
         )
-    make_folder(home)
+    make_folder(home / "backups")
     return downloads
 
 
@@ -157,7 +158,6 @@ def _settings_from_flags(arguments: Namespace) -> dict[tuple[str, str], object]:
         choices["books", "series"] = arguments.layout != "flat"
     if arguments.layout == "series":
         choices["books", "series"] = "grouped"
-        choices["paths", "local_books"] = True
     return choices
 
 
@@ -170,34 +170,19 @@ def _settings(home: Path, downloads: Path, arguments: Namespace) -> dict[str, di
             "artifact_store_path": str(home / "store"),
             "max_image_short_side": Paths.model_fields["max_image_short_side"].default,
             "other_formats": True,
+            "local_books": True,
         },
-        "resident": {"instalments": True},
+        "deduplication": {"prefer_complete": True},
+        "resident": {"instalments": True, "komga_first": True},
+        "retention": {"history_days": 90},
+        "schedule": {
+            "compact_days": 30,
+            "verify_days": 90,
+            "similar_days": 1,
+            "backup_days": 1,
+            "backup_path": str(home / "backups"),
+        },
     }
     for (section, name), value in _settings_from_flags(arguments).items():
         settings.setdefault(section, {})[name] = value
     return settings
-
-
-def write_samples(downloads: Path) -> None:
-    for gid, title, subject, colour in _SAMPLE_GALLERIES:
-        folder = downloads / f"{title} [{gid}]"
-        make_folder(folder)
-        for number in range(1, _SAMPLE_PAGES + 1):
-            _sample_page(f"{subject}\npage {number}", colour).save(folder / f"{number}.jpg")
-        _sample_page("An advert\nin every gallery", "lightcoral").save(folder / "advert.jpg")
-        (folder / GALLERYINFO).write_text(
-            f"Title:       {title}\n"
-            "Upload Time: 2024-05-01 12:00\n"
-            "Uploaded By: sample\n"
-            "Downloaded:  2024-05-02 08:30\n"
-            f"Tags:        language:english, artist:{subject.lower()} studio, other:sample\n",
-            encoding="utf-8",
-        )
-
-
-def _sample_page(text: str, colour: str) -> Image.Image:
-    page = Image.new("RGB", (1200, 1700), colour)
-    draw = ImageDraw.Draw(page)
-    draw.rounded_rectangle((80, 80, 1120, 1620), radius=40, outline="black", width=8)
-    draw.text((600, 850), text, "black", anchor="mm", align="center", font_size=120)
-    return page

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from datetime import UTC, datetime
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 import anyio
@@ -53,6 +55,12 @@ class FailedStart(StatusFile):
     def clear(config: Config) -> None:
         with suppress(OSError):
             config.beside_index(_FAILED_START_FILE).unlink()
+
+
+def launcher() -> list[str]:
+    """Return the command that starts this program from any folder, whatever PATH is."""
+    script = Path(sys.argv[0]).absolute()
+    return [sys.executable, "-m", "h2hdb_ingest"] if script.suffix == ".py" else [str(script)]
 
 
 async def check_startup(

@@ -112,7 +112,9 @@ def listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         cause = f"Cannot listen on {host}:{port}: {error.strerror}"
-        raise RefusedError(cause, "Choose another address with --listen.") from error
+        raise RefusedError(
+            cause, "Stop the program that uses it, or give another HOST:PORT."
+        ) from error
     # asyncio sets this only on sockets that it creates. Without it, each response waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

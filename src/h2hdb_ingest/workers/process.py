@@ -17,10 +17,15 @@ class TaskError(Exception):
     """A task raised an unexpected error. The message is that error's repr."""
 
 
-def initialize(niceness: int) -> None:
+def follow_parent() -> None:
+    """Make this child process exit when its parent does."""
     # Ctrl-C reaches the whole process group, but only the parent should act on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def initialize(niceness: int) -> None:
+    follow_parent()
     # We report the warnings that matter ourselves, with the page's name.
     warnings.filterwarnings("ignore", module="PIL")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start an idle thread for each core.
