@@ -26,11 +26,13 @@ services:
     depends_on:
       mariadb: {condition: service_healthy}
 
-  ingest:
-    environment: *database
+  ingest: &ingest
+    environment:
+      <<: *database
+      # Only a SQLite catalog can be compacted in place.
+      COMPACT_DAYS: ""
 
-  web:
-    environment: *database
+  web: *ingest
 
   opds:
     environment: *database

@@ -40,13 +40,23 @@ services:
       BOOK_SERIES: ${BOOK_SERIES:-false}
       OTHER_FORMATS: ${OTHER_FORMATS:-false}
       INSTALMENTS: ${INSTALMENTS:-false}
+      LOCAL_BOOKS: ${LOCAL_BOOKS:-false}
+      KOMGA_FIRST: ${KOMGA_FIRST:-false}
+      PREFER_COMPLETE: ${PREFER_COMPLETE:-false}
+      HISTORY_DAYS: ${HISTORY_DAYS:-}
+      COMPACT_DAYS: ${COMPACT_DAYS:-}
+      VERIFY_DAYS: ${VERIFY_DAYS:-}
+      SIMILAR_DAYS: ${SIMILAR_DAYS:-}
+      BACKUP_DAYS: ${BACKUP_DAYS:-}
     volumes: &ingest-volumes
       - ./config:/config:ro
       - ${DOWNLOADS:?set it in .env}:/download:ro
       - ${DATA}/catalog:/catalog
       - ${DATA}/store:/opds-artifacts
       - ${DATA}/komga:/komga-library
+      - ${BACKUPS:-${DATA}/backups}:/backups
 
+  # A container of its own, so that the page can say why ingest does not start.
   web:
     <<: *service
     build: *ingest-image

@@ -200,7 +200,7 @@ class Deduplication(_Section):
 
 
 class Retention(_Section):
-    history_days: float | None = Field(default=None, ge=0)
+    history_days: Annotated[Annotated[float, Field(ge=0)] | None, _BlankIsNone] = None
 
 
 class Schedule(_Section):

@@ -99,7 +99,7 @@ class NoSpaceError(GalleryError):
     def __init__(self, store: object) -> None:
         super().__init__(
             f"Its book does not fit in {store}",
-            "Make room, or run `h2hdb-ingest prune`; it is tried again once there is more.",
+            "Make room, or run `h2hdb-ingest prune --older-than 0`. It is then tried again.",
         )
 
 

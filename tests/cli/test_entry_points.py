@@ -77,7 +77,9 @@ class TestQuickstart:
         said = subprocess.check_output(command, cwd=home, env=bare, text=True)
         assert "Left out 1 duplicate and 1 spam page" in said
         lines = said.partition("such as status:\n")[2].partition("\n\n")[0]
-        assert "5 in the library" in subprocess.check_output(["sh", "-ec", lines], env=bare, text=True)
+        assert "5 in the library" in subprocess.check_output(
+            ["sh", "-ec", lines], env=bare, text=True
+        )
         core = h2hdb.H2HDB(h2hdb.load_config(home / "library" / "core.json"))
         assert core.get_catalog_revision().revision == 1
 
@@ -85,7 +87,7 @@ class TestQuickstart:
         try:
             link = wait_until(lambda: re.search(r"http://\S+", service.log.read_text()))[0]
             first_view = httpx.get(link, follow_redirects=True, timeout=60, trust_env=False)
-            assert "<h1>All is well</h1>" in first_view.text
+            assert "verdict good" in first_view.text
         finally:
             service.destroy()
 

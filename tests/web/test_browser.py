@@ -56,7 +56,7 @@ def test_a_book_is_found_hidden_and_brought_back_by_keyboard(web):
         tab.get_by_role("link", name="Overview").click()
         expect(tab.get_by_role("heading", level=1)).to_have_text("1 gallery held back")
         library.add("Newcomer [5]")
-        tab.get_by_role("button", name="Make a pass now").click()
+        tab.get_by_role("button", name="Scan now").click()
         expect(tab.get_by_role("link", name="published").first).to_have_text("13published")
 
         tab.goto("/review/lookalikes")

@@ -307,7 +307,7 @@ def test_a_pass_that_is_asked_for_does_not_wait_for_the_rate_limit(library):
     service.wait_for("Changes wait for resident.catalog_mb_per_day")
     web = Web(library)
     wait_until(lambda: "1 added, 0 changed and 0 removed wait" in text_of(web.page("/")))
-    web.click(web.page("/"), "Make a pass now")
+    web.click(web.page("/"), "Scan now")
     wait_until(lambda: len(library.komga_names()) == 3)
 
 

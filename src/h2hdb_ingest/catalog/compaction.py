@@ -26,6 +26,7 @@ from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, uri
+from h2hdb_ingest.store.files import regular_file
 
 
 async def has_requests(catalog: Catalog) -> bool:
@@ -111,7 +112,13 @@ def temporary_catalog(catalog: Path) -> Path:
 
 
 def backup_of(catalog: Path) -> Path:
-    return Path(f"{catalog}.old")
+    return Path(f"{catalog.resolve()}.old")
+
+
+def backup_size(catalog: Path) -> int:
+    """Return the size of the catalog's copy from before the last compaction, or 0."""
+    backup = regular_file(backup_of(catalog))
+    return backup.st_size if backup else 0
 
 
 def scheduled_backup_of(catalog: Path) -> Path:

@@ -164,7 +164,7 @@ async def run_bootstrap(arguments: Namespace) -> int:
             raise RefusedError(busy.cause, busy.remedy) from busy
         raise RefusedError(
             f"The catalog at {catalog.config.catalog_address} already has revision {revision}",
-            "Use `h2hdb-ingest --config FILE --once`; it also finishes an interrupted bootstrap.",
+            "Use `h2hdb-ingest --once`; it also finishes an interrupted bootstrap.",
         )
 
     return _report_summary(await _supervise(catalog, arguments, "once", take_first_turn))

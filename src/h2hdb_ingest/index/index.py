@@ -95,7 +95,7 @@ class Index:
         if not await anyio.Path(config.index_path).exists():
             raise IngestError(
                 f"There is no index at {config.index_path} yet",
-                "The first pass makes it: run `h2hdb-ingest --config FILE --once`.",
+                "The first pass makes it: run `h2hdb-ingest --once`.",
             )
         async with open_database(config.index_path, read_only=True) as database:
             if await version_of(database) != 1:

@@ -25,7 +25,7 @@ async def require_not_older(store: Store, revision: int) -> None:
         raise RefusedError(
             f"{store.library} shows revision {newest}, but the catalog is at revision {revision}",
             "Check that the catalog belongs with this store. If you restored or replaced it, run "
-            "with --once --accept-catalog; see docs/recovery.md.",
+            "`h2hdb-ingest --once --accept-catalog`; see docs/recovery.md.",
         )
 
 

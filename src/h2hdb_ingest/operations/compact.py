@@ -30,7 +30,7 @@ from h2hdb_ingest.steps.downloads import forget_returned_galleries
 _WAIT_SECONDS = 30
 # A downloader polls until it sees its turn completed, which a new catalog would never show.
 _DOWNLOADER_POLL_SECONDS = 10
-_RUN_A_PASS = "Run `h2hdb-ingest --config FILE --once` first."
+_RUN_A_PASS = "Run `h2hdb-ingest --once` first."
 
 
 class Compaction(BaseModel):

@@ -232,7 +232,8 @@ def _waiting(passes: list[Progress], last: Summary) -> Iterator[Condition]:
 
 def _catalog_behind(waiting: Waiting) -> Condition:
     counts = f"{waiting.added:,} added, {waiting.changed:,} changed and {waiting.removed:,} removed"
-    until, remedy = local_time(waiting.until), "--once or Make a pass now publishes them."
+    until = local_time(waiting.until)
+    remedy = "`h2hdb-ingest --once` or Scan now publishes them at once."
     if waiting.in_komga:
         cause = f"the catalog and OPDS are behind Komga by {counts}, until {until}"
         return Condition("waiting", "catalog_behind", cause, remedy)

@@ -7,7 +7,7 @@ from datetime import datetime
 from anyio import to_thread
 from pydantic import BaseModel
 
-from h2hdb_ingest.catalog.compaction import backup_of
+from h2hdb_ingest.catalog.compaction import backup_size
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import (
     current_revision,
@@ -36,7 +36,6 @@ from h2hdb_ingest.steps.context import Summary, Waiting
 from h2hdb_ingest.steps.downloads import our_downloads
 from h2hdb_ingest.steps.project import last_copy_errors
 from h2hdb_ingest.store.artifacts import StoreSize, read_store
-from h2hdb_ingest.store.files import regular_file
 from h2hdb_ingest.store.state_file import Removed
 
 _MAX_ITEMS = 10_000
@@ -163,8 +162,7 @@ def measure_catalog(config: Config, revision: int, totals: Totals) -> CatalogSiz
         size.bytes = path.stat().st_size
         if revision > 1:
             size.history_bytes = max(0, size.bytes - fresh_catalog_bytes(totals))
-        if backup := regular_file(backup_of(path.resolve())):
-            size.backup_bytes = backup.st_size
+        size.backup_bytes = backup_size(path)
     return size
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from h2hdb_ingest.catalog.compaction import backup_size
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
@@ -49,7 +50,7 @@ class Usage(BaseModel):
             at=datetime.now(UTC),
             current=store.current.bytes,
             historical=store.historical.bytes,
-            catalog=catalog.stat().st_size if catalog else 0,
+            catalog=catalog.stat().st_size + backup_size(catalog) if catalog else 0,
         )
 
 

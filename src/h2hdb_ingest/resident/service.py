@@ -150,12 +150,9 @@ class _Service:
             self._schedule.begin_pass()
             self._progress.settling, started_ns = 0, time.time_ns()
             options = Options(instalments=self._settings.instalments)
-            rate_limited = not take_pass_request(self._catalog.config)
-            # A downloader hands over finished galleries, and waits to see them in the catalog.
-            if not await turn.is_awaited():
-                options = replace(
-                    options, settle=self._settings.settle_seconds, rate_limited=rate_limited
-                )
+            # A user who asks for a pass, and a downloader that hands over, wait to see all of it.
+            if not (take_pass_request(self._catalog.config) or await turn.is_awaited()):
+                options = replace(options, settle=self._settings.settle_seconds, rate_limited=True)
             summary = await run_pass(turn, options)
             self._schedule.end_full_pass(summary)
         # A pass creates and fills the other folders itself, which must not cause another pass.

@@ -94,10 +94,11 @@ class Tree:
             raise self.no_galleries()
 
     def no_galleries(self, not_imported: int = 0) -> RefusedError:
-        others = f"; `status` says why {not_imported:,} in it are not imported" * bool(not_imported)
+        others = f"; `h2hdb-ingest status` says why {not_imported:,} in it are not imported"
         return RefusedError(
-            f"There is no gallery in {self.root}{others}",
-            f"{_MOUNT_REMEDY} If you did remove them all, run with --once --allow-removals.",
+            f"There is no gallery in {self.root}{others if not_imported else ''}",
+            f"{_MOUNT_REMEDY} If you did remove them all, run "
+            "`h2hdb-ingest --once --allow-removals`.",
         )
 
     def walk(

@@ -28,7 +28,7 @@ from h2hdb_ingest.steps.context import Pass
 
 # Fewer removals than this can be a small library being tidied by hand.
 SUSPICIOUS_REMOVALS = 10
-_LET_GO = "or let it go with --once --allow-removals."
+_LET_GO = "or let it go with `h2hdb-ingest --once --allow-removals`."
 _LOCAL_BOOKS_OFF = GalleryError(
     "It is a local book, and paths.local_books is off", f"Set it to true again, {_LET_GO}"
 )
@@ -125,7 +125,7 @@ async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[R
         and not await absences.any_found_in(folder)
         and await to_thread.run_sync(run.tree.inspect, folder) is not None
     }
-    remedy = "Check its mount. If you did remove them, run with --once --allow-removals."
+    remedy = "Check its mount. If you did remove them, run `h2hdb-ingest --once --allow-removals`."
     async for locators in absences.vanished(requested):
         reasons = {}
         for locator in locators:
@@ -147,7 +147,7 @@ async def _renamed_without_gid(run: Pass) -> AsyncIterator[Reasons]:
 
 
 async def _repacked(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
-    remedy = "See to that one, or let this one go with --once --allow-removals."
+    remedy = "See to that one, or let this one go with `h2hdb-ingest --once --allow-removals`."
     yield {
         old: GalleryError(f"It seems to have become {new}, which is not imported. {cause}", remedy)
         for old, (new, cause) in (await run.index.absences.repacked(requested)).items()

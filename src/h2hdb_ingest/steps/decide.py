@@ -56,5 +56,5 @@ async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(
             f"{vanished} of {published} published galleries have vanished from {run.tree.root}",
-            "Check its mounts. If you did remove them, run with --once --allow-removals.",
+            "Check its mounts. If you did remove them, run `h2hdb-ingest --once --allow-removals`.",
         )

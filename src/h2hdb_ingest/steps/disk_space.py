@@ -36,7 +36,8 @@ async def forecast_space(
                 path=space.path,
                 needs_about=byte_size(space.needed),
                 free=byte_size(space.free),
-                remedy="Make room, or run `h2hdb-ingest prune`. Finished books are kept.",
+                remedy="Make room, or run `h2hdb-ingest prune --older-than 0`. Finished books are "
+                "kept.",
             )
 
 

@@ -11,7 +11,9 @@ from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.local_ids import local_ids_path
 
-_LOST_METADATA_REMEDY = "Restore it, or make this a local book with --once --allow-removals."
+_LOST_METADATA_REMEDY = (
+    "Restore it, or make this a local book with `h2hdb-ingest --once --allow-removals`."
+)
 
 
 async def identify_local_books(run: Pass, *, is_partial: bool) -> None:

@@ -50,8 +50,8 @@ async def require_store(catalog: Catalog, options: Options) -> int:
     raise RefusedError(
         f"The catalog has books in {next(iter(books.values())).parent}, but the store's state is "
         f"not in {root}",
-        "Check the mount and paths.artifact_store_path. If the store is lost, --once "
-        f"--rebuild-store restores or rebuilds its {counted(count, 'current book')}; add "
+        "Check the mount and paths.artifact_store_path. If the store is lost, `h2hdb-ingest "
+        f"--once --rebuild-store` restores or rebuilds its {counted(count, 'current book')}; add "
         "--dry-run to see which need a rebuild. See docs/recovery.md.",
     )
 
@@ -64,8 +64,7 @@ async def _require_same_scope(catalog: Catalog) -> None:
     if await unfinished_scope(catalog) not in (None, build_scope(catalog.config)):
         raise RefusedError(
             "An unfinished build was begun with other roots, book settings, globs or software",
-            "Change them back, or run `h2hdb-ingest abandon --config FILE`, which keeps the "
-            "library as it is.",
+            "Change them back, or run `h2hdb-ingest abandon`, which keeps the library as it is.",
         )
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from importlib.resources import files
 
 import jinja2
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from h2hdb_ingest import __version__
@@ -22,8 +23,11 @@ def _printable(value: object) -> object:
     return _UNPRINTABLE.sub(lambda mark: repr(mark[0])[1:-1], as_text(str(value)))
 
 
-def _prose(text: str) -> Markup:
-    """Show what is between backticks as code."""
+@jinja2.pass_context
+def _prose(context: Context, text: str) -> Markup:
+    """Show what is between backticks as code, and complete our commands so that they run."""
+    if ctx := context.get("ctx"):
+        text = text.replace("`h2hdb-ingest ", f"`{ctx.app.command} ")
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(_printable(text))))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -24,7 +25,7 @@ from h2hdb_ingest.operations.status import Statistics, collect_statistics
 from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.history import history_path
-from h2hdb_ingest.resident.process import running_passes
+from h2hdb_ingest.resident.process import launcher, running_passes
 from h2hdb_ingest.store.files import signature_at
 
 # A cached value lasts this many times as long as it took to compute, within these limits.
@@ -128,6 +129,8 @@ class AppState:
         self, catalog: Catalog, config_file: Path, thumbnails: Thumbnails, tasks: TaskGroup
     ) -> None:
         self.config = catalog.config
+        # How a user's shell starts this program on this library.
+        self.command = shlex.join([*launcher(), "--config", str(config_file)])
         self.thumbnails = thumbnails
         self.search = Search(config_file, tasks)
         self._catalog, self._config_file, self._last_health = catalog, config_file, Health()

@@ -1,9 +1,11 @@
 """The overview: health, progress, the latest passes and disk use."""
 
+import shlex
 from typing import NamedTuple
 
 from starlette.responses import Response
 
+from h2hdb_ingest.catalog.compaction import backup_of
 from h2hdb_ingest.resident.history import PassHistory, Usage
 from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import is_pass_requested, running_passes
@@ -17,11 +19,16 @@ async def overview(ctx: RequestContext) -> Response:
     health, statistics = await ctx.app.report(WAIT_SECONDS)
     history = await PassHistory.of(config)
     usage = sorted(filter(None, [*history.usage, statistics.usage]), key=lambda day: day.at)
+    running, catalog = await running_passes(config), config.sqlite_path
+    # An import with `--once` or the quickstart does not need the service.
+    expected = health.named("service") if running.keys() == {"once"} else None
     return ctx.render(
         "overview",
         statistics=statistics,
         health=health,
-        running=await running_passes(config),
+        conditions=[condition for condition in health.conditions if condition is not expected],
+        running=running,
+        delete_old_catalog=catalog and shlex.join(["rm", str(backup_of(catalog))]),
         is_pass_requested=is_pass_requested(config),
         jobs=await job_statuses(config),
         passes=history.passes[::-1],
