@@ -192,5 +192,11 @@ def test_compose_gives_only_a_new_installation_the_new_layout(monkeypatch, is_ne
         "/komga-library",
         "/opds-artifacts",
     )
-    assert paths.cbz_folders == ("{name}" if is_new else None)
-    assert {config.books.series, paths.other_formats, config.resident.instalments} == {is_new}
+    layout = ("{series}", "grouped") if is_new else (None, False)
+    assert (paths.cbz_folders, config.books.series) == layout
+    features = [
+        *(paths.other_formats, paths.local_books, config.deduplication.prefer_complete),
+        *(config.resident.instalments, config.resident.komga_first, config.retention.history_days),
+        *(days for name, days in config.schedule if name.endswith("_days")),
+    ]
+    assert set(map(bool, features)) == {is_new}
