@@ -228,6 +228,18 @@ def test_search_and_explain_follow_the_edits(three):
     assert [edit["override"] for edit in explained["edits"]] == [3, 4]
 
 
+def test_a_reset_brings_back_the_book_of_one_gallery_among_several(three):
+    before = folder(three)
+    override(three, "edit", "1", "2", "--series", "Boats", "--number", "4", "--add-tag", "x:y")
+    override(three, "edit", "1", "--title", "Kites", "--language", "fr", "--volume", "2")
+    fields = ("title", "series", "number", "volume", "language", "tags")
+    override(three, "edit", "1", *(f"--reset={name}" for name in fields))
+    three.sync()
+    assert folder(three).items() - before.items() == {
+        ("Boats/B [2].cbz", sha256(three.artifact(2)))
+    }
+
+
 @pytest.mark.slow
 def test_the_web_page_shows_the_edited_title_and_tags(three):
     override(three, "edit", "1", "--title", "<Kites>", "--add-tag", "x:y")

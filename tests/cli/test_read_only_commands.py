@@ -94,6 +94,26 @@ def test_explain_says_why_and_where(mixed):
     assert (unknown.returncode, "No gallery" in unknown.stderr) == (1, True)
 
 
+def test_explain_prefers_the_gallery_at_exactly_that_path(library):
+    library.configure("paths", local_books=True)
+    paths = ["Chapter 2", "A/Chapter 2", "A/Chapter 20", "B/Chapter 2", "B/A/Chapter 2", "C/2"]
+    for path in paths:
+        pages = [f"{path} {number}" for number in range(2)]
+        (library.add(path, pages) / "galleryinfo.txt").unlink()
+    library.sync()
+
+    def explained(text):
+        return [each["locator"] for each in library.answer("explain", text)["galleries"]]
+
+    for path in paths[1:]:
+        assert explained(path) == explained(f"{library.downloads / path}/") == [path]
+    assert len(explained("Chapter 2")) == 5
+    library.remove("A/Chapter 2")
+    library.run()
+    assert explained("A/Chapter 2") == ["A/Chapter 2"]
+    assert explained("B/Chapter 2") == ["B/Chapter 2"]
+
+
 def test_the_report_is_self_contained_and_escaped(mixed):
     assert mixed.call("report", "--output", mixed.home / "report.html").returncode == 0
     document = html.parse(mixed.home / "report.html").getroot()

@@ -35,8 +35,8 @@ def test_every_route_needs_the_token_and_every_change_a_post_with_its_key(web):
     for path in (hide, *routes("POST")):
         for form in ({}, {"key": other_key}):
             assert web.client.post(path, data=form).status_code == 403
-    assert web.client.post(hide, data={"key": "x" * 5000}).status_code == 413
-    assert stranger.post("/sign-in", content=iter([b"x" * 3000] * 2)).status_code == 413
+    assert web.client.post(hide, data={"key": "x" * 300_000}).status_code == 413
+    assert stranger.post("/sign-in", content=iter([b"x" * 150_000] * 2)).status_code == 413
     assert not web.library.config.overrides_path.exists()
 
     assert stranger.post(hide, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 303

@@ -270,6 +270,13 @@ def _add_edit_arguments(edit: ArgumentParser, rename: ArgumentParser) -> None:
         edit.add_argument(
             flag, action="append", default=[], metavar="TAG", help="NAME:VALUE; may be repeated"
         )
+    edit.add_argument(
+        "--reset",
+        action="append",
+        default=[],
+        choices=[*_EDITED_FIELDS, "tags"],
+        help="go back to what the source says; may be repeated",
+    )
     rename.add_argument("old", metavar="OLD", help="a tag, as NAME:VALUE")
     rename.add_argument("new", metavar="NEW", help="if it exists, the two are merged")
     for verb in (edit, rename):

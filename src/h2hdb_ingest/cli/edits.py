@@ -38,6 +38,7 @@ async def run_edit(arguments: Namespace) -> int:
             language=arguments.language,
             add_tags=arguments.add_tag,
             remove_tags=arguments.remove_tag,
+            reset=arguments.reset,
         )
     books = await books_changed_by(config, entry)
     print_lines(f"This changes {counted(len(books), 'book') if books else 'no current book'}.")

@@ -182,6 +182,8 @@ def _explanation_lines(explanation: Explanation) -> Iterator[str]:
     if explanation.spam.omitted:
         yield f"And {explanation.spam.omitted:,} more pages."
     yield from (f"Warning: {warning}" for warning in explanation.warnings)
+    if explanation.is_local:
+        yield f"ID:     {explanation.gid}"
     yield f"Folder: {explanation.folder}"
     if explanation.book:
         yield from (

@@ -163,6 +163,15 @@ class Galleries:
         column = self._database.column
         return await column(query, text, False) or await column(query, text, True)
 
+    async def of_gids(self, gids: Iterable[int]) -> list[GalleryRecord]:
+        """Return one record for each known gid, in the same order. A winner's is preferred."""
+        query = f"""SELECT locator FROM (
+            SELECT locator, gid FROM galleries WHERE gid IN {LISTED}
+        ) LEFT JOIN accepted USING (locator) ORDER BY selected, locator DESC"""
+        records = await self.records(*await self._database.column(query, listed(gids := [*gids])))
+        by_gid = {record.gid: record for record in records if record.header}
+        return [by_gid[gid] for gid in dict.fromkeys(gids) if gid in by_gid]
+
     async def duplicates(self, window: Window) -> Listing[GalleryRecord]:
         query = "SELECT locator FROM galleries WHERE state = 'duplicate'"
         locators = await select(self._database, str, query, window=window)

@@ -9,7 +9,7 @@ from h2hdb_ingest.index.listing import Listing, Window, select
 from h2hdb_ingest.index.members import FILE_COLUMNS, source_file
 from h2hdb_ingest.model import SourceFile
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.runtime.sqlite import Database, listed
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # An override drops a page even from a gallery that keeps its spam.
 _IS_LEFT_OUT = """(spam.artists = 0 OR NOT EXISTS (
@@ -51,9 +51,34 @@ class SpamPage:
 class Pages:
     _database: Database
 
-    async def of(self, source: int | None, window: Window) -> Listing[Page]:
-        """List all of a source's files except its metadata."""
-        return await select(self._database, _page, _PAGES, source, window=window, order="position")
+    async def numbered(
+        self, source: int | None, window: Window, *, only_dropped: bool, kept: Iterable[str] = ()
+    ) -> Listing[tuple[int, Page]]:
+        """List a source's images with their numbers. Those in `kept` pass for dropped ones."""
+        return await select(
+            self._database,
+            lambda number, *page: (int(number), _page(*page)),
+            f"""SELECT * FROM (
+                SELECT row_number() OVER (ORDER BY position) AS number, *
+                FROM ({_PAGES} AND may_be_page(name))
+            ) WHERE NOT ?2 OR dropped OR lower(hex(sha256)) IN {LISTED}""",
+            source,
+            only_dropped,
+            listed(kept),
+            window=window,
+            order="number",
+        )
+
+    async def other_files(self, source: int | None, window: Window) -> Listing[Page]:
+        """List a source's files that are neither images nor its metadata."""
+        query = f"{_PAGES} AND NOT may_be_page(name)"
+        return await select(self._database, _page, query, source, window=window, order="position")
+
+    async def counts(self, source: int | None) -> tuple[int, int]:
+        """Count a source's images, and the dropped ones among them."""
+        query = f"SELECT count(*), total(dropped) FROM ({_PAGES} AND may_be_page(name))"
+        [(images, dropped)] = await self._database.run(query, source)
+        return images, int(dropped)
 
     async def in_book(self, source: int | None, window: Window) -> Listing[Page]:
         query = f"{_PAGES} AND {_IS_IN_BOOK}"

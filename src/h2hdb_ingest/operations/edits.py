@@ -2,18 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.preview import BookChange
+from h2hdb_ingest.model import Header
 from h2hdb_ingest.operations.overrides import GalleryRef, resolve_gallery
 from h2hdb_ingest.operations.preview import changed_books
 from h2hdb_ingest.policy.comicinfo import ELEMENTS
 from h2hdb_ingest.policy.edits import UNTAGGED, Edits, describe, parse_tag
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.policy.names import UNPRINTABLE
-from h2hdb_ingest.policy.overrides import Edit, RenameTag
+from h2hdb_ingest.policy.overrides import Edit, EditedField, RenameTag
 from h2hdb_ingest.store.overrides import read_overrides
 
 _MAX_TEXT = 1000
@@ -27,18 +28,22 @@ async def new_edit(
     title: str | None = None,
     series: str | None = None,
     number: str | None = None,
+    first_number: str | None = None,
     volume: str | None = None,
     language: str | None = None,
     add_tags: Sequence[str] = (),
     remove_tags: Sequence[str] = (),
+    reset: Sequence[EditedField] = (),
 ) -> Edit:
     """Return a checked edit for `add_override`. None leaves a field alone, and "" clears it."""
     edit = Edit(
         verb="edit",
         gids=(),
+        reset=tuple(reset),
         title=None if title is None else _title(title),
         series=series and _text("The series", series),
         number=number and unicodedata.normalize("NFKC", _text("The number", number)),
+        first_number=_first_number(first_number) if first_number else None,
         volume=volume and _volume(volume),
         language=language and _language(language),
         add_tags=tuple(map(_new_tag, add_tags)),
@@ -73,6 +78,13 @@ async def books_changed_by(config: Config, entry: Edit | RenameTag) -> list[Book
     return await changed_books(config, Edits(present), Edits([*present, entry]))
 
 
+async def changes_nothing(config: Config, edit: Edit, headers: Iterable[Header]) -> bool:
+    """True if the galleries with these unedited headers already are as the edit would make them."""
+    present = (await read_overrides(config.overrides_path)).edits()
+    before, after = Edits(present), Edits([*present, edit])
+    return all(before.apply(header) == after.apply(header) for header in headers)
+
+
 def _text(subject: str, text: str) -> str:
     text = unicodedata.normalize("NFC", text.strip())
     if re.search("[\ud800-\udfff]", text):
@@ -90,8 +102,16 @@ def _text(subject: str, text: str) -> str:
 
 def _title(text: str) -> str:
     if not (title := _text("The title", text)):
-        raise RefusedError("The title is blank", "`override undo` brings the source's title back.")
+        raise RefusedError("The title is blank", "Give one, or go back to the source's.")
     return title
+
+
+def _first_number(text: str) -> int:
+    if not (text := _text("The first number", text)).isdecimal():
+        raise RefusedError(
+            f"The first number {text!r} is not a whole number", "Give one such as 1."
+        )
+    return int(text)
 
 
 def _volume(text: str) -> str:

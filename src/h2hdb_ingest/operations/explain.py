@@ -1,6 +1,6 @@
 """Why a gallery is or is not in the library, and where its files are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
 from h2hdb_ingest.policy.edits import NO_EDITS, Edits, describe
-from h2hdb_ingest.policy.metadata import Series, book_metadata
+from h2hdb_ingest.policy.metadata import BookMetadata, Series, book_metadata
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.words import local_time
@@ -42,6 +42,8 @@ class Explanation(BaseModel):
     # None if the catalog does not record the gallery.
     name: str | None = None
     in_library: bool = False
+    # True for a local book, whose `gid` is an ID that no site knows.
+    is_local: bool = False
     is_gone: bool = False
     # Set while Komga's folder shows a change to it that the catalog lacks.
     catalog_is_behind: bool = False
@@ -70,9 +72,13 @@ class Explanation(BaseModel):
             if held.retry_at:
                 yield f"The next try is at {local_time(held.retry_at)}."
         if self.in_library:
-            yield f"In the library as gid {self.gid}{', as it was before' if held else ''}."
+            kind = "a local book" if self.is_local else f"gid {self.gid}"
+            yield f"In the library as {kind}{', as it was before' if held else ''}."
         elif defeat := self.lost_to:
-            yield f"Not in the library: it has the same {defeat.shared} as {defeat.winner}."
+            if defeat.shared == "part":
+                yield f"Not in the library: it is a superseded version of {defeat.winner}."
+            else:
+                yield f"Not in the library: it has the same {defeat.shared} as {defeat.winner}."
             yield f"That one wins because {defeat.rule}."
         elif problem := self.not_imported:
             yield from (f"Not imported: {problem.cause}.", problem.remedy)
@@ -137,7 +143,10 @@ async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
     config, queues, text = catalog.config, await read_queues(catalog), _search_text(gid_or_name)
     async with Index.read_transaction(config) as index:
         all_removed = (await index.read_state_file(config)).latest_removed()
-        if removed := [gone for gone in all_removed if str(gone.gid) == text]:
+        if path := await _exact_path(index, gid_or_name, {gone.locator for gone in all_removed}):
+            removed = [gone for gone in all_removed if gone.locator == path]
+            locators = [path]
+        elif removed := [gone for gone in all_removed if str(gone.gid) == text]:
             locators = []
         else:
             removed = [gone for gone in all_removed if text.casefold() in gone.locator.casefold()]
@@ -160,6 +169,8 @@ async def explain(catalog: Catalog, gid_or_name: str) -> Explanations:
 async def find_galleries(
     index: Index, config: Config, gid_or_name: str, *, required: bool = True
 ) -> list[str]:
+    if path := await _exact_path(index, gid_or_name):
+        return [path]
     locators = await index.galleries.find(text := _search_text(gid_or_name), _MAX_GALLERIES + 1)
     if not (locators or text.isdigit()):
         for gid in (await read_edits(config)).gids_titled(text):
@@ -170,6 +181,15 @@ async def find_galleries(
             "It may be newer than the last pass, or matched by paths.ignore.",
         )
     return locators
+
+
+async def _exact_path(index: Index, text: str, removed: Set[str] = frozenset()) -> str | None:
+    """Return the longest locator in which a path ends. A lone name is no path."""
+    if len(parts := as_text(text).strip().rstrip("/").split("/")) == 1:
+        return None
+    endings = ["/".join(parts[start:]) for start in range(len(parts))]
+    known = {record.locator for record in await index.galleries.records(*endings)}
+    return next((ending for ending in endings if ending in known or ending in removed), None)
 
 
 async def explain_gallery(
@@ -184,14 +204,13 @@ async def explain_gallery(
     result.lost_to, result.overrides = record.lost_to, record.overrides
     if record.header:
         metadata = book_metadata(record.header, locator, config.profile, edits)
+        result.is_local = record.header.is_local
         result.title, result.tags = metadata.title, list(map(":".join, metadata.tags))
         result.edits = [
             AppliedEdit(override=entry.id, change=describe(entry))
             for entry in edits.affecting(record.header)
         ]
-        has_folder = "{series}" in (config.paths.cbz_folders or "")
-        if config.books.series == "grouped" or has_folder or metadata.edited.get("Series"):
-            result.series = metadata.series
+        result.series = series_in_use(config, metadata)
     result.spam = await index.pages.dropped_from(locator, _MAX_LINES)
     warnings = await index.galleries.warnings(_MAX_LINES, locator)
     result.warnings = [notice.warning for notice in warnings.items]
@@ -203,6 +222,13 @@ async def explain_gallery(
             for path in await store.copies.paths_of(record.artifact):
                 result.komga = as_text(str(store.library / path))
     return result
+
+
+def series_in_use(config: Config, metadata: BookMetadata) -> Series | None:
+    """Return a book's series if the settings or an edit put it into the book or its path."""
+    has_folder = "{series}" in (config.paths.cbz_folders or "")
+    is_used = config.books.series == "grouped" or has_folder or metadata.edited.get("Series")
+    return metadata.series if is_used else None
 
 
 def _base_explanation(config: Config, queues: Queues, locator: str, gid: int | None) -> Explanation:

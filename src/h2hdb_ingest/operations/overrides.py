@@ -194,7 +194,7 @@ async def undo(config: Config, number: int | None) -> Undone:
     required = number is not None and await _had_overrides(config)
     before = await read_overrides(config.overrides_path, required=required)
     changes = await preview(config, before, after := remove(before))
-    await _change(config, remove, accept_loss=number is None)
+    await update_overrides(config, remove, accept_loss=number is None)
     return Undone(
         [entry for entry in before.overrides if number in (None, entry.id)],
         [entry for entry in before.replaced if after.numbered(entry.id)],
@@ -223,11 +223,11 @@ async def list_overrides(
 
 async def add_override(config: Config, entry: Override) -> Override:
     dated = entry.model_copy(update={"made": datetime.now(UTC).replace(microsecond=0)})
-    changed = await _change(config, lambda present: present.plus(dated))
+    changed = await update_overrides(config, lambda present: present.plus(dated))
     return changed.repeated_by(dated) or changed.overrides[-1]
 
 
-async def _change(
+async def update_overrides(
     config: Config, change: Callable[[Overrides], Overrides], *, accept_loss: bool = False
 ) -> Overrides:
     required = await _had_overrides(config) and not accept_loss

@@ -14,6 +14,11 @@ from h2hdb_ingest.policy.languages import NOT_LANGUAGES
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 
 UNTAGGED = "untagged"
+# What resetting a field takes out of an edit, where that is more than the field of that name.
+_CLEARED: dict[str, dict[str, object]] = {
+    "number": {"number": None, "first_number": None},
+    "tags": {"add_tags": (), "remove_tags": ()},
+}
 
 
 class Edited(NamedTuple):
@@ -55,7 +60,7 @@ class Edits:
                     self._by_gid[gid].append((position, entry))
 
     def apply(self, header: Header) -> Edited:
-        own = self._by_gid.get(header.gid, [])
+        own = _after_resets(self._by_gid.get(header.gid, []))
         if not (own or self._renames):
             return Edited(header, {})
         follow = partial(self._follow, own)
@@ -66,7 +71,10 @@ class Edits:
         elements: dict[str, str] = {}
         for _, edit in own:
             header = _with_title(header, edit.title) if edit.title else header
-            values = {"Series": edit.series, "Number": edit.number, "Volume": edit.volume}
+            number = edit.number
+            if edit.first_number is not None:
+                number = str(edit.first_number + edit.gids.index(header.gid))
+            values = {"Series": edit.series, "Number": number, "Volume": edit.volume}
             elements |= {name: value for name, value in values.items() if value is not None}
             if edit.language is not None:
                 header = replace(header, elements={**header.elements, "LanguageISO": ""})
@@ -130,8 +138,22 @@ def describe(entry: Edit | RenameTag) -> str:
     fields = {"title", "series", "number", "volume", "language"}
     values = entry.model_dump(include=fields, exclude_none=True)
     changes = [f'{name} "{value}"' if value else f"no {name}" for name, value in values.items()]
+    changes += [f"the source's {name}" for name in entry.reset]
+    if entry.first_number is not None:
+        changes.append(f"numbered from {entry.first_number}")
     changes += [f"add the tag {tag}" for tag in entry.add_tags]
     return ", ".join([*changes, *(f"remove the tag {tag}" for tag in entry.remove_tags)])
+
+
+def _after_resets(own: list[tuple[int, Edit]]) -> list[tuple[int, Edit]]:
+    """Return a gallery's edits without the fields that a later one resets."""
+    cleared: dict[str, object] = {}
+    kept = []
+    for position, edit in reversed(own):
+        kept.append((position, edit.model_copy(update=cleared) if cleared else edit))
+        for name in edit.reset:
+            cleared |= _CLEARED.get(name, {name: None})
+    return kept[::-1]
 
 
 def _added_tags(edit: Edit) -> list[Tag]:

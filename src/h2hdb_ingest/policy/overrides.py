@@ -11,6 +11,7 @@ from h2hdb_ingest.policy.names import leaf, resample_of
 
 type Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 type Gid = Annotated[int, Field(ge=1, lt=2**63)]
+type EditedField = Literal["title", "series", "number", "volume", "language", "tags"]
 
 # The least `match_score` of a folder that has the name or the pages of the one overridden.
 SAME_NAME_SCORE = 4
@@ -80,9 +81,13 @@ class Edit(_Correction):
 
     verb: Literal["edit"]
     gids: tuple[Gid, ...]
+    # The fields that lose their earlier edits, and so follow the source again.
+    reset: tuple[EditedField, ...] = ()
     title: str | None = None
     series: str | None = None
     number: str | None = None
+    # Numbers the galleries in the order of `gids`, counting up from this.
+    first_number: int | None = None
     volume: str | None = None
     language: str | None = None
     add_tags: tuple[str, ...] = ()
@@ -130,6 +135,10 @@ class Overrides(BaseModel):
         edited = (gid for entry in self.overrides if isinstance(entry, Edit) for gid in entry.gids)
         return {*edited, *(o.gid for o in self.overrides if isinstance(o, GalleryOverride))}
 
+    @property
+    def _next_id(self) -> int:
+        return max([self.last_id, *(entry.id for entry in self.overrides)]) + 1
+
     def edits(self) -> list[Edit | RenameTag]:
         return [entry for entry in self.overrides if isinstance(entry, Edit | RenameTag)]
 
@@ -176,13 +185,23 @@ class Overrides(BaseModel):
         """Return a copy with `new` added, replacing any override with the same subject."""
         if self.repeated_by(new):
             return self
-        number = max([self.last_id, *(entry.id for entry in self.overrides)]) + 1
+        number = self._next_id
         old = [entry for entry in self.overrides if entry.subject == new.subject]
         kept = (entry for entry in self.overrides if entry not in old)
         entries = (*kept, new.model_copy(update={"id": number}))
         return Overrides(
             version=1, last_id=number, overrides=entries, replaced=(*self.replaced, *old)
         )
+
+    def plus_hides(self, hides: Sequence[GalleryOverride]) -> Overrides:
+        """Return a copy that hides these too. They share an ID, so one undo takes all back."""
+        number, hidden = self._next_id, {entry.gid for entry in self.galleries("hide")}
+        new = [
+            entry.model_copy(update={"id": number}) for entry in hides if entry.gid not in hidden
+        ]
+        if not new:
+            return self
+        return self.model_copy(update={"last_id": number, "overrides": (*self.overrides, *new)})
 
     def without(self, number: int) -> Overrides:
         """Return a copy without this override, and with the one that it replaced."""

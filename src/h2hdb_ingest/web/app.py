@@ -22,7 +22,7 @@ from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.web import decisions, monitoring
 from h2hdb_ingest.web.access import Access, ask_for_token, is_authenticated, sign_in, sign_out
 from h2hdb_ingest.web.request import Handler, RequestContext
-from h2hdb_ingest.web.screens import gallery, library, overview, review
+from h2hdb_ingest.web.screens import edit, gallery, library, overview, review
 from h2hdb_ingest.web.state import AppState, NoIndexError
 
 # By method and path.
@@ -30,14 +30,15 @@ _ROUTES: dict[str, Handler] = {
     **overview.ROUTES,
     **library.ROUTES,
     **gallery.ROUTES,
+    **edit.ROUTES,
     **review.ROUTES,
     **decisions.ROUTES,
     "GET /metrics": monitoring.metrics,
     "GET /api/status": monitoring.api_status,
     "POST /sign-out": sign_out,
 }
-# No form holds more than a CSRF token or the sign-in token.
-_MAX_BODY_BYTES = 4096
+# The largest form holds a gallery's tags twice: as they were shown, and as edited.
+_MAX_BODY_BYTES = 256 << 10
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; img-src 'self'; style-src 'self'; script-src 'self'; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
