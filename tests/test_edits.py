@@ -40,7 +40,7 @@ def info(library, name):
 def search(library, text):
     async def run():
         async with Index.read_transaction(library.config) as index:
-            found = await search_library(library.config, index, text, None, Window(9))
+            found, _ = await search_library(library.config, index, text, None, Window(9))
         return sorted(result.gallery.gid for result in found.items)
 
     return anyio.run(run)

@@ -100,6 +100,8 @@ class Header:
     elements_from: str = ""
     # The attributes of each `Page` in its ComicInfo.xml.
     pages: tuple[Mapping[str, str], ...] = ()
+    # Its title in the original language, usually Japanese. Only the search uses it.
+    original_title: str = ""
 
     @property
     def is_local(self) -> bool:

@@ -110,6 +110,9 @@ ADDED_TABLES = f"""
 CREATE INDEX sources_by_locator ON sources (locator);
 CREATE INDEX sources_by_content ON sources (raw_content);
 
+-- The `SearchText` of each source.
+CREATE TABLE search_texts (source INTEGER PRIMARY KEY, titles TEXT, tags TEXT, series_key TEXT);
+
 -- The last plan to be accepted, which Komga's folder follows. It differs from `published` only
 -- while the catalog is behind, with `resident.komga_first`.
 CREATE TABLE accepted ({SNAPSHOT_COLUMNS}) WITHOUT ROWID;

@@ -1,83 +1,97 @@
-"""Searching the galleries by gid, path, title, tags and edited series."""
+"""Searching the galleries by gid, path, titles, series and tags, as the user has edited them."""
 
-import json
-import re
+from typing import Literal, NamedTuple
 
 from h2hdb_ingest.index.galleries import GALLERIES, PROBLEM, SOURCE, State
-from h2hdb_ingest.index.listing import Listing, Window, select
-from h2hdb_ingest.index.sources import load_header
-from h2hdb_ingest.model import Tag
-from h2hdb_ingest.policy.edits import Edits, fold, tag_key
-from h2hdb_ingest.runtime.sqlite import Database
+from h2hdb_ingest.index.listing import Listing, Window
+from h2hdb_ingest.index.sources import IS_LOCAL, load_header
+from h2hdb_ingest.model import Header
+from h2hdb_ingest.policy.edits import Edits, tag_key
+from h2hdb_ingest.policy.overrides import Edit
+from h2hdb_ingest.policy.search import Query, fold_for_search, folded_lines, series_key
+from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
+
+type Filter = State | Literal["local"]
+
+_GID = "coalesce(accepted.gid, galleries.gid)"
+_TEXTS = f"LEFT JOIN search_texts ON search_texts.source = {SOURCE}"
+_HEADER = f"(SELECT header FROM sources WHERE id = {SOURCE})"
+_FILTERED = f"""FROM found
+WHERE ?1 IS NULL OR ?1 IN (state, problem) OR ?1 = 'local' AND {IS_LOCAL("found")}"""
 
 
-def tag_query(tag: Tag) -> str:
-    """Return the search that finds the galleries with this tag."""
-    return f'"{tag.name}:{tag.value}"'
+class Matches(NamedTuple):
+    locators: Listing[str]
+    # How many more would match without the filter.
+    filtered_out: int
 
 
 async def search_galleries(
-    database: Database, edits: Edits, text: str, state: State | None, window: Window
-) -> Listing[str]:
-    """List locators, highest gid first. Each word must be a gid, or in a path, title or tag.
-
-    Text in quotes matches one whole tag.
-    """
-    await database.define("matches", 3, _Query(text, edits).matches)
-    # The headers are read in the order in which they are stored, which is twice as quick.
-    matches = f"""iif({SOURCE} IS NULL, matches(galleries.gid, locator, ''), {SOURCE} IN (
-        SELECT id FROM sources WHERE matches(NULL, locator, CAST(header AS TEXT))
-    ))"""
-    return await select(
-        database,
-        lambda locator, _: str(locator),
-        f"""SELECT locator, coalesce(accepted.gid, galleries.gid) AS gid FROM {GALLERIES}
-        WHERE (?1 IS NULL OR ?1 IN (state, {PROBLEM})) AND {matches if text else "true"}""",
-        state,
-        window=window,
-        order="gid DESC, locator",
+    database: Database, edits: Edits, text: str, only: Filter | None, window: Window
+) -> Matches:
+    """List the matches: those whose gid was asked for, and then the highest gid first."""
+    query = Query(text)
+    await database.define("matches", 5, _Matcher(query, edits).matches)
+    edited = {gid for edit in edits.entries if isinstance(edit, Edit) for gid in edit.gids}
+    header = f"iif({_GID} IN ({','.join(map(str, edited))}), {_HEADER}, NULL)"
+    condition = f"{_TEXTS} WHERE matches({_GID}, locator, titles, tags, {header})" if text else ""
+    await database.make_temporary(
+        "DROP TABLE IF EXISTS temp.found",
+        f"""CREATE TEMP TABLE found AS
+        SELECT locator, {_GID} AS gid, {SOURCE} AS source, state, {PROBLEM} AS problem
+        FROM {GALLERIES} {condition}""",
     )
+    locators = await database.column(
+        f"""SELECT locator {_FILTERED}
+        ORDER BY coalesce(gid IN {LISTED}, false) DESC, gid DESC, locator LIMIT ? OFFSET ?""",
+        only,
+        listed(query.gids),
+        *window,
+    )
+    total = await database.value(f"SELECT count(*) {_FILTERED}", only)
+    unfiltered = await database.value("SELECT count(*) FROM found")
+    return Matches(Listing(total, locators), unfiltered - total)
 
 
-class _Query:
-    """Compares folded texts as a header's JSON spells them, with tags as `["name:value"]`."""
+async def series_candidates(database: Database, edits: Edits, folder: str) -> dict[str, Header]:
+    """Return the headers, by locator, of all galleries that may be in this series."""
+    key = series_key(folder)
+    edited = [
+        gid
+        for edit in edits.entries
+        if isinstance(edit, Edit)
+        and (edit.title or (edit.series is not None and series_key(edit.series) in (key, "")))
+        for gid in edit.gids
+    ]
+    rows = await database.run(
+        f"""SELECT locator, {_HEADER} FROM {GALLERIES} WHERE {SOURCE} IN (
+            SELECT source FROM search_texts WHERE series_key = ?
+        ) OR {SOURCE} NOT NULL AND {_GID} IN {LISTED}""",
+        key,
+        listed(edited),
+    )
+    return {locator: load_header(header) for locator, header in rows}
 
-    def __init__(self, text: str, edits: Edits) -> None:
-        self._edits = edits
+
+class _Matcher:
+    """Lays the edits over the stored texts. A gallery is still found by its former title."""
+
+    def __init__(self, query: Query, edits: Edits) -> None:
+        self._query, self._edits = query, edits
         self._renamed = {
-            _spelled(old): _spelled(tag_key(new)) for old, new in edits.renamed_tags().items()
+            fold_for_search(old): fold_for_search(tag_key(new))
+            for old, new in edits.renamed_tags().items()
         }
-        self._terms = [
-            (f'"{tag}"', f'["{_spelled(tag)}"]') if tag else (word, _spelled(word))
-            for tag, word in re.findall(r'"(.+?)"(?=\s|$)|(\S+)', fold(text))
-        ]
 
-    def matches(self, gid: int | None, locator: str, header: str) -> bool:
-        # The fields are cut out of the JSON, since parsing every header takes three times as long.
-        start, _, rest = header.partition('","comment":"')
-        header_gid, _, title = start.removeprefix('{"gid":').partition(',"title":"')
-        if header_gid and self._edits.of_gid(int(header_gid)):
-            text = self._edited_text(header)
-        else:
-            tags = rest[rest.find('"tags":[') + 8 : rest.rfind('],"category":')]
-            text = fold(title) + " " + self._with_renames(fold(tags.replace('","', ":")))
-        path = fold(locator)
-        for word, spelled in self._terms:
-            if not (spelled in text or word in path or word == (header_gid or str(gid or ""))):
-                return False
-        return True
-
-    def _with_renames(self, tags: str) -> str:
-        if not self._renamed:
-            return tags
-        keys = tags[2:-2].split('"],["')
-        return '["' + '"],["'.join([self._renamed.get(key, key) for key in keys]) + '"]'
-
-    def _edited_text(self, stored: str) -> str:
-        header, elements = self._edits.apply(load_header(stored.encode()))
-        texts = [header.title, elements.get("Series", ""), *([":".join(t)] for t in header.tags)]
-        return fold(json.dumps(texts, ensure_ascii=False))
-
-
-def _spelled(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    def matches(
+        self, gid: int | None, locator: str, titles: str | None, tags: str, edited: bytes | None
+    ) -> bool:
+        if titles is None:  # It has not been read.
+            titles, tags = fold_for_search(locator), ""
+        elif edited:
+            header, elements = self._edits.apply(load_header(edited))
+            titles += "\n" + folded_lines([header.title, elements.get("Series", "")])
+            tags = folded_lines(map(":".join, header.tags))
+        elif self._renamed:
+            tags = "\n".join([self._renamed.get(tag, tag) for tag in tags.split("\n")])
+        return self._query.matches(gid, titles, tags)

@@ -22,6 +22,7 @@ from h2hdb_ingest.model import (
 from h2hdb_ingest.policy.dedup import repeats_pages
 from h2hdb_ingest.policy.digests import ContentDigest, ManifestDigest, source_identity
 from h2hdb_ingest.policy.names import as_text, reading_order
+from h2hdb_ingest.policy.search import search_text
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _HEADER = TypeAdapter(Header)
@@ -73,7 +74,17 @@ async def add_sources(
             for id_, (locator, header, warnings) in zip(ids, galleries, strict=True)
         ],
     )
+    await add_search_texts(database, ids)
     return ids
+
+
+async def add_search_texts(database: Database, sources: Iterable[int]) -> None:
+    query = f"SELECT id, header, locator FROM sources WHERE id IN {LISTED}"
+    rows = await database.run(query, listed(sources))
+    await database.run_many(
+        "INSERT OR REPLACE INTO search_texts VALUES (?, ?, ?, ?)",
+        ((id_, *search_text(load_header(header), locator)) for id_, header, locator in rows),
+    )
 
 
 async def add_files(database: Database, files: Iterable[tuple[int, SourceFile]]) -> None:
@@ -137,6 +148,7 @@ async def replace_headers(database: Database, headers: Mapping[int, tuple[Header
             for source, (header, manifest) in headers.items()
         ],
     )
+    await add_search_texts(database, headers)
 
 
 async def forget_unused_sources(database: Database, root: Path) -> None:
@@ -168,6 +180,7 @@ async def forget_unused_sources(database: Database, root: Path) -> None:
                 unused,
             )
             await database.run(f"DELETE FROM files WHERE source IN {LISTED}", unused)
+            await database.run(f"DELETE FROM search_texts WHERE source IN {LISTED}", unused)
             await database.run(f"DELETE FROM sources WHERE id IN {LISTED}", unused)
 
 

@@ -40,6 +40,7 @@ _NOTE = _any_of(
 _LEADING_NOTES = _any_of(rf"^(?: ?(?:{_NOTE.pattern}))*")
 _SUBTITLE = _any_of(r" ~.*", r"(?<=.)~.+~$", r" -\w.*-$", r"(?<=.)「.*」$")
 _PUNCTUATION = str.maketrans("_【】〜\u2013—│丨", " []~--||")
+_WIDE_BRACKETS = str.maketrans("【】\uff3b\uff3d\uff08\uff09\u3000", "[][]() ")
 
 _YEAR = r"(?:19|20)\d\d(?!\d)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
@@ -165,6 +166,13 @@ def parse_path(locator: str) -> ParsedTitle:
     if title.artist and not (title.series or title.number):  # As in "[Series] v01".
         return title._replace(series=title.artist, artist="")
     return title
+
+
+def split_credits(title: str) -> tuple[str, str]:
+    """Return the notes that start a title, such as its event and its artist, and the rest."""
+    end = len(_LEADING_NOTES.findall(title[:_LONGEST_TITLE].translate(_WIDE_BRACKETS))[0])
+    name = title[end:].strip()
+    return (title[:end], name) if name else ("", title)
 
 
 def self_contained_path(locator: str) -> list[str]:

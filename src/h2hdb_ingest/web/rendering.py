@@ -9,8 +9,8 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from h2hdb_ingest import __version__
-from h2hdb_ingest.index.search import tag_query
 from h2hdb_ingest.policy.names import UNPRINTABLE, as_text, leaf
+from h2hdb_ingest.policy.search import tag_query
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
 
 _UNPRINTABLE = re.compile(f"[{UNPRINTABLE}]")

@@ -38,6 +38,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
     header = context.header(
         int(info.gid),
         title=info.title or info.title_original,
+        original_title=info.title_original,
         uploaded=info.upload_date and parse_time(_TIME.format(*info.upload_date), NAME),
         tags=parse_tags(info.tags or [], language=info.language or ""),
         # eze writes it in lower case, unlike the site and the other downloaders.

@@ -45,6 +45,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
     header = context.header(
         int(info.gid),
         title=info.title or info.title_jpn,
+        original_title=info.title_jpn,
         uploader=info.uploader,
         uploaded=info.date and parse_time(info.date, context.file_name),
         tags=parse_tags(info.tags or [], language=info.language or ""),

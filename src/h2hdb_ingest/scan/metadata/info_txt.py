@@ -62,6 +62,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata | None:
     header = context.header(
         int(url[2]),
         title=next(filter(None, lines[:at]), ""),
+        original_title=next(filter(None, reversed(lines[:at])), ""),
         comment=_HTML.sub(_plain_text, comment).strip(),
         uploader=fields.get("uploader"),
         uploaded=posted and parse_time(posted, NAME),

@@ -46,6 +46,7 @@ def _metadata(fields: dict[str, object], context: GalleryContext) -> Metadata:
     header = context.header(
         NO_ID,
         title=text("title", "title_en", "title_jpn", "title_ja", "title_original"),
+        original_title=text("title_jpn", "title_ja", "title_original"),
         comment=text("description"),
         uploader=text("uploader"),
         tags=parse_tags(

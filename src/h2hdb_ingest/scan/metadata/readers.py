@@ -86,7 +86,7 @@ def read_metadata(
             elif kind == _COMICINFO or not source:
                 raise
     if source:
-        metadata = _with_page_details(found[source], found)
+        metadata = _completed(found[source], found)
     elif may_be_local:
         source = min(found, key=lambda kind: kind == _COMICINFO, default=None)
         metadata = found[source] if source else Metadata(context.header(NO_ID))
@@ -122,10 +122,12 @@ def _read(kind: str, file: ListedFile, context: GalleryContext) -> Metadata | No
         raise
 
 
-def _with_page_details(metadata: Metadata, found: Mapping[str, Metadata]) -> Metadata:
-    """Add the page count, which shows whether a download is finished, and the pages' order."""
+def _completed(metadata: Metadata, found: Mapping[str, Metadata]) -> Metadata:
+    """Add the page count, the pages' order and the original title from any file that has them."""
     for other in found.values():
+        original_title = metadata.header.original_title or other.header.original_title
         metadata = metadata._replace(
+            header=replace(metadata.header, original_title=original_title),
             page_count=metadata.page_count or other.page_count,
             page_names=metadata.page_names or other.page_names,
         )
