@@ -1,11 +1,9 @@
 """How soon a change reaches Komga's folder, and what it costs, with and without `komga_first`."""
 
 import itertools
-import json
 import os
 import random
 import re
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,7 +17,6 @@ from benchmarks.site import Cost, Site
 from h2hdb_ingest.config import Resident, load_config
 from h2hdb_ingest.resident.process import request_pass
 from support import wait_until
-from support.processes import Process
 
 _CHANGES_A_DAY, _REPEATS, _PATIENCE = 50, 9, 3600
 _LOW_LIMIT_MB = 150
@@ -96,19 +93,12 @@ class _Service:
     @contextmanager
     def running(self, **resident):
         """Yield the cost of starting, up to the end of the first pass."""
-        file = self.site.config_file
-        resident["settle_seconds"] = 0
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"resident": resident}))
-        command = [sys.executable, "-m", "h2hdb_ingest", "--config", file, "--log-json"]
-        started, self.process = time.perf_counter(), Process(command, self.site.home / "log")
-        try:
+        started = time.perf_counter()
+        with self.site.service(resident=resident | {"settle_seconds": 0}) as self.process:
             first = wait_until(lambda: self.process.logged("Pass done"), _PATIENCE)[0]
             cost = _difference(self.usage(), Cost(started, 0, 0))
             time.sleep(first["seconds"])  # It rests for as long as a pass took.
             yield cost
-            self.process.stop()
-        finally:
-            self.process.destroy()
 
     def change(self, make, event="Partial pass done"):
         os.sync()

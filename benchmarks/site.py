@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import corpus
 from support.peers import RELEASES, peer_python, released_python
+from support.processes import Process
 
 RIVAL, NEWEST, RELEASE = "0.3.7", "0.30.4", "1.0.0"
 
@@ -80,6 +82,19 @@ class Site:
     def answer(self, *arguments):
         command = ["-m", "h2hdb_ingest", *arguments, "--json", "--config", self.config_file]
         return json.loads(subprocess.check_output([self.python, *command]))
+
+    @contextmanager
+    def service(self, **sections):
+        """Run the service, after replacing these sections of its configuration."""
+        file = self.config_file
+        file.write_text(json.dumps(json.loads(file.read_text()) | sections, default=str))
+        command = [self.python, "-m", "h2hdb_ingest", "--config", file, "--log-json"]
+        process = Process(command, self.home / "service.log")
+        try:
+            yield process
+            process.stop()
+        finally:
+            process.destroy()
 
     def probed_pass(self):
         """A pass of ours with `probe.py` looking on. Returns its cost and the findings."""

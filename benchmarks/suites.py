@@ -1,6 +1,5 @@
 """The measurements. Each suite yields the lines of its report."""
 
-import sys
 import time
 from contextlib import closing
 from operator import itemgetter
@@ -13,7 +12,6 @@ from benchmarks.site import NEWEST, RELEASE, RIVAL, Site
 from benchmarks.superseded import superseded
 from support import let_files_age, wait_until
 from support.mariadb import MariaDB
-from support.processes import Process
 
 _PASSES = ("first import", "nothing changed", "one new gallery")
 
@@ -129,9 +127,7 @@ def _three_passes(root, run, repeats=3):
 
 
 def _resident(site, root):
-    command = [sys.executable, "-m", "h2hdb_ingest", "--config", site.config_file, "--log-json"]
-    service = Process(command, site.home / "service.log")
-    try:
+    with site.service() as service:
         first = wait_until(lambda: service.logged("Pass done"), 3600)[0]
         time.sleep(first["seconds"] + 5)  # It rests for as long as a pass took.
         before = cpu_seconds(service.pid)
@@ -141,8 +137,6 @@ def _resident(site, root):
             started = time.perf_counter()
             wait_until((site.komga / f"{folder.name}.cbz").exists, 3600)
             pickup = time.perf_counter() - started
-    finally:
-        service.destroy()
     return (
         f"service: idles at {idle:.2%} of a core with {workers} workers (target: under 1%, none); "
         f"a new gallery is in Komga after {pickup:.1f} s (target: 15)"
@@ -167,6 +161,8 @@ SUITES = {
         *(pages, newest, wide, mariadb, catalog, scale, service, komga_first, giant),
         *(
             years.year,
+            years.upkeep,
+            years.verifying,
             years.retag,
             years.instalments,
             formats.archives,
