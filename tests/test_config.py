@@ -51,6 +51,32 @@ def test_defaults(load):
     assert str(config.index_path.parent) == "/store"
 
 
+def test_nothing_is_scheduled_unless_it_has_an_interval(load):
+    assert load().schedule.intervals == {}
+    schedule = {"verify_days": 0.5, "similar_days": None, "backup_path": "/backups"}
+    assert load(schedule=schedule).schedule.intervals == {"verify": 43_200}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"verify_days": 0}, "verify_days"),
+        ({"similar_days": 1e9}, "similar_days"),
+        ({"backup_days": 1}, "needs backup_path"),
+    ],
+)
+def test_a_schedule_that_cannot_work_is_refused(load, schedule, message):
+    with pytest.raises(RefusedError, match=message):
+        load(schedule=schedule)
+
+
+def test_scheduled_compacting_is_refused_on_mariadb(load):
+    core = {"database": {"sql_type": "mariadb", "host": "database.invalid"}}
+    assert load(core=core, schedule={"verify_days": 1}).schedule.intervals
+    with pytest.raises(RefusedError, match="compact --into"):
+        load(core=core, schedule={"compact_days": 30})
+
+
 def test_without_books_the_index_lives_in_the_users_cache(load, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     no_books = {"cbz_path": None, "artifact_store_path": None}

@@ -1,4 +1,4 @@
-"""The books' fingerprints, cached in a file of their own so that taking them never slows a pass."""
+"""The books' fingerprints and comparisons, cached in a file of their own so as to slow no pass."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -17,6 +17,9 @@ DROP TABLE IF EXISTS fingerprints_v1;
 CREATE TABLE IF NOT EXISTS fingerprints_v2 (
     artifact TEXT PRIMARY KEY, hashes BLOB, numbers BLOB, page_count INTEGER, coloured_pages INTEGER
 );
+CREATE TABLE IF NOT EXISTS comparisons_v1 (
+    one TEXT, other TEXT, result BLOB, PRIMARY KEY (one, other)
+) WITHOUT ROWID;
 CREATE TEMP TABLE current (artifact TEXT PRIMARY KEY) WITHOUT ROWID
 """
 _MISSING = "FROM current WHERE artifact NOT IN (SELECT artifact FROM fingerprints_v2)"
@@ -42,6 +45,9 @@ class Fingerprints:
         async for names in artifacts:
             await self._database.run(f"INSERT INTO current SELECT * FROM {LISTED}", listed(names))
         await self._database.run("DELETE FROM fingerprints_v2 WHERE artifact NOT IN current")
+        await self._database.run(
+            "DELETE FROM comparisons_v1 WHERE one NOT IN current OR other NOT IN current"
+        )
         return int(await self._database.value(f"SELECT count(*) {_MISSING}"))
 
     async def missing(self) -> AsyncIterator[list[str]]:
@@ -70,3 +76,15 @@ class Fingerprints:
             "SELECT * FROM fingerprints_v2 WHERE artifact = ?", artifact
         )
         return Fingerprint(*row[1:])
+
+    async def comparison(self, one: str, other: str) -> bytes | None:
+        query = "SELECT result FROM comparisons_v1 WHERE one = ? AND other = ?"
+        rows = await self._database.run(query, one, other)
+        return rows[0][0] if rows else None
+
+    async def record_comparisons(self, results: Mapping[tuple[str, str], bytes]) -> None:
+        await self._database.run_many(
+            "INSERT INTO comparisons_v1 VALUES (?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET result = excluded.result WHERE result != excluded.result",
+            [(*pair, result) for pair, result in results.items()],
+        )

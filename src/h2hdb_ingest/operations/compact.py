@@ -26,7 +26,7 @@ from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.steps.context import Options, Pass
 from h2hdb_ingest.steps.downloads import forget_returned_galleries
 
-# How long to wait for a pass of the service, so that a nightly run seldom has to give up.
+# How long to wait for a pass of the service, so that the command seldom has to give up.
 _WAIT_SECONDS = 30
 # A downloader polls until it sees its turn completed, which a new catalog would never show.
 _DOWNLOADER_POLL_SECONDS = 10

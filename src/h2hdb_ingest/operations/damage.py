@@ -53,7 +53,7 @@ class KnownDamage(StatusFile):
         return await cls.read(config.beside_index(_FILE)) or cls()
 
     async def save(self, config: Config) -> None:
-        await self.write(config.beside_index(_FILE), mode=0o600)
+        await self.write(config.beside_index(_FILE), mode=0o600, flush=True)
 
     async def refresh(self, store: Store) -> None:
         """Drop the files that have been dealt with. Only those that have changed are hashed."""

@@ -272,7 +272,10 @@ async def _damage(config: Config) -> list[Condition]:
     if not paths:
         return []
     cause = f"{counted(len(paths), 'damaged file')} could not be repaired: {_list_files(paths)}"
-    remedy = "Restore the book from a backup, or see docs/recovery.md; then run `verify --repair`."
+    remedy = (
+        "Put intact files back from a copy of the store. Or give them up: delete them, let a pass "
+        "build the current books again, and run `prune --older-than 0`, which deletes all history."
+    )
     return [Condition("attention", "damage", cause, remedy)]
 
 

@@ -18,6 +18,7 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import counted
 from h2hdb_ingest.store.artifacts import Store, read_store
+from h2hdb_ingest.store.state import require_state
 
 # A slice's share of the interval. Few enough slices that the disks can sleep in between.
 _SLICE = 0.01
@@ -111,6 +112,7 @@ async def _check_book(
 
 async def _repair(config: Config, read_only: Store, progress: Progress, file: BookFile) -> bool:
     try:
+        require_state(read_only.root)  # Opening a store that has been unmounted would create one.
         async with Store.open(read_only.root, read_only.library) as store:
             if file.komga_path is None:
                 return await restore_book(config, store, file.artifact, progress)

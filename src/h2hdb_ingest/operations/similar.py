@@ -1,7 +1,7 @@
 """The `similar` command, which finds published books that look alike and changes no book."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 import numpy as np
 from anyio import to_thread
+from pydantic import TypeAdapter
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import active_build_id
@@ -21,7 +22,7 @@ from h2hdb_ingest.index.fingerprints import Fingerprints
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.lookalikes.books import Book, Match, compare_books, fingerprint_of
 from h2hdb_ingest.lookalikes.search import candidate_pairs
-from h2hdb_ingest.model import Profile
+from h2hdb_ingest.model import Fingerprint, Profile
 from h2hdb_ingest.operations.lookalikes import Evidence, Pair, SearchResult
 from h2hdb_ingest.operations.recommendation import is_translation, ranks
 from h2hdb_ingest.policy.edits import Edits
@@ -37,6 +38,7 @@ from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 _PAIRS_AT_ONCE = 64
 # A pass has priority over the search.
 _NICENESS = 10
+_MATCH: TypeAdapter[Match | None] = TypeAdapter(Match | None)
 
 type _Both = Sequence[tuple[BookSpec, Book]]
 
@@ -47,26 +49,37 @@ class _Workers:
     budget: PageBudget
     progress: Progress
 
-    async def map[R](self, task: Callable[..., R], calls: Sequence[tuple[Any, ...]]) -> list[R]:
-        """Return `task(*arguments, budget)` for each tuple of arguments, in order."""
-        results: dict[int, R] = {}
+    async def run[R](self, task: Callable[..., R], *arguments: object) -> R:
+        try:
+            return await self.pool.run(partial(task, *arguments))
+        except WorkerDiedError as error:
+            remedy = "Try again, perhaps with fewer paths.cbz_workers; what is done is kept."
+            raise IngestError("A worker died while reading books", remedy) from error
 
-        async def run(position: int) -> None:
-            try:
-                call = partial(task, *calls[position], self.budget)
-                results[position] = await self.pool.run(call)
-            except WorkerDiedError as error:
-                remedy = "Try again, perhaps with fewer paths.cbz_workers; what is done is kept."
-                raise IngestError("A worker died while reading books", remedy) from error
+    async def map[K, R](
+        self,
+        task: Callable[..., R],
+        calls: Mapping[K, tuple[Any, ...]],
+        save: Callable[[dict[K, R]], Awaitable[None]],
+    ) -> None:
+        """Run `task(*arguments, budget)` for each call. Save what is done, even if cancelled."""
+        results: dict[K, R] = {}
+
+        async def run(key: K) -> None:
+            results[key] = await self.run(task, *calls[key], self.budget)
             self.progress.advance()
 
-        async with anyio.create_task_group() as tasks:
-            for position in range(len(calls)):
-                tasks.start_soon(run, position)
-        return [results[position] for position in range(len(calls))]
+        try:
+            async with anyio.create_task_group() as tasks:
+                for key in calls:
+                    tasks.start_soon(run, key)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await save(results)
 
 
-async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
+async def similar(catalog: Catalog, progress: Progress, *, new_only: bool = False) -> list[Pair]:
+    """Search all books. With `new_only`, no pair that has been compared is compared again."""
     config = catalog.config
     if (store := config.paths.artifact_store_path) is None:
         raise RefusedError("There are no books to compare", "Set paths.artifact_store_path.")
@@ -88,51 +101,62 @@ async def similar(catalog: Catalog, progress: Progress) -> list[Pair]:
             current = index.accepted.artifacts()
             progress.begin("taking fingerprints", await cache.keep_only(current), "books")
             async for names in cache.missing():
-                taken = await workers.map(fingerprint_of, [(store / name,) for name in names])
-                await cache.record(
-                    {n: found for n, found in zip(names, taken, strict=True) if found}
-                )
-                for name in (n for n, found in zip(names, taken, strict=True) if not found):
-                    log.warning("Cannot read a book; run verify", path=store / name)
+                calls = {name: (store / name,) for name in names}
+                await workers.map(fingerprint_of, calls, partial(_record, store, cache))
 
             progress.begin("searching")
-            candidates = await find_candidates(cache)
+            candidates = await find_candidates(cache, workers.run)
             candidates = [c for c in candidates if frozenset(map(artifact_gid, c)) not in dismissed]
-            progress.begin("comparing pages", len(candidates), "pairs")
+            new = [pair for pair in candidates if not (new_only and await cache.comparison(*pair))]
+            progress.begin("comparing pages", len(new), "pairs")
+            books_of = partial(_books_of, config, store, index, cache)
+            for batch in itertools.batched(new, _PAIRS_AT_ONCE, strict=False):
+                await _compare(cache, workers, {pair: await books_of(pair) for pair in batch})
             pairs = []
-            for batch in itertools.batched(candidates, _PAIRS_AT_ONCE, strict=False):
-                matches = await _confirm(config, store, index, cache, workers, batch)
-                pairs += [_pair(match, both, config.profile, edits) for match, both in matches]
+            for pair in candidates:
+                match = _MATCH.validate_json(await cache.comparison(*pair) or b"null")
+                if match and (both := await books_of(pair)):
+                    pairs.append(_pair(match, both, config.profile, edits))
         pairs.sort(key=lambda pair: (pair.relation, pair.keep, pair.other))
         await SearchResult(searched=datetime.now(UTC), pairs=pairs).save(config)
     return pairs
 
 
-async def find_candidates(cache: Fingerprints) -> list[tuple[str, str]]:
+async def _record(store: Path, cache: Fingerprints, taken: dict[str, Fingerprint | None]) -> None:
+    await cache.record({name: found for name, found in taken.items() if found})
+    for name in (name for name, found in taken.items() if not found):
+        log.warning("Cannot read a book; run verify", path=store / name)
+
+
+async def find_candidates(
+    cache: Fingerprints, run: Callable[..., Awaitable[Any]] = to_thread.run_sync
+) -> list[tuple[str, str]]:
+    """`run` runs the search. A worker, unlike a thread, can be stopped and returns its memory."""
     names, counts, hashes = await cache.all_hashes()
-    found = await to_thread.run_sync(
-        candidate_pairs, np.frombuffer(hashes, np.uint64), np.array(counts, np.int64)
-    )
+    found = await run(candidate_pairs, np.frombuffer(hashes, np.uint64), np.array(counts, np.int64))
     return [(names[one], names[other]) for one, other in found]
 
 
-async def _confirm(
-    config: Config,
-    store: Path,
-    index: Index,
-    cache: Fingerprints,
-    workers: _Workers,
-    candidates: Sequence[tuple[str, str]],
-) -> list[tuple[Match, _Both]]:
-    known: dict[str, tuple[BookSpec, Book]] = {}
-    for name in set(itertools.chain(*candidates)):
-        # A pass may have replaced it meanwhile.
-        if spec := await index.books.spec_of(name):
-            source = GalleryFiles(config.paths.download_path / spec.locator, spec.members)
-            known[name] = spec, Book(store / name, await cache.of(name), source)
-    sides = [(known[a], known[b]) for a, b in candidates if a in known and b in known]
-    matches = await workers.map(compare_books, [(a[1], b[1]) for a, b in sides])
-    return [(match, both) for match, both in zip(matches, sides, strict=True) if match]
+async def _books_of(
+    config: Config, store: Path, index: Index, cache: Fingerprints, pair: tuple[str, str]
+) -> _Both | None:
+    both = []
+    for name in pair:
+        if not (spec := await index.books.spec_of(name)):  # A pass has replaced it meanwhile.
+            return None
+        source = GalleryFiles(config.paths.download_path / spec.locator, spec.members)
+        both.append((spec, Book(store / name, await cache.of(name), source)))
+    return both
+
+
+async def _compare(
+    cache: Fingerprints, workers: _Workers, pairs: Mapping[tuple[str, str], _Both | None]
+) -> None:
+    async def save(matches: dict[tuple[str, str], Match | None]) -> None:
+        await cache.record_comparisons({pair: _MATCH.dump_json(m) for pair, m in matches.items()})
+
+    calls = {pair: (both[0][1], both[1][1]) for pair, both in pairs.items() if both}
+    await workers.map(compare_books, calls, save)
 
 
 def _pair(match: Match, both: _Both, profile: Profile, edits: Edits) -> Pair:

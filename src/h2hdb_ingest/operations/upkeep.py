@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -12,24 +13,27 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.compaction import scheduled_backup_of
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import current_revision, is_unacknowledged, unfinished_scope
-from h2hdb_ingest.errors import IngestError, LeaseBusyError
+from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.operations.backup import write_backup
 from h2hdb_ingest.operations.compact import compact
 from h2hdb_ingest.operations.scheduled_verify import verify_slice
 from h2hdb_ingest.operations.status import measure_catalog
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.resident.jobs import Job, JobRecord, Outcome
 from h2hdb_ingest.resident.places import has_entries
 from h2hdb_ingest.resident.process import request_pass
-from h2hdb_ingest.runtime import durable
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
+from h2hdb_ingest.runtime.tasks import probe
 from h2hdb_ingest.runtime.words import byte_size, counted
 
+_RESUMING = {"verify", "similar"}
 _KEPT_BACKUPS = 7
+# A sleeping disk needs seconds to start.
+_FOLDER_SECONDS = 20
+# Below this, a catalog is at most a quarter larger than a new one.
 _USEFUL_SHARE = 0.2
 # The core repeats a download a week after the last, and compacting starts that week again.
 _REPEAT_DOWNLOAD_DAYS = 7
@@ -42,16 +46,15 @@ def scheduled_jobs(catalog: Catalog, progress: Progress) -> list[Job]:
             "schedule.compact_days is below 7",
             effect="compacting delays repeat downloads by a week, so they may never come up",
         )
-    # Each with the number of times in a row that it gives way to a pass.
     operations = {
-        "backup": (_back_up, 0),
-        "compact": (_compact, 3),
-        "verify": (verify_slice, math.inf),
-        "similar": (_find_lookalikes, math.inf),
+        "backup": _back_up,
+        "compact": _compact,
+        "verify": verify_slice,
+        "similar": _find_lookalikes,
     }
     return [
-        Job(name, schedule.intervals[name], partial(run, catalog, progress), interruptions)
-        for name, (run, interruptions) in operations.items()
+        Job(name, schedule.intervals[name], partial(run, catalog, progress), name in _RESUMING)
+        for name, run in operations.items()
         if name in schedule.intervals
     ]
 
@@ -70,7 +73,11 @@ async def _back_up(catalog: Catalog, progress: Progress, record: JobRecord) -> O
     written = _Backups.model_validate_json(record.position)
     if written.folder != as_text(str(folder)):
         written = _Backups(folder=as_text(str(folder)))
-    names = await to_thread.run_sync(_prepare_folder, folder, written.names)
+    try:
+        await probe(folder, partial(_require_mounted, folder, bool(written.names)), _FOLDER_SECONDS)
+    except TimeoutError as error:
+        raise IngestError(f"{folder} does not answer", "Check its mount.") from error
+    names = [name for name in written.names if await anyio.Path(folder / name).exists()]
     name = f"h2hdb-ingest-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.json.gz"
     await write_backup(catalog, folder / name)
     written.names = names = [*(other for other in names if other != name), name]
@@ -80,26 +87,21 @@ async def _back_up(catalog: Catalog, progress: Progress, record: JobRecord) -> O
     return Outcome(f"Wrote {folder / name}")
 
 
-def _prepare_folder(folder: Path, written: list[str]) -> list[str]:
-    """Return the backups that are still there. Refuse what looks like a missing mount."""
-    if written and not has_entries(folder):
+def _require_mounted(folder: Path, had_backups: bool) -> None:
+    # It is never created, since the backups would then land on the disk below a missing mount.
+    if not folder.is_dir():
+        raise IngestError(f"There is no folder {folder}", "Create or mount it.")
+    if had_backups and not has_entries(folder):
         raise IngestError(
-            f"{folder} held backups, but is now missing, empty or unreadable",
+            f"{folder} held backups, but is now empty or unreadable",
             "Check its mount. If you emptied it yourself, put any file in it.",
         )
-    if not folder.exists() and has_entries(folder.parent):
-        durable.make_folder(folder)
-        log.warning("Created the folder for backups", path=folder)
-    return [name for name in written if (folder / name).exists()]
 
 
 async def _compact(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcome:
     config = catalog.config
     assert config.sqlite_path
     path = await to_thread.run_sync(config.sqlite_path.resolve)
-    is_unfinished = await unfinished_scope(catalog) or await is_unacknowledged(catalog)
-    if is_unfinished or await next_revision_due(config):
-        raise LeaseBusyError("Changes have yet to reach the catalog")
     async with Index.open_read_only(config) as index:
         totals = await index.published.totals()
     size = measure_catalog(config, await current_revision(catalog), totals)
@@ -107,8 +109,9 @@ async def _compact(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcom
     if size.history_bytes < _USEFUL_SHARE * size.bytes:
         history = byte_size(size.history_bytes)
         return Outcome(f"Not needed: about {history} of {byte_size(size.bytes)} is history")
-    # The old copy and the new catalog. A disk that fills up would fail other programs too.
-    if shutil.disk_usage(path).free < (needed := 2 * size.bytes - size.history_bytes):
+    # The old copy, and twice the new catalog. A disk that fills up would fail other programs too.
+    needed = size.bytes + 2 * (size.bytes - size.history_bytes)
+    if shutil.disk_usage(path).free < needed:
         raise IngestError(f"Compacting needs about {byte_size(needed)} beside {path}", "Make room.")
     done = await compact(catalog, None, progress, scheduled_backup_of)
     request_pass(config)  # It tests the new catalog, and then deletes the old copy.
@@ -119,6 +122,10 @@ async def _compact(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcom
 
 
 async def _find_lookalikes(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcome:
-    from h2hdb_ingest.operations.similar import similar  # Late: it needs NumPy.
+    # On some CPUs, importing NumPy kills the process. So another one tries it first.
+    if (await anyio.run_process([sys.executable, "-c", "import numpy"], check=False)).returncode:
+        raise IngestError("NumPy does not run on this machine", "Remove schedule.similar_days.")
+    from h2hdb_ingest.operations.similar import similar
 
-    return Outcome(f"Found {counted(len(await similar(catalog, progress)), 'pair')}")
+    pairs = await similar(catalog, progress, new_only=True)
+    return Outcome(f"Found {counted(len(pairs), 'pair')}")

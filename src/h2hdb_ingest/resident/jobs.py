@@ -1,6 +1,5 @@
 """Periodic jobs: when each is due, running one, and the record of their results."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +14,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import LeaseBusyError, causes, describe_error, traceback_if_bug
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
+from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.status_files import StatusFile
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.runtime.words import local_time
@@ -23,6 +23,8 @@ _FILE = "jobs.json"
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 30, 3600
 # However short an interval is, the service rests in between.
 _MIN_PAUSE_SECONDS = 0.5
+# A job that has lost all its work this often in a row makes the pass wait, or it might never end.
+_MAX_LOSSES, _GRACE_SECONDS = 3, 3
 
 
 class JobRecord(BaseModel):
@@ -100,19 +102,20 @@ class Job:
     name: str
     interval: float
     run: Callable[[JobRecord], Awaitable[Outcome]]
-    # A job that has to start again from nothing would otherwise never end in a busy library.
-    max_interruptions: float = math.inf
+    # True if each item that its progress counts is kept when the job is cancelled.
+    resumes: bool = False
 
 
 class Jobs:
     """The service's jobs. None runs until a pass has shown the library to be in order."""
 
-    def __init__(self, config: Config, jobs: Sequence[Job]) -> None:
+    def __init__(self, config: Config, progress: Progress, jobs: Sequence[Job]) -> None:
         self._config = config
+        self._progress = progress
         self._queue = list(jobs)
         self._records: _Records | None = None
         self._ready: set[str] = set()
-        self._interruptions: Counter[str] = Counter()
+        self._losses: Counter[str] = Counter()
 
     async def resume(self) -> None:
         """Call after each full pass that succeeds."""
@@ -128,14 +131,21 @@ class Jobs:
         ready = (job for job in self._queue if job.name in self._ready)
         return next((j for j in ready if self._record(j).next_run(j.interval, now) <= now), None)
 
-    async def run(self, job: Job, until_pass: Callable[[int], Awaitable[None]]) -> None:
-        """Run a job, and cancel it if `until_pass(interruptions in a row)` returns first."""
+    async def run(self, job: Job, until_pass: Callable[[], Awaitable[None]]) -> None:
+        """Run a job, and cancel it if `until_pass` returns first."""
+
+        def has_advanced() -> bool:
+            return job.resumes and self._progress.done > 0
 
         async def give_way() -> None:
-            if (interruptions := self._interruptions[job.name]) < job.max_interruptions:
-                await until_pass(interruptions)
-                self._interruptions[job.name] += 1
-                scope.cancel()
+            await until_pass()
+            while self._losses[job.name] >= _MAX_LOSSES:
+                await anyio.sleep(_GRACE_SECONDS)
+                if has_advanced():
+                    break
+            self._losses[job.name] = 0 if has_advanced() else self._losses[job.name] + 1
+            log.info("Job paused for a pass", job=job.name)
+            scope.cancel()
 
         self._queue.remove(job)
         self._queue.append(job)  # Jobs take turns, so that none can starve the others.
@@ -143,8 +153,9 @@ class Jobs:
             with anyio.CancelScope() as scope:
                 async with in_background(give_way):
                     await self._attempt(job, self._record(job))
-                    del self._interruptions[job.name]
+                    self._losses[job.name] = 0
         finally:
+            self._progress.begin("idle")
             with anyio.CancelScope(shield=True):
                 await self._save()
 
@@ -173,6 +184,6 @@ class Jobs:
     async def _save(self) -> None:
         assert self._records
         try:
-            await self._records.write(self._config.beside_index(_FILE), mode=0o600)
+            await self._records.write(self._config.beside_index(_FILE), mode=0o600, flush=True)
         except OSError as error:  # The next pass reports a full or missing disk.
             log.debug("Cannot write the record of jobs", cause=error.strerror)

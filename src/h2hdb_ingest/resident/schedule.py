@@ -36,11 +36,11 @@ class Schedule:
     def partial_pass_is_due(self) -> bool:
         return self._partial_pass_will_do() and (self._overrides_changed() or self._has_work())
 
-    def full_pass_is_due(self, scan_delay: float = 0) -> bool:
+    def full_pass_is_due(self) -> bool:
         now = anyio.current_time()
         if self._is_outdated or is_pass_requested(self._config):
             return True
-        if now >= min(self._scan_at + scan_delay, self._publish_at):
+        if now >= min(self._scan_at, self._publish_at):
             return True
         if self._partial_pass_will_do():
             return False

@@ -34,8 +34,6 @@ _MAX_BACKOFF_SECONDS = 300
 _TICK_SECONDS = 0.5
 # A downloader often holds the lease for some minutes, so warn only about longer waits.
 _BLOCKED_SECONDS, _BLOCKED_REPEAT_SECONDS = 600, 3600
-# How long a job may delay the periodic scan. It doubles each time that the job has to give way.
-_FIRST_SCAN_DELAY_SECONDS, _MAX_SCAN_DELAY_DOUBLINGS = 5, 6
 
 
 async def serve(catalog: Catalog, progress: Progress, jobs: Sequence[Job] = ()) -> None:
@@ -46,7 +44,7 @@ async def serve(catalog: Catalog, progress: Progress, jobs: Sequence[Job] = ()) 
         watcher = Watcher(tree, config.resident.settle_seconds, tasks)
         watcher.watch([], time.time_ns())
         log.info("Service started", download_path=tree.root)
-        await _Service(catalog, progress, watcher, Jobs(config, jobs)).run()
+        await _Service(catalog, progress, watcher, Jobs(config, progress, jobs)).run()
 
 
 class _Service:
@@ -76,7 +74,6 @@ class _Service:
                 self._progress.begin("idle")
             if job := self._jobs.next_due():
                 await self._jobs.run(job, self._until_pass)
-                self._progress.begin("idle")
             else:
                 await self._wait(or_until=self._jobs.next_due)
 
@@ -90,30 +87,27 @@ class _Service:
             log.warning("Changes are waiting for the lease", cause=cause)
             self._warn_at = now + _BLOCKED_REPEAT_SECONDS
 
-    async def _wait(
-        self, scan_delay: float = 0, or_until: Callable[[], object] = lambda: False
-    ) -> bool:
+    async def _wait(self, or_until: Callable[[], object] = lambda: False) -> bool:
         """Sleep until the next poll for a downloader's hand-over. True if a pass is due first."""
         schedule = self._schedule
-        # If so, the lease was busy: wait for the next poll.
-        was_due = schedule.full_pass_is_due(scan_delay)
+        was_due = schedule.full_pass_is_due()  # If so, the lease was busy: wait for the next poll.
 
         def is_due() -> bool:
-            is_newly_due = not was_due and schedule.full_pass_is_due(scan_delay)
-            return is_newly_due or schedule.partial_pass_is_due()
+            return schedule.partial_pass_is_due() or (not was_due and schedule.full_pass_is_due())
 
         with anyio.move_on_after(self._settings.poll_seconds):
             await self._until(lambda: is_due() or bool(or_until()))
             return True
         return False
 
-    async def _until_pass(self, interruptions: int) -> None:
+    async def _until_pass(self) -> None:
         """Return once a job should give way, because a pass is due and could begin."""
-        delay = _FIRST_SCAN_DELAY_SECONDS * 2 ** min(interruptions, _MAX_SCAN_DELAY_DOUBLINGS)
         with suppress(IngestError):  # The pass reports it.
-            while not await self._wait(delay):
+            while not await self._wait():
                 await self._check_places()
-                is_due = self._schedule.full_pass_is_due(delay)
+                is_due = self._schedule.full_pass_is_due()
+                if is_due and not self._progress.blocked_by:  # The job may hold the lease itself.
+                    return
                 if await turn_is_available(self._catalog, periodic=is_due):
                     return
 

@@ -1,5 +1,6 @@
 """Small JSON files in which a process reports its status to others. They are safe to lose."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Self
 
 import aiofiles
 import aiofiles.os
+from anyio import to_thread
 from pydantic import BaseModel, ValidationError
 
 from h2hdb_ingest.runtime.ownership import open_owned
@@ -20,9 +22,13 @@ class StatusFile(BaseModel):
                 return cls.model_validate_json(await file.read())
         return None
 
-    async def write(self, path: Path, *, mode: int = 0o666) -> None:
+    async def write(self, path: Path, *, mode: int = 0o666, flush: bool = False) -> None:
+        """With `flush`, a power cut leaves the old content or the new, and never an empty file."""
         temporary = Path(f"{path}.new")
         opener = partial(open_owned, mode=mode)
         async with aiofiles.open(temporary, "w", encoding="utf-8", opener=opener) as file:
             await file.write(self.model_dump_json())
+            if flush:
+                await file.flush()
+                await to_thread.run_sync(os.fsync, file.fileno())
         await aiofiles.os.replace(temporary, path)
