@@ -22,7 +22,14 @@ _SCREENS = (
     *("/", "/library", "/library?page=300", "/library?state=duplicate", "/library?q=volume+77"),
     *('/library?q="artist:studio 7"', "/gallery?path=Volume+9+[9]", "/review/pages"),
     *("/review/pages?page=50", "/review/duplicates?page=50", "/review/lookalikes"),
-    *("/review/problems", "/review/decisions"),
+    *("/review/problems", "/review/decisions", "/library?q=9", "/library?q=volume&state=hidden"),
+    *("/library?state=local", "/series?name=Volume+9+(studio+9)+[English]"),
+    "/edit?gid=" + "+".join(map(str, range(7, 55))),
+)
+_SERIES = range(1006, 1200)
+_EDITED_SCREENS = (
+    *("/library", "/library?q=saga", '/library?q="other:renamed"', "/series?name=Saga"),
+    *("/gallery?path=Volume+1009+[1009]", "/review/decisions"),
 )
 _CLIENTS = 20
 
@@ -43,9 +50,7 @@ def measure(site, root):
             -1
         ]
         screens = (*_SCREENS, everywhere)
-        for screen in screens:
-            times = sorted(_timed(client, screen) for _ in range(7))
-            yield f"{screen[:40]}: {times[3]:.0f} ms, at worst {times[-1]:.0f} (target: 300)"
+        yield from _screen_times(client, screens)
         yield f"/metrics: at worst {max(_timed(client, '/metrics') for _ in range(7)):.0f} ms"
         with corpus.one_more_gallery(root, 900_001):
             alone = site.command("--once")
@@ -56,8 +61,22 @@ def measure(site, root):
             f"{_CLIENTS} clients that never pause: {beside.seconds / alone.seconds:.2f}x"
         )
         yield f"  {len(times):,} answers, no error; median {statistics.median(times):,.0f} ms"
+        yield from _edited_screen_times(site, client)
         helpers = sum(map(peak_mb, process.family()))
         yield f"memory: {peak_mb(process.pid):.0f} MB (target: 150); workers {helpers:.0f} MB"
+
+
+def _screen_times(client, screens):
+    for screen in screens:
+        times = sorted(_timed(client, screen) for _ in range(7))
+        yield f"{screen[:40]}: {times[3]:.0f} ms, at worst {times[-1]:.0f} (target: 300)"
+
+
+def _edited_screen_times(site, client):
+    site.command("override", "edit", *map(str, _SERIES), "--series", "Saga")
+    site.command("override", "rename-tag", "other:subject 1", "other:renamed")
+    yield f"with {len(_SERIES)} galleries put into a series and a tag renamed, both pending:"
+    yield from (f"  {line}" for line in _screen_times(client, _EDITED_SCREENS))
 
 
 @contextmanager

@@ -121,6 +121,9 @@ def test_galleries_and_series_are_found_as_edited_and_after_a_rebuild(web):
     assert marked(local, "local") == gids(local)
     assert sorted(names(local)) == ["Salt Road Chapter 10", "Salt Road Chapter 9"]
 
+    program = web.stranger(headers={"Authorization": f"Bearer {TOKEN}"})
+    assert [program.get(url).status_code for url in (series, "/edit?gid=12")] == [200, 200]
+
     library.call("override", "edit", 1, "--series", "Paper Boats (Mill Works)", "--number", "2.5")
     library.call("override", "edit", 11, "--series", "Été", "--remove-tag", "other:sea")
     library.call("override", "rename-tag", "other:sea", "other:océan")
@@ -170,6 +173,7 @@ def test_a_release_s_index_is_searchable_with_no_file_hashed_and_no_book_built(l
 @pytest.mark.slow
 @pytest.mark.parametrize("has_script", [True, False])
 def test_on_a_phone_a_series_is_found_and_its_parts_are_selected(web, has_script):
+    web.library.call("override", "hide", 13)
     with chromium() as browser:
         viewport = {"width": 320, "height": 700}
         tab = browser.new_page(base_url=web.url, viewport=viewport, java_script_enabled=has_script)
@@ -189,9 +193,13 @@ def test_on_a_phone_a_series_is_found_and_its_parts_are_selected(web, has_script
         expect(tab.get_by_role("link", name="Select none")).to_be_visible()
         tab.get_by_role("checkbox", name="Vol. 2").uncheck()
         assert complaints == []
+        if has_script:
+            expect(tab.get_by_text("Pending")).to_have_count(1)
+            assert web.library.cli("--once").returncode == 0
+            expect(tab.get_by_text("Pending")).to_have_count(0, timeout=20_000)
         with tab.expect_navigation():
             tab.get_by_role("button", name="Edit selected").click()
         assert parse_qs(urlsplit(tab.url).query) == {
-            "gid": ["12", "11"],
+            "gid": ["12 11"],
             "back": ["/series?name=Paper+Boats+%28Mill+Works%29"],
         }
