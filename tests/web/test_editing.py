@@ -186,6 +186,7 @@ def test_local_and_superseded_books_are_shown_as_such(library):
         explained(library, "Atlas/Chapter 2")["gid"],
     )
     assert "In the library as a local book." in text_of(local)
+    assert len(web.page("/series", name="Atlas").xpath("//a[@class='cover']")) == 1
     assert "Gid" not in text_of(local)
     assert local.xpath("//dd/a/@href") == ["/series?name=Atlas"]
     assert submit(
