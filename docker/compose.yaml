@@ -1,4 +1,4 @@
-# Ingest, its web page, Komga and OPDS on a SQLite catalog. See docs/deployment.md.
+# Ingest, its web page, Komga and OPDS on a SQLite catalog. See docs/setup.md.
 name: h2hdb
 
 x-service: &service

@@ -13,7 +13,7 @@ from support import REPOSITORY
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
 # Examples that need only a library. The web page's never ends, and has tests of its own.
-RUNNABLE = re.compile(r"^(?:h2hdb-ingest (?!web)|python -m h2hdb |flock ).*", re.M)
+RUNNABLE = re.compile(r"^(?:h2hdb-ingest (?!(?:--)?web)|python -m h2hdb |flock ).*", re.M)
 
 
 def blocks(language):
@@ -45,7 +45,7 @@ def test_the_examples_run_on_the_sample_library(tmp_path):
     for line in RUNNABLE.findall("".join(blocks("sh"))):
         shell(line, home, H2HDB_INGEST_CONFIG=str(home / "ingest.json"))
     assert (home / "store-backup").is_dir()
-    assert not (home / "komga" / "Mountain Diary [1002].cbz").exists()
+    assert not list((home / "komga").rglob("Mountain Diary*.cbz"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -59,7 +59,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_command_and_flag_is_in_the_manual():
-    manual = (DOCS / "commands.md").read_text() + (DOCS / "overrides.md").read_text()
+    manual = (DOCS / "commands.md").read_text() + (DOCS / "corrections.md").read_text()
     commands = set(re.findall(r"^\| `h2hdb-ingest ([a-z]+)", manual, re.M))
     overview = shell("h2hdb-ingest --help")
     assert set(re.findall(r"^  ([a-z]+)  ", overview, re.M)) == commands

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 # tells a gallery's metadata from its content by this name alone.
 GALLERYINFO = "galleryinfo.txt"
 COMICINFO = "ComicInfo.xml"
-# Old enough that no repeat download is due. Parsed times have no seconds, so none can equal it.
+# Too old for its dates to make a repeat download due.
+# Parsed times have no seconds, so none can equal it.
 UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 # Far above any site's gids, and within MariaDB's limit.
 FIRST_LOCAL_ID = 2**31
