@@ -15,7 +15,7 @@ from benchmarks import corpus
 from support.peers import RELEASES, peer_python, released_python
 from support.processes import Process
 
-RIVAL, NEWEST, RELEASE = "0.3.7", "0.30.4", "1.0.0"
+RIVAL, NEWEST, RELEASE = "0.3.7", "0.30.4", "1.1.0"
 
 
 class Cost(NamedTuple):

@@ -38,9 +38,17 @@ def pages():
 
 
 def newest():
-    """The same import against PyPI's newest release."""
+    """Against PyPI's newest release: `pages`, and one new gallery among 100."""
     with Site(corpus.pages()) as ours, Site(corpus.pages(), NEWEST) as theirs:
         yield _ratio("first import", ours.timed_pass(), theirs.timed_pass(), rival=NEWEST)
+    root, costs = corpus.wide(100), []  # It would need about an hour to import 2,000.
+    for version in (None, NEWEST):
+        with Site(root, version) as site:
+            costs.append(_three_passes(root, site.timed_pass, repeats=1))
+            books = site.home / "library" if version else site.komga
+            assert len(list(books.rglob("*.cbz"))) == 101
+    for name, *pair in zip(_PASSES, *costs, strict=True):
+        yield _ratio(f"100 galleries, {name}", *pair, rival=NEWEST)
 
 
 def wide(server=None):
