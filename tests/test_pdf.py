@@ -156,6 +156,19 @@ def test_a_page_that_cannot_be_drawn_stops_no_other_gallery(library, in_every_pr
 
 
 @pytest.mark.slow
+def test_a_page_too_large_for_the_memory_budget_waits_for_a_larger_one(library):
+    library.configure("paths", other_formats=True, page_memory_mb=64)
+    library.add("Book [1]", {"a.pdf": pdf([Image.new("RGB", (2500, 2000), "grey")])})
+    library.add("Book [2]")
+    library.sync()
+    assert library.held_back() == {
+        "Book [1]": "Unpacking a.pdf needs 60 MB of memory, and may take 48"
+    }
+    library.configure("paths", page_memory_mb=200)
+    assert library.sync().publications == 2
+
+
+@pytest.mark.slow
 def test_a_library_that_draws_differently_rebuilds_nothing(library, in_every_process):
     library.configure("paths", other_formats=True)
     library.add("Book [1]", {"a.pdf": pdf([page(1), page(2)], [NOISE])})

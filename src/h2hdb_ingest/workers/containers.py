@@ -73,7 +73,7 @@ def _limits(path: str, budget: PageBudget) -> Iterator[Claim]:
     try:
         with budget.reserve() as claim:
             yield claim_for_member
-    except (TooLargeError, MemoryError) as error:
+    except MemoryError as error:
         detail = (
             error if isinstance(error, TooLargeError) else "needs more memory than a page may take"
         )

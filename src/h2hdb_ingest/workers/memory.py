@@ -23,7 +23,7 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 _KEPT_BYTES = 256 << 20
 
 
-class TooLargeError(Exception):
+class TooLargeError(MemoryError):
     """A page exceeds a limit. The message follows the page's name in a warning."""
 
 
