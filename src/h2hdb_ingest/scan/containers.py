@@ -1,6 +1,5 @@
 """Having workers list and hash the containers that the main process must not parse."""
 
-import os
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ import anyio
 from anyio import to_thread
 
 from h2hdb_ingest.errors import GalleryError
+from h2hdb_ingest.machine import usable_cpus
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
@@ -49,7 +49,7 @@ async def with_containers_listed(
             cause = f"Unpacking {as_text(leaf(path))} took too much time or memory, or crashed"
             folder.problem = GalleryError(cause, REPACK)
 
-    workers = min(options.hash_workers, os.process_cpu_count() or 1, len(paths))
+    workers = min(options.hash_workers, usable_cpus(), len(paths))
     with PageBudget.open(options.page_memory_mb, workers) as budget, WorkerPool(workers) as pool:
         # Copies, so that the caller's list does not keep the listings alive.
         packed = (replace(folder) for folder in folders if folder.locator in paths)
