@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+import zipfile
 from contextlib import closing
 from itertools import permutations
 
@@ -10,9 +11,12 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from h2hdb_ingest.imaging.similarity import compare
+from h2hdb_ingest.lookalikes.books import fingerprint_of
 from h2hdb_ingest.lookalikes.search import candidate_pairs
+from h2hdb_ingest.workers.memory import PageBudget
 from support import SAMPLES, needs_samples
 from support.checker import signatures
+from support.downloaders import zipped
 from support.galleries import encoded
 from support.pages import FRAMINGS, SIZE, art
 
@@ -91,6 +95,18 @@ def test_a_lost_book_is_named_and_an_empty_search_is_no_error(library):
     library.artifact(1).write_bytes(b"lost")
     done = library.call("similar", "--json")
     assert (done.returncode, done.stdout.strip(), "run verify" in done.stderr) == (0, "[]", True)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_any_damage_to_a_book_gives_its_own_fingerprint_or_none(tmp_path, method):
+    pages = {"0001.jpg": encoded(art("page").resize((60, 80)), "JPEG")}
+    (book := tmp_path / "book.cbz").write_bytes(data := zipped(pages, compression=method))
+    with PageBudget.open(None, 1) as budget:
+        sound = fingerprint_of(book, budget)
+        assert sound.hashes
+        for at in (*range(60), *range(len(data) - 80, len(data))):
+            book.write_bytes(data[:at] + bytes([data[at] ^ 0x86]) + data[at + 1 :])
+            assert fingerprint_of(book, budget) in (sound, None)
 
 
 @needs_samples

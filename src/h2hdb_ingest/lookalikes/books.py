@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import zipfile
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from h2hdb_ingest.imaging.thumbnails import dimensions
 from h2hdb_ingest.model import GALLERYINFO, Fingerprint, Relation
 from h2hdb_ingest.policy.pages import MAX_PAGE_BYTES, image_suffix
 from h2hdb_ingest.sources.source import GalleryFiles
+from h2hdb_ingest.sources.zip import ZipArchive
 from h2hdb_ingest.workers.containers import unpack
 from h2hdb_ingest.workers.memory import PageBudget
 
@@ -59,13 +59,35 @@ class _PageMatch(NamedTuple):
     zoom: float
 
 
+class _StoredPages:
+    """The pages of a stored book, by number. Any damage raises GalleryError."""
+
+    def __init__(self, path: Path) -> None:
+        self._archive = ZipArchive(str(path))
+        self._names = [
+            name
+            for name, size in self._archive.members.items()
+            if image_suffix(name) and size <= MAX_PAGE_BYTES
+        ]
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def read(self, number: int) -> bytes:
+        with self._archive.open(self._names[number]) as page:
+            return page.read()
+
+    def close(self) -> None:
+        self._archive.close()
+
+
 def fingerprint_of(path: Path, budget: PageBudget) -> Fingerprint | None:
     """Return the hashes of a book's pages, or None if the book cannot be read."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
-        pages, hashed = _pages(book), {}
-        for number, page in enumerate(pages):
+    with suppress(GalleryError), closing(_StoredPages(path)) as pages:
+        hashed = {}
+        for number in range(len(pages)):
             with budget.reserve_preview() as claim:
-                if page_hash := hash_page(book.read(page), claim):
+                if page_hash := hash_page(pages.read(number), claim):
                     hashed[number] = page_hash
         hashes = np.array([page_hash.hash for page_hash in hashed.values()], "<u8").tobytes()
         coloured = sum(page_hash.has_colour for page_hash in hashed.values())
@@ -80,9 +102,9 @@ def compare_books(one: Book, other: Book, budget: PageBudget) -> Match | None:
     if 2 * sum(map(bool, near.values())) <= min(counts):
         return None
     with (
-        suppress(OSError, zipfile.BadZipFile),
-        zipfile.ZipFile(one.path) as ours,
-        zipfile.ZipFile(other.path) as theirs,
+        suppress(GalleryError),
+        closing(_StoredPages(one.path)) as ours,
+        closing(_StoredPages(other.path)) as theirs,
     ):
         pages = _match_pages(ours, theirs, near, _numbers(other.fingerprint), budget)
         extra = counts[0] - len(pages), counts[1] - len(pages)
@@ -98,21 +120,20 @@ def compare_books(one: Book, other: Book, budget: PageBudget) -> Match | None:
 
 
 def _match_pages(
-    ours: zipfile.ZipFile,
-    theirs: zipfile.ZipFile,
+    ours: _StoredPages,
+    theirs: _StoredPages,
     near: dict[int, list[int]],
     their_numbers: list[int],
     budget: PageBudget,
 ) -> list[_PageMatch]:
-    our_pages, their_pages = _pages(ours), _pages(theirs)
     matches: list[_PageMatch] = []
     free, shift = set(their_numbers), 0
     for page, candidates in near.items():
-        data, best = ours.read(our_pages[page]), None
+        data, best = ours.read(page), None
         # A trim can change a hash too much, so the page in the same place is tried as well.
         for candidate in (c for c in dict.fromkeys([*candidates, page + shift]) if c in free):
             with budget.reserve_preview() as claim:
-                outcome, zoom = compare(data, theirs.read(their_pages[candidate]), claim)
+                outcome, zoom = compare(data, theirs.read(candidate), claim)
             if outcome == "same" or (outcome == "variant" and best is None):
                 best = _PageMatch(page, candidate, outcome == "variant", zoom)
             if outcome == "same":
@@ -124,14 +145,14 @@ def _match_pages(
     return matches
 
 
-def _side(book: Book, archive: zipfile.ZipFile, matched: set[int], budget: PageBudget) -> Side:
+def _side(book: Book, pages: _StoredPages, matched: set[int], budget: PageBudget) -> Side:
     extra = [number for number in _numbers(book.fingerprint) if number not in matched]
     is_art = is_inside = False
     if extra:
         neighbour, shares = min(matched, key=lambda number: abs(number - extra[0])), []
         for number in (extra[0], neighbour):
             with budget.reserve_preview() as claim:
-                shares.append(plain_share(archive.read(_pages(archive)[number]), claim))
+                shares.append(plain_share(pages.read(number), claim))
         is_art = shares[0] - shares[1] < _PLAINER_SHARE
         is_inside = min(matched) < extra[0] < max(matched)
     return Side(len(extra), is_art, is_inside, _source_side(book.source, budget))
@@ -167,14 +188,6 @@ def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
 
 def _numbers(fingerprint: Fingerprint) -> list[int]:
     return [int(number) for number in np.frombuffer(fingerprint.numbers, "<u4")]
-
-
-def _pages(book: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    return [
-        member
-        for member in book.infolist()
-        if image_suffix(member.filename) and member.file_size <= MAX_PAGE_BYTES
-    ]
 
 
 def _source_side(source: GalleryFiles, budget: PageBudget) -> int:
