@@ -6,4 +6,4 @@ Every other module is private. CBZ workers import this file, so it imports nothi
 
 __all__ = ["__version__"]
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
