@@ -7,8 +7,7 @@ from dataclasses import replace
 import pytest
 from lxml import etree
 
-from h2hdb_ingest.cbz.book import build_book
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.book import BookJob, BuiltBook, build_book
 from h2hdb_ingest.cbz.pool import build_books
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Member, Profile

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from h2hdb_ingest.cbz.pages import render_page
+from h2hdb_ingest.cbz.book import render_page
 from h2hdb_ingest.imaging.decoding import decode_packed
 from h2hdb_ingest.model import Profile
 from support import SAMPLES, needs_samples, unavailable

@@ -7,8 +7,7 @@ from contextlib import suppress
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
-from h2hdb_ingest.cbz.book import build_book
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.book import BookJob, BuiltBook, build_book
 from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
 from h2hdb_ingest.runtime.durable import FULL_ERRORS
 from h2hdb_ingest.runtime.progress import Progress
@@ -99,7 +98,8 @@ async def _report_growth(job: BookJob, progress: Progress) -> None:
     while True:
         await anyio.sleep(_GROWTH_CHECK_SECONDS)
         with suppress(OSError):
-            if size < (size := (await anyio.Path(job.temporary).stat()).st_size):
+            earlier_size, size = size, (await anyio.Path(job.temporary).stat()).st_size
+            if size > earlier_size:
                 progress.advance(0)
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
-from h2hdb_ingest.cbz.job import BookJob
 from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, Member, Profile, SourceFile
 from h2hdb_ingest.policy.digests import ManifestDigest, compact_json, content_digest
 from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
@@ -32,6 +32,13 @@ UNREADABLE = (
 )
 
 type EarlierPages = Callable[[SourceFile], bytes | None]
+
+
+class EarlierBook(NamedTuple):
+    """A gid's previous book, whose encoded pages can be reused."""
+
+    path: Path
+    record: BookRecord
 
 
 def read_manifest(book: Path) -> str:
@@ -107,7 +114,7 @@ def was_built_from(path: Path, members: Iterable[Member]) -> bool:
 
 
 @contextmanager
-def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
+def earlier_pages(earlier: EarlierBook | None, profile: Profile) -> Iterator[EarlierPages]:
     """Yield a function that returns what the gallery's previous book made of a file, or None."""
 
     def look_up(file: SourceFile) -> bytes | None:
@@ -119,10 +126,10 @@ def earlier_pages(job: BookJob) -> Iterator[EarlierPages]:
     book, pages = None, {}
     with ExitStack() as stack:
         with suppress(*UNREADABLE):
-            if job.earlier and _has_reusable_pages(*job.earlier, job.profile):
-                book = stack.enter_context(zipfile.ZipFile(job.earlier.path))
+            if earlier and _has_reusable_pages(*earlier, profile):
+                book = stack.enter_context(zipfile.ZipFile(earlier.path))
                 members = map(book.getinfo, _page_names(book))
-                pages = dict(zip(job.earlier.record.page_hashes(), members, strict=True))
+                pages = dict(zip(earlier.record.page_hashes(), members, strict=True))
         yield look_up
 
 

@@ -17,7 +17,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 from PIL import Image
 
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook, ClusterPages, Spooled
+from h2hdb_ingest.cbz.book import BookJob, BuiltBook, ClusterPages, SpooledPage
 from h2hdb_ingest.cbz.pool import Outcome, build_books
 from h2hdb_ingest.cluster.client import Batch, ClusterClient, RejectedWorkerError
 from h2hdb_ingest.cluster.tasks import PageToEncode, make_reference, pages_to_encode
@@ -140,7 +140,7 @@ class Offloader:
         for batch in batches:
             await batch.done.wait()
             self._progress.advance(0)
-        self._ready.append(replace(job, ahead=spool.contents))
+        self._ready.append(replace(job, from_cluster=spool.contents))
         self._on_cluster -= 1
         self._changed.set()
 
@@ -193,7 +193,7 @@ class _Spool:
         ):
             for page, data in encoded:
                 require_free_space(file)
-                place = Spooled(file.tell(), len(data), page.warning)
+                place = SpooledPage(file.tell(), len(data), page.warning)
                 file.write(data)
                 file.flush()
                 self.contents.pages[page.file.sha256] = place

@@ -21,8 +21,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import h2hdb_ingest
-from h2hdb_ingest.cbz.book import PAGE_CPU_SECONDS, kept_files
-from h2hdb_ingest.cbz.job import BookJob
+from h2hdb_ingest.cbz.book import PAGE_CPU_SECONDS, BookJob, kept_files
 from h2hdb_ingest.cbz.stored import earlier_pages
 from h2hdb_ingest.model import Profile, SourceFile
 from h2hdb_ingest.workers.memory import TooLargeError, keep_freed_memory
@@ -71,7 +70,7 @@ def pages_to_encode(job: BookJob) -> list[PageToEncode]:
     if job.source.packed_members(file for file, _ in job.source.members):
         return []
     pages = {}
-    with closing(job.source), earlier_pages(job) as earlier:
+    with closing(job.source), earlier_pages(job.earlier, job.profile) as earlier:
         for file in itertools.islice(kept_files(job, pages=True), _MAX_PAGES):
             if (size := file.signature.size) > _MAX_PAGE_BYTES:
                 continue

@@ -19,7 +19,7 @@ from h2hdb_ingest.catalog.published import (
     is_unacknowledged,
     published_books,
 )
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook
+from h2hdb_ingest.cbz.book import BookJob, BuiltBook
 from h2hdb_ingest.cbz.pool import build_one
 from h2hdb_ingest.cbz.stored import UNREADABLE
 from h2hdb_ingest.config import Config

@@ -16,7 +16,8 @@ from typing import cast
 from anyio import to_thread
 
 from h2hdb_ingest.cbz import pool
-from h2hdb_ingest.cbz.job import BookJob, BuiltBook, EarlierBook
+from h2hdb_ingest.cbz.book import BookJob, BuiltBook
+from h2hdb_ingest.cbz.stored import EarlierBook
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
