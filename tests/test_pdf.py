@@ -15,7 +15,7 @@ from pypdf.generic import (
 )
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.sources.unpacking import UnpackedArchive
+from h2hdb_ingest.sources.unpacking import read_container
 from support.containers import pdf
 from support.downloaders import write
 from support.galleries import encoded, page
@@ -27,8 +27,10 @@ BACKGROUND, OCR = b"q 1 g 0 0 300 400 re f Q ", b" BT /F1 9 Tf 3 Tr (Words) Tj E
 def read(tmp_path, data, short_side=50):
     """Return each page's content, by listing and then extracting as a pass does."""
     path = str(write(tmp_path, {"a.pdf": data}) / "a.pdf")
-    listing = UnpackedArchive.list(path, io.BytesIO(), bool, lambda *_: False)
-    archive = UnpackedArchive.extract(path, io.BytesIO(), bool, listing.members, short_side)
+    listing = read_container(path, io.BytesIO(), bool)
+    archive = read_container(
+        path, io.BytesIO(), bool, wanted=listing.members, short_side=short_side
+    )
     assert archive.hashes == listing.hashes
     contents = []
     for name in archive.members:

@@ -1,15 +1,12 @@
 """Reading a stored book: its manifest, its record and its encoded pages. These functions block."""
 
 import hashlib
-import lzma
 import os
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, Member, Profile, SourceFile
@@ -18,6 +15,7 @@ from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
 from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import artifact_sha256, leaf
 from h2hdb_ingest.policy.pages import image_suffix
+from h2hdb_ingest.sources.archive import DECOMPRESSION_ERRORS
 
 _TAIL_BYTES = 4096
 _END_RECORD, _END_RECORD_BYTES = b"PK\5\6", 22
@@ -26,10 +24,7 @@ _MAX_REUSED_PAGES = 10_000
 # A page is read outside the memory budget, so a large one is encoded afresh too.
 _MAX_REUSED_BYTES = 16 << 20
 # What zipfile raises on a damaged archive.
-UNREADABLE = (
-    *(OSError, EOFError, LookupError, ValueError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
-)
+UNREADABLE = (*DECOMPRESSION_ERRORS, zipfile.BadZipFile, LookupError, RuntimeError)
 
 type EarlierPages = Callable[[SourceFile], bytes | None]
 
@@ -151,8 +146,5 @@ def _page_names(book: zipfile.ZipFile) -> list[str]:
 
 
 def _digest_of(book: zipfile.ZipFile, name: str) -> str:
-    digest = hashlib.sha256()
     with book.open(name) as member:
-        while block := member.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(cast(zipfile.ZipExtFile, member), "sha256").hexdigest()

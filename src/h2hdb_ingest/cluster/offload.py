@@ -176,21 +176,14 @@ class _Spool:
         self._lock = threading.Lock()
 
     def read_sources(self, pages: Sequence[PageToEncode]) -> list[bytes]:
-        sources = []
         with closing(GalleryFiles(self._gallery)) as source:
-            for page in pages:
-                with source.open(page.file) as content:
-                    sources.append(content.read(page.file.signature.size))
-        return sources
+            return [source.read(page.file) for page in pages]
 
     def append(self, pages: list[PageToEncode], results: list[bytes | None], worker: str) -> None:
         encoded = [(page, data) for page, data in zip(pages, results, strict=True) if data]
         if not all(_is_valid(data, page) for page, data in encoded):
             raise RejectedWorkerError("a page came back cut short, or in another size or format")
-        with (
-            self._lock,
-            open(self.contents.path, "ab", opener=open_owned) as file,
-        ):
+        with self._lock, open(self.contents.path, "ab", opener=open_owned) as file:
             for page, data in encoded:
                 require_free_space(file)
                 place = SpooledPage(file.tell(), len(data), page.warning)

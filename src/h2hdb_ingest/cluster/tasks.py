@@ -75,13 +75,9 @@ def pages_to_encode(job: BookJob) -> list[PageToEncode]:
             if (size := file.signature.size) > _MAX_PAGE_BYTES:
                 continue
             signal.setitimer(signal.ITIMER_PROF, PAGE_CPU_SECONDS)
-            with (
-                suppress(TooLargeError),
-                job.budget.reserve() as claim,
-                job.source.open(file) as source,
-            ):
+            with suppress(TooLargeError), job.budget.reserve() as claim:
                 claim(2 * size)
-                plan = plan_page(source.read(size), job.profile, earlier(file))
+                plan = plan_page(job.source.read(file), job.profile, earlier(file))
                 if isinstance(plan, Encoding) and plan.memory <= job.budget.largest_page:
                     pages[file.sha256] = PageToEncode(file, plan.format, plan.size, plan.warning)
     return list(pages.values())

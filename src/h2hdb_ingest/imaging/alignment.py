@@ -7,7 +7,7 @@ from PIL import Image
 # Two corners, as [[left, top], [right, bottom]].
 type Box = NDArray[np.float64]
 
-WIDTH, _LONGEST = 256, 4096
+WIDTH, _MAX_HEIGHT = 256, 4096
 _WHITE, _BLACK = 215, 40
 # The share of the art's height or width up to which a mark in the margin is not part of it.
 MARK_SHARE = 0.07
@@ -31,7 +31,7 @@ def grown(box: Box, by: float | NDArray[np.float64]) -> Box:
 
 def scaled_size(box: Box, width: int) -> tuple[int, int]:
     across, down = extent(box)
-    return width, min(_LONGEST, max(8, round(width * down / across)))
+    return width, min(_MAX_HEIGHT, max(8, round(width * down / across)))
 
 
 def miniature(page: Image.Image, box: Box, size: tuple[int, int]) -> NDArray[np.float32]:

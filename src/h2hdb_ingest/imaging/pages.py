@@ -54,11 +54,10 @@ def convert_page(
         return plan
     claim(plan.memory)
     try:
-        return Converted(
-            _encode(_fit(plan.page, profile), plan.format, profile.quality), plan.warning
-        )
+        encoded = _encode(_fit(plan.page, profile), plan.format, profile.quality)
     except _PAGE_ERRORS as error:
         return _unchanged(error)
+    return Converted(encoded, plan.warning)
 
 
 def plan_page(data: bytes, profile: Profile, earlier: bytes | None = None) -> Converted | Encoding:

@@ -81,7 +81,7 @@ def compare(one: bytes, other: bytes, claim: Claim) -> tuple[Outcome, float]:
     if not (first and second):
         return "other", 1
     outcome: Outcome = "other"
-    if _have_one_shape(whole(first), whole(second)):
+    if _have_same_aspect(whole(first), whole(second)):
         size = scaled_size(whole(first), WIDTH)
         ours, theirs = (miniature(page, whole(page), size) for page in (first, second))
         if (outcome := _outcome(ours - theirs)) == "same":
@@ -90,7 +90,7 @@ def compare(one: bytes, other: bytes, claim: Claim) -> tuple[Outcome, float]:
     if art is None or their_art is None:
         return outcome, 1
     found = align(first, art, second, their_art)
-    if found is None or not _have_one_shape(art, found):
+    if found is None or not _have_same_aspect(art, found):
         return outcome, 1
     if np.abs(art / first.size - found / second.size).max() < _IN_PLACE_SHARE:
         return outcome, 1
@@ -141,7 +141,9 @@ def _outcome(difference: NDArray[np.float32]) -> Outcome:
     padded = np.pad(np.abs(difference), ((0, -height % _BLOCK), (0, -width % _BLOCK)))
     blocks = padded.reshape(len(padded) // _BLOCK, _BLOCK, -1, _BLOCK).mean(axis=(1, 3))
     share = (blocks > _LETTERING_LEVELS).mean()
-    return "same" if not share else "variant" if share <= _LETTERED_SHARE else "other"
+    if not share:
+        return "same"
+    return "variant" if share <= _LETTERED_SHARE else "other"
 
 
 def _grey_page(data: bytes, claim: Claim) -> Image.Image | None:
@@ -149,7 +151,7 @@ def _grey_page(data: bytes, claim: Claim) -> Image.Image | None:
     return image.convert("L") if image else None
 
 
-def _have_one_shape(one: Box, other: Box) -> bool:
+def _have_same_aspect(one: Box, other: Box) -> bool:
     scales = extent(one) / extent(other)
     return bool(scales.max() <= 1.03 * scales.min())
 

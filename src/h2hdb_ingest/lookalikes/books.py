@@ -20,10 +20,11 @@ from h2hdb_ingest.workers.memory import PageBudget
 
 # The hashes of unrelated pages are 14 bits or more apart.
 _MAX_DISTANCE = 10
+_MAX_CANDIDATES = 16
 # One extra page, such as credits, is ignored if enough other pages match.
 _SPARE_PAGES, _ENOUGH_PAGES = 1, 3
 _MEASURED_PAGES = 3
-# How much more of a notice than of the page beside it is of one shade.
+# A page is a notice, and not art, if its share of one shade exceeds its neighbour's by this much.
 _PLAINER_SHARE = 0.3
 
 
@@ -166,23 +167,21 @@ def _relation(matching: int, differing: int, extra: tuple[int, int]) -> Relation
         return None
     if differing:
         return "variant" if matching > min(extra) else None
-    return None if min(extra) > spare else "same" if max(extra) <= spare else "contained"
+    if min(extra) > spare:
+        return None
+    return "same" if max(extra) <= spare else "contained"
 
 
 def _near_pages(one: Fingerprint, other: Fingerprint) -> dict[int, list[int]]:
     """Map each page of `one` to the most similar pages of `other`, if any."""
     theirs, their_numbers = np.frombuffer(other.hashes, "<u8"), np.frombuffer(other.numbers, "<u4")
     near = {}
-    for ours, number in zip(
-        np.frombuffer(one.hashes, "<u8"), np.frombuffer(one.numbers, "<u4"), strict=True
-    ):
+    for ours, number in zip(np.frombuffer(one.hashes, "<u8"), _numbers(one), strict=True):
         distances = np.bitwise_count(theirs ^ ours)
         close = np.flatnonzero(distances <= _MAX_DISTANCE)
         # Ties, such as one picture with several captions, go to the nearest page number.
-        order = np.lexsort(
-            (np.abs(their_numbers[close].astype(int) - int(number)), distances[close])
-        )
-        near[int(number)] = their_numbers[close[order][:16]].tolist()
+        order = np.lexsort((np.abs(their_numbers[close].astype(int) - number), distances[close]))
+        near[number] = their_numbers[close[order][:_MAX_CANDIDATES]].tolist()
     return near
 
 
@@ -192,14 +191,12 @@ def _numbers(fingerprint: Fingerprint) -> list[int]:
 
 def _source_side(source: GalleryFiles, budget: PageBudget) -> int:
     """Return the source pages' typical short side, or 0. Books are all shrunk to one size."""
-    pages = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
+    files = (f for f, excluded in source.members if not excluded and f.name != GALLERYINFO)
+    pages = (f for f in files if image_suffix(f.disk_name) and f.signature.size <= MAX_PAGE_BYTES)
     sides = [0]
     with suppress(GalleryError), closing(source):
-        files = [
-            *itertools.islice((f for f in pages if image_suffix(f.disk_name)), _MEASURED_PAGES)
-        ]
-        unpack(source, files, budget)
-        for file in files:
-            with source.open(file) as content:
-                sides.append(min(dimensions(content.read(MAX_PAGE_BYTES)) or [0]))
+        measured = list(itertools.islice(pages, _MEASURED_PAGES))
+        unpack(source, measured, budget)
+        for page in measured:
+            sides.append(min(dimensions(source.read(page)) or [0]))
     return statistics.median_high(sides)

@@ -19,8 +19,11 @@ OTHER_FORMATS_VERSION = 2
 
 def scan_scope(config: Config) -> str:
     scope = f"{_reading_scope(config.paths)} metadata {METADATA_VERSION}"
-    scope += " local books" * config.paths.local_books
-    return scope + f" other formats {OTHER_FORMATS_VERSION}" * config.paths.other_formats
+    if config.paths.local_books:
+        scope += " local books"
+    if config.paths.other_formats:
+        scope += f" other formats {OTHER_FORMATS_VERSION}"
+    return scope
 
 
 def build_scope(config: Config) -> str:

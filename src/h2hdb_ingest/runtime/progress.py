@@ -59,8 +59,9 @@ class Progress:
 
     @property
     def amount(self) -> str:
-        is_open = self.counts_all_rounds and self.has_more_rounds and not self.later_galleries
-        total = "" if self.total is None else f" of {'at least ' * is_open}{self.total:,}"
+        is_minimum = self.counts_all_rounds and self.has_more_rounds and not self.later_galleries
+        of = "of at least" if is_minimum else "of"
+        total = "" if self.total is None else f" {of} {self.total:,}"
         parts = [f"{self.done:,}{total} {self.unit}"] if self.unit else []
         if self.later_galleries and not self.counts_all_rounds:
             parts.append(f"{self.later_galleries:,} more galleries to follow")

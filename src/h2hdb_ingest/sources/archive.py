@@ -1,8 +1,11 @@
 """What all containers share: their list of members, its limits, and the causes for refusing one."""
 
+import lzma
 import os
 import time
+import zlib
 from abc import ABC, abstractmethod
+from compression import zstd
 from contextlib import AbstractContextManager
 from typing import IO
 
@@ -17,6 +20,12 @@ MAX_NAME_BYTES = 1024
 MAX_UNPACKED_BYTES = 64 << 30
 # Pages hardly compress, so a ratio can bound the work that a small file causes.
 BASE_UNPACKED_BYTES, MAX_RATIO = 1 << 30, 20
+# What decompressors raise on damaged data. For gzip and bz2 that is OSError, whereas a failed read
+# has already become a GalleryError in StableStream.
+DECOMPRESSION_ERRORS = (
+    *(zlib.error, lzma.LZMAError, zstd.ZstdError),
+    *(OSError, EOFError, ValueError, OverflowError),
+)
 REPACK = "Pack its pages into a plain ZIP again, or unpack it into a folder."
 
 

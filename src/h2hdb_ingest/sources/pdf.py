@@ -23,7 +23,7 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.policy.pages import MAX_JPEG_SIDE, MAX_PIXELS
 from h2hdb_ingest.sources.archive import cut_short, damaged, encrypted
 from h2hdb_ingest.sources.stable import StableStream
-from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
+from h2hdb_ingest.sources.unpacking import Entry, Request
 
 MAX_PAGES = 10_000
 MAX_ASPECT = 100
@@ -46,28 +46,27 @@ def pages(request: Request) -> Generator[Entry]:
             raise damaged(request.name, "it has no pages")
         if count > MAX_PAGES:
             raise GalleryError(f"{request.name} has more than {MAX_PAGES:,} pages", "Split it.")
-        if request.wanted is None:
+        if (wanted := request.wanted) is None:
             _require_whole(request, document)
-        digest, size = _file_hash(request), request.file.signature.size // count
+        digest = hashlib.file_digest(StableStream(request.file), "sha256").hexdigest()
+        nominal_size = max(request.file.signature.size // count, 1)
         for number in range(1, count + 1):
             jpeg_name, png_name = f"{number:05}.jpg", f"{number:05}.png"
-            if request.wanted is not None and not (
-                jpeg_name in request.wanted or png_name in request.wanted
-            ):
+            if wanted is not None and jpeg_name not in wanted and png_name not in wanted:
                 continue
             label = f"Page {number} of {request.name}"
             with _translate_errors(label), closing(document[number - 1]) as source:
                 page = _Page(source, label, request)
-                if request.wanted is None:
+                if wanted is None:
                     jpeg = page.checked_jpeg()
                 else:  # The scan has decided, perhaps with another version of PDFium.
-                    jpeg = page.jpeg() if jpeg_name in request.wanted else None
+                    jpeg = page.jpeg() if jpeg_name in wanted else None
                 if jpeg:
                     yield Entry(jpeg_name, len(jpeg), [jpeg])
                 else:
                     sha256 = hashlib.sha256(f"PDF {digest} page {number}".encode()).hexdigest()
-                    blocks = [] if request.wanted is None else [page.png()]
-                    yield Entry(png_name, max(size, 1), blocks, sha256)
+                    blocks = [] if wanted is None else [page.png()]
+                    yield Entry(png_name, nominal_size, blocks, sha256)
 
 
 class _Page:
@@ -95,7 +94,9 @@ class _Page:
         if request.wanted is None:
             for image in images:
                 image.get_bitmap()  # Drawing would leave out one that is damaged.
-        self._image = images[0] if images and len(drawn) == 1 and self._fills(images[0]) else None
+        self._image = (
+            images[0] if images and len(drawn) == 1 and self._fills_page(images[0]) else None
+        )
 
     def jpeg(self) -> bytes | None:
         if self._image and self._image.get_filters(skip_simple=True) == ["DCTDecode"]:
@@ -109,26 +110,27 @@ class _Page:
                 image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
                 orientation = image.getexif().get(ExifTags.Base.Orientation) or 1
                 image.draft(None, (_DRAWN_SIDE, _DRAWN_SIDE))
-                if orientation == _ORIENTATIONS[self._page.get_rotation()] and self._shows(image):
+                if orientation == _ORIENTATIONS[self._page.get_rotation()] and self._looks_like(
+                    image
+                ):
                     return jpeg
         return None
 
     def png(self) -> bytes:
         """Return the pixels of the page's one image, or else the page drawn at the book's size."""
-        if self._image and self._shows(image := _pixels_of(self._image)):
+        if self._image and self._looks_like(image := _pixels_of(self._image)):
             image = image.rotate(-self._page.get_rotation(), expand=True)
         else:
             # The library rounds sizes up, so an exact scale could give one pixel too many.
             image = self._page.render(self._scale * (1 - 1e-9)).to_pil()
-        image.convert("L" if image.mode == "L" else "RGB").save(
-            data := io.BytesIO(), "PNG", compress_level=1
-        )
+        data = io.BytesIO()
+        image.convert("L" if image.mode == "L" else "RGB").save(data, "PNG", compress_level=1)
         return data.getvalue()
 
-    def _fills(self, image: pdfium.PdfImage) -> bool:
-        """True if the image is upright, undistorted, whole, and not lost in its margins."""
+    def _fills_page(self, image: pdfium.PdfImage) -> bool:
+        """True if the image is upright, undistorted, not cropped, and spans most of the page."""
         matrix, (columns, rows) = _matrix_on_page(image), image.get_px_size()
-        left, top, right, bottom = self._place_of(image)
+        left, top, right, bottom = self._bounds_of(image)
         return bool(
             matrix.b == matrix.c == 0 < min(matrix.a, matrix.d)
             and math.isclose(matrix.a * rows, matrix.d * columns, rel_tol=_TOLERANCE)
@@ -136,11 +138,11 @@ class _Page:
             and max(right - left, bottom - top) >= _MIN_SPAN
         )
 
-    def _shows(self, image: Image.Image) -> bool:
+    def _looks_like(self, image: Image.Image) -> bool:
         """True unless a mask, a clip or a colour mapping makes the page differ from its image."""
         scale = _DRAWN_SIDE / min(self._page.get_size())
         drawn = self._page.render(scale, rotation=-self._page.get_rotation() % 360).to_pil()
-        place = zip(self._place_of(self._image), drawn.size * 2, strict=True)
+        place = zip(self._bounds_of(self._image), drawn.size * 2, strict=True)
         drawn = drawn.crop([min(side, max(0, round(share * side))) for share, side in place])
         if not all(drawn.size):
             return False
@@ -150,7 +152,7 @@ class _Page:
         ]
         return max(ImageStat.Stat(ImageChops.difference(*small)).mean) <= _MAX_DIFFERENCE
 
-    def _place_of(self, image: pdfium.PdfImage) -> tuple[float, float, float, float]:
+    def _bounds_of(self, image: pdfium.PdfImage) -> tuple[float, float, float, float]:
         """Return the image's left, top, right and bottom, as shares of the unrotated page."""
         x0, y0, x1, y1 = self._page.get_bbox()
         left, bottom, right, top = _matrix_on_page(image).on_rect(0, 0, 1, 1)
@@ -200,7 +202,8 @@ def _is_white_shape(item: pdfium.PdfObject) -> bool:
 
 
 def _open(request: Request) -> pdfium.PdfDocument:
-    (tail := StableStream(request.file)).seek(-_TAIL_BYTES, os.SEEK_END)
+    tail = StableStream(request.file)
+    tail.seek(-_TAIL_BYTES, os.SEEK_END)
     _, marker, rest = tail.read().rpartition(b"%%EOF")
     # Padding or a web server's footer may follow the end, but objects show that it was not the end.
     if not marker or b" obj" in rest:
@@ -211,13 +214,6 @@ def _open(request: Request) -> pdfium.PdfDocument:
     if raw.FPDF_GetLastError() in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
         raise encrypted(request.name)
     raise damaged(request.name, "its structure cannot be read")
-
-
-def _file_hash(request: Request) -> str:
-    digest, stream = hashlib.sha256(), StableStream(request.file)
-    while block := stream.read(BLOCK_BYTES):
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def _require_whole(request: Request, document: pdfium.PdfDocument) -> None:
@@ -244,6 +240,7 @@ def _require_whole(request: Request, document: pdfium.PdfDocument) -> None:
 
 
 def _should_draw(contents: Any) -> bool:
+    """True if a page's content stream is missing, or places an image or a form."""
     return contents is None or any(operator == b"Do" for _, operator in contents.operations)
 
 

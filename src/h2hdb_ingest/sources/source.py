@@ -16,10 +16,9 @@ from h2hdb_ingest.policy.formats import is_readable_archive
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.sources.archive import Archive, detect_container
 from h2hdb_ingest.sources.stable import StableFile, StableStream
-from h2hdb_ingest.sources.unpacking import UnpackedArchive
+from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, UnpackedArchive
 from h2hdb_ingest.sources.zip import ZipArchive
 
-_BLOCK_BYTES = 1 << 20
 _open_lock = threading.Lock()
 
 # The content, its signature, and its SHA-256 if that is known without reading it.
@@ -45,14 +44,17 @@ class GalleryFiles:
         Any problem with the file raises GalleryError, so an OSError in the block has another cause.
         """
         with self._open_unchecked(file.disk_name) as (content, signature, sha256):
-            # Some filesystems change a signature for no reason; then the hash decides.
-            if (
-                sha256 != file.sha256
-                if sha256
-                else signature != file.signature and not self._has_hash(file, signature)
-            ):
+            if sha256:
+                is_same = sha256 == file.sha256
+            else:  # Some filesystems change a signature for no reason; then the hash decides.
+                is_same = signature == file.signature or self._has_hash(file, signature)
+            if not is_same:
                 raise GalleryError.changed(as_text(file.disk_name))
             yield content
+
+    def read(self, file: SourceFile) -> bytes:
+        with self.open(file) as content:
+            return content.read(self.size_of(file))
 
     def size_of(self, file: SourceFile) -> int:
         """Return an open file's length. A PDF's rendered page has another size on record."""
@@ -111,6 +113,6 @@ class GalleryFiles:
             return False
         digest = hashlib.sha256()
         with self._open_unchecked(file.disk_name) as (content, signature, _):
-            while block := content.read(_BLOCK_BYTES):
+            while block := content.read(BLOCK_BYTES):
                 digest.update(block)
         return signature == found and digest.hexdigest() == file.sha256

@@ -1,14 +1,17 @@
 """The unpacker for tar and CBT files, plain or compressed."""
 
-import lzma
 import tarfile
-import zlib
 from collections.abc import Generator, Iterator
-from compression import zstd
 from contextlib import contextmanager
 from typing import IO, cast
 
-from h2hdb_ingest.sources.archive import cut_short, damaged, member_label, not_a_file
+from h2hdb_ingest.sources.archive import (
+    DECOMPRESSION_ERRORS,
+    cut_short,
+    damaged,
+    member_label,
+    not_a_file,
+)
 from h2hdb_ingest.sources.stable import StableStream
 from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 
@@ -16,15 +19,12 @@ from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 _MEMORY_BYTES = 65 << 20
 _MAX_PADDING_BYTES = 4 << 20
 _CUT_SHORT_MESSAGES = ("unexpected end of data", "file could not be opened successfully")
-# gzip and bz2 raise OSError. A real one has become a GalleryError in StableStream.
-_DAMAGE = (
-    *(tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError),
-    *(OSError, EOFError, ValueError, OverflowError),
-)
+_DAMAGE = (*DECOMPRESSION_ERRORS, tarfile.TarError)
 
 
 def members(request: Request) -> Generator[Entry]:
-    request.claim(memory := min(_MEMORY_BYTES, 2 * request.file.signature.size), is_guess=True)
+    memory = min(_MEMORY_BYTES, 2 * request.file.signature.size)
+    request.claim(memory, is_guess=True)
     stream = cast(IO[bytes], StableStream(request.file))
     with _translate_errors(request), tarfile.open(fileobj=stream, encoding="utf-8") as archive:
         for member in archive:

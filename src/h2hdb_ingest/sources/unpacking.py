@@ -1,4 +1,4 @@
-"""Containers that are read from start to end in one go, which only a worker process may do."""
+"""Reading a container from start to end with its unpacker. Only a worker process may do this."""
 
 import hashlib
 import io
@@ -31,7 +31,7 @@ type Keep = Callable[[str, int], bool]
 
 class Claim(Protocol):
     def __call__(self, needed: int, /, *, is_guess: bool = False) -> None:
-        """Wait for a member's memory, and restart the time limit. A guess is never too much."""
+        """Wait for a member's memory, and restart the time limit. A guess is never refused."""
 
 
 class Request(NamedTuple):
@@ -42,7 +42,7 @@ class Request(NamedTuple):
     claim: Claim
     # The members whose content is needed, or None if all are to be listed.
     wanted: Collection[str] | None
-    # The size at which a page that is no image is rendered.
+    # The size at which to render a PDF's page that is not a single image.
     short_side: int
 
 
@@ -69,47 +69,6 @@ class UnpackedArchive(Archive):
         # The offset and length of each member that was kept.
         self.places: dict[str, tuple[int, int]] = {}
 
-    @classmethod
-    def list(cls, path: str, spool: IO[bytes], claim: Claim, keep: Keep) -> UnpackedArchive:
-        """Hash all members, and keep those whose name and size `keep` accepts."""
-        return cls._read(path, spool, claim, keep, None, 0)
-
-    @classmethod
-    def extract(
-        cls, path: str, spool: IO[bytes], claim: Claim, wanted: Collection[str], short_side: int
-    ) -> UnpackedArchive:
-        """Keep these members, and read no further than the last of them."""
-        return cls._read(path, spool, claim, lambda name, _: name in wanted, wanted, short_side)
-
-    @classmethod
-    def _read(
-        cls,
-        path: str,
-        spool: IO[bytes],
-        claim: Claim,
-        keep: Keep,
-        wanted: Collection[str] | None,
-        short_side: int,
-    ) -> UnpackedArchive:
-        with StableFile(path) as file:
-            container = container_of(path, file.read(HEAD_BYTES))
-            if not (container and container.unpacker):
-                raise file.changed()
-            unpacker: Unpacker = pkgutil.resolve_name(container.unpacker)
-            archive = cls(path, file.signature, spool)
-            request = Request(file, archive.name, claim, wanted, short_side)
-            try:
-                with closing(unpacker(request)) as entries:
-                    archive._add_entries(entries, keep, wanted)
-            except GalleryError:
-                file.require_unchanged()
-                raise
-            except Exception as error:  # A parser can raise anything on a damaged file.
-                if isinstance(error, MemoryError) or getattr(error, "errno", None):
-                    raise
-                raise damaged(archive.name, repr(error)) from error
-        return archive
-
     @override
     @contextmanager
     def open(self, member: str) -> Iterator[IO[bytes]]:
@@ -121,15 +80,17 @@ class UnpackedArchive(Archive):
     def close(self) -> None:
         self._spool.close()
 
-    def _add_entries(
+    def add_entries(
         self, entries: Iterable[Entry], keep: Keep, wanted: Collection[str] | None
     ) -> None:
         for count, entry in enumerate(entries, start=1):
             if count > MAX_MEMBERS:
                 raise too_many_members(MAX_MEMBERS)
             if not (stated := entry.name.replace("\\", "/")).endswith("/"):
-                self._add_member(name := member_path(stated), entry.size)
-                self._read_entry(name, entry, keep(name, entry.size))
+                name = member_path(stated)
+                self._add_member(name, entry.size)
+                is_kept = keep(name, entry.size) if wanted is None else name in wanted
+                self._read_entry(name, entry, is_kept)
             if wanted is not None and len(self.places) == len(wanted):
                 break
 
@@ -147,6 +108,39 @@ class UnpackedArchive(Archive):
         self.hashes[name] = entry.sha256 or digest.hexdigest()
         if is_kept:
             self.places[name] = offset, length
+
+
+def read_container(
+    path: str,
+    spool: IO[bytes],
+    claim: Claim,
+    *,
+    keep: Keep = lambda *_: False,
+    wanted: Collection[str] | None = None,
+    short_side: int = 0,
+) -> UnpackedArchive:
+    """Hash all members, and write to `spool` those whose name and size `keep` accepts.
+
+    With `wanted`, write those members instead, and read no further than the last of them.
+    """
+    with StableFile(path) as file:
+        container = container_of(path, file.read(HEAD_BYTES))
+        if not (container and container.unpacker):
+            raise file.changed()
+        unpacker: Unpacker = pkgutil.resolve_name(container.unpacker)
+        archive = UnpackedArchive(path, file.signature, spool)
+        request = Request(file, archive.name, claim, wanted, short_side)
+        try:
+            with closing(unpacker(request)) as entries:
+                archive.add_entries(entries, keep, wanted)
+        except GalleryError:
+            file.require_unchanged()
+            raise
+        except Exception as error:  # A parser can raise anything on a damaged file.
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            raise damaged(archive.name, repr(error)) from error
+    return archive
 
 
 class _SpooledMember(io.RawIOBase):

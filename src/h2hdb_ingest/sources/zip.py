@@ -1,18 +1,16 @@
 """The reader for ZIP and CBZ files."""
 
-import lzma
 import os
 import stat
 import struct
 import zipfile
-import zlib
 from collections.abc import Iterator
-from compression import zstd
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, cast, override
 
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.sources.archive import (
+    DECOMPRESSION_ERRORS,
     MAX_MEMBERS,
     Archive,
     cut_short,
@@ -40,11 +38,7 @@ _UNICODE_PATH = 0x7075
 _ENCRYPTED, _UTF_8 = 0x1, 0x800
 # The first two are what Windows uses in Japan and China, where a backslash can be half a character.
 _LEGACY_ENCODINGS = ("cp932", "gbk", "latin-1")
-# bz2 raises OSError. A real one has become a GalleryError in StableStream.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError, struct.error),
-    *(OSError, EOFError, ValueError, NotImplementedError, OverflowError),
-)
+_DAMAGE = (*DECOMPRESSION_ERRORS, zipfile.BadZipFile, struct.error, NotImplementedError)
 
 
 class ZipArchive(Archive):
@@ -58,7 +52,8 @@ class ZipArchive(Archive):
             self.comment = self._zip.comment
             self._infos: dict[str, zipfile.ZipInfo] = {}
             for info in self._zip.infolist():
-                if name := _path_of(info):
+                stated = _stated_path(info)
+                if not stated.endswith("/") and (name := member_path(stated)):
                     self._add_member(name, info.file_size)
                     self._require_readable(name, info)
                     self._infos[name] = info
@@ -205,13 +200,8 @@ def _unicode_path(extra: bytes) -> bytes | None:
     return None
 
 
-def _path_of(info: zipfile.ZipInfo) -> str | None:
-    """Return a member's path, or None if it is a folder."""
-    name = _stated_path(info)
-    return None if name.endswith("/") else member_path(name)
-
-
 def _stated_path(info: zipfile.ZipInfo) -> str:
+    """Return a member's name with slashes for separators. A folder's name ends with one."""
     name = info.filename
     if name.isascii() or info.flag_bits & _UTF_8 or name != info.orig_filename:
         return name.replace("\\", "/")

@@ -8,7 +8,7 @@ import ctypes
 import fcntl
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +54,7 @@ class PageBudget:
     def reserve(self, threads: int = 1) -> Iterator[Callable[[int], None]]:
         """Yield `claim(n)`, which blocks until one page may use n bytes in total.
 
-        It raises TooLargeError if they can never be had. The memory is released on exit.
+        It raises TooLargeError if that exceeds `largest_page`. The memory is released on exit.
         """
         held = fcntl.LOCK_UN
 
@@ -69,19 +69,16 @@ class PageBudget:
                 fcntl.flock(memory, fcntl.LOCK_UN)
                 # The queue lock keeps small pages from starving a large one.
                 fcntl.flock(queue, fcntl.LOCK_EX)
-                fcntl.flock(memory, held := wanted)
+                fcntl.flock(memory, wanted)
+                held = wanted
                 fcntl.flock(queue, fcntl.LOCK_UN)
 
-        with ExitStack() as stack:
-            queue = stack.enter_context(open(self.locks / "queue", "a"))
-            memory = stack.enter_context(open(self.locks / "memory", "a"))
+        with open(self.locks / "queue", "a") as queue, open(self.locks / "memory", "a") as memory:
             try:
                 yield claim
             finally:
-                if held == fcntl.LOCK_EX and (
-                    trim := getattr(ctypes.CDLL(None), "malloc_trim", None)
-                ):
-                    trim(0)
+                if held == fcntl.LOCK_EX:
+                    _release_freed_memory()
 
     @contextmanager
     def reserve_preview(self) -> Iterator[Callable[[int], None]]:
@@ -97,3 +94,8 @@ def keep_freed_memory(at_most: float) -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in {_TRIM_THRESHOLD: size, _MMAP_MAX: 0, _ARENA_MAX: 1}.items():
             mallopt(option, value)
+
+
+def _release_freed_memory() -> None:
+    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        malloc_trim(0)

@@ -12,10 +12,9 @@ from functools import partial
 import anyio
 
 from h2hdb_ingest.errors import IngestError
+from h2hdb_ingest.imaging.codecs import CPU_REMEDY
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.workers.process import initialize, run_task, self_test
-
-_CPU_REMEDY = "In a virtual machine, set the CPU type to host or x86-64-v2."
 
 
 class WorkerDiedError(Exception):
@@ -69,13 +68,13 @@ class WorkerPool:
                 raise
         if not await worker.passes_self_test(with_numpy=False):
             cause = f"The imaging libraries crash on any page, on this CPU ({platform.machine()})"
-            raise IngestError(cause, f"{_CPU_REMEDY} Otherwise check its memory limit.")
+            raise IngestError(cause, f"{CPU_REMEDY} Otherwise check its memory limit.")
         if WorkerPool._with_numpy:
             WorkerPool._with_numpy = False
             log.warning(
                 "NumPy does not run on this CPU",
                 effect="Pillow decodes the pages instead, more slowly",
-                remedy=_CPU_REMEDY,
+                remedy=CPU_REMEDY,
             )
         return await self._run_on(worker, task)
 

@@ -17,7 +17,7 @@ def thumbnail_of(gallery: Path, file: SourceFile, side: int, budget: PageBudget)
     with closing(GalleryFiles(gallery)) as source, suppress(GalleryError):
         unpack(source, [file], budget)
         with budget.reserve_preview() as claim:
-            return (data := _read(source, file)) and thumbnail(data, side, claim)
+            return thumbnail(data, side, claim) if (data := _read(source, file)) else None
     return None
 
 
@@ -32,7 +32,4 @@ def dimensions_of(gallery: Path, file: SourceFile, budget: PageBudget) -> tuple[
 
 def _read(source: GalleryFiles, file: SourceFile) -> bytes | None:
     """Raises GalleryError if the file has gone or changed since the last pass."""
-    if 0 < file.signature.size <= MAX_PAGE_BYTES:
-        with source.open(file) as page:
-            return page.read()
-    return None
+    return source.read(file) if 0 < file.signature.size <= MAX_PAGE_BYTES else None
