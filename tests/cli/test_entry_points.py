@@ -82,6 +82,10 @@ class TestQuickstart:
         )
         core = h2hdb.H2HDB(h2hdb.load_config(home / "library" / "core.json"))
         assert core.get_catalog_revision().revision == 1
+        config_file = home / "library" / "ingest.json"
+        assert (
+            installed("h2hdb-ingest", "--config", config_file, "similar", "--json").stdout == "[]\n"
+        )
 
         service = Process([*shlex.split(said.splitlines()[-1]), "127.0.0.1:0"], tmp_path / "log")
         try:

@@ -1,5 +1,6 @@
 """The quickstart's sample downloads: a series, a local book, an advert and a duplicate."""
 
+import random
 from pathlib import Path
 
 from PIL import Image, ImageDraw
@@ -44,6 +45,9 @@ def _write_pages(folder: Path, subject: str, colour: str) -> None:
 def _page(text: str, colour: str) -> Image.Image:
     page = Image.new("RGB", (1200, 1700), colour)
     draw = ImageDraw.Draw(page)
+    rng = random.Random(text)
+    for _ in range(12):  # Pages that differ only in their words would be look-alikes.
+        draw.circle((rng.uniform(0, 1200), rng.uniform(0, 1700)), rng.uniform(60, 220), "ivory")
     draw.rounded_rectangle((80, 80, 1120, 1620), radius=40, outline="black", width=8)
     draw.text((600, 850), text, "black", anchor="mm", align="center", font_size=120)
     return page
