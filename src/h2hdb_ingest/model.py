@@ -18,6 +18,8 @@ UNKNOWN_UPLOAD = datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC)
 FIRST_LOCAL_ID = 2**31
 # The gid of a local book that has been read, until it gets its ID.
 NO_ID = 0
+# The name of a tag that its source gives no name.
+UNTAGGED = "untagged"
 
 type Format = Literal["jpeg", "webp", "original"]
 # The values that the ComicInfo schema allows.

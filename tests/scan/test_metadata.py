@@ -10,20 +10,22 @@ from hypothesis import strategies as st
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import NO_ID, UNKNOWN_UPLOAD
-from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, eze, gallery_dl, info_txt
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, info_json, info_txt
 from h2hdb_ingest.scan.metadata.common import GalleryContext
 from support import downloaders
 
 PAGE_TIME, POSTED = datetime(2025, 1, 1, tzinfo=UTC), datetime(2024, 5, 1, 12, tzinfo=UTC)
 CONTEXT = GalleryContext("7-River Notes", 99, datetime(2026, 1, 1, tzinfo=UTC), PAGE_TIME)
 CLEAN = {
-    gallery_dl: downloaders.info_json(7),
+    info_json: downloaders.info_json(7),
     info_txt: downloaders.info_txt(7),
     comicinfo: downloaders.comicinfo(7),
     ehviewer: downloaders.ehviewer(7),
-    eze: downloaders.eze(7),
 }
-readers = pytest.mark.parametrize("reader", CLEAN, ids=lambda m: m.__name__.rpartition(".")[2])
+EZE = downloaders.eze(7)
+readers = pytest.mark.parametrize(
+    ("reader", "clean"), [*CLEAN.items(), (info_json, EZE)], ids=[*(r.NAME for r in CLEAN), "eze"]
+)
 lines = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cn"]), min_size=1).map(str.strip)
 
 
@@ -32,11 +34,20 @@ def tags(header):
 
 
 @pytest.mark.parametrize(
-    ("reader", "uploaded", "downloaded", "count", "listed"),
+    ("reader", "data", "uploaded", "downloaded", "count", "listed"),
     [
-        (gallery_dl, POSTED, PAGE_TIME, 2, "artist:river studio, language:english"),
+        (info_json, EZE, POSTED, PAGE_TIME, None, "artist:river studio, language:english"),
+        (
+            info_json,
+            CLEAN[info_json],
+            POSTED,
+            PAGE_TIME,
+            2,
+            "artist:river studio, language:english",
+        ),
         (
             info_txt,
+            CLEAN[info_txt],
             POSTED,
             datetime(2024, 5, 2, 8, 30, tzinfo=UTC),
             2,
@@ -44,18 +55,18 @@ def tags(header):
         ),
         (
             comicinfo,
+            CLEAN[comicinfo],
             UNKNOWN_UPLOAD,
             PAGE_TIME,
             None,
             "group:g, artist:a, artist:b, parody:p, character:c, other:x, other:y, "
             "language:japanese",
         ),
-        (ehviewer, UNKNOWN_UPLOAD, PAGE_TIME, 2, ""),
-        (eze, POSTED, PAGE_TIME, None, "artist:river studio, language:english"),
+        (ehviewer, CLEAN[ehviewer], UNKNOWN_UPLOAD, PAGE_TIME, 2, ""),
     ],
 )
-def test_each_reader_parses_its_format(reader, uploaded, downloaded, count, listed):
-    header, page_count, *_ = reader.read(CLEAN[reader], CONTEXT)
+def test_each_reader_parses_its_format(reader, data, uploaded, downloaded, count, listed):
+    header, page_count, *_ = reader.read(data, CONTEXT)
     assert (header.gid, header.title, tags(header), page_count) == (7, "River Notes", listed, count)
     assert (header.uploaded, header.downloaded, "/g/7/" in header.url) == (
         uploaded,
@@ -75,8 +86,8 @@ def test_each_reader_parses_its_format(reader, uploaded, downloaded, count, list
         lambda data: b"\n\n" + data + b"\n\n",
     ],
 )
-def test_changes_made_by_an_editor_do_not_change_the_result(reader, save):
-    assert reader.read(save(CLEAN[reader]), CONTEXT) == reader.read(CLEAN[reader], CONTEXT)
+def test_changes_made_by_an_editor_do_not_change_the_result(reader, clean, save):
+    assert reader.read(save(clean), CONTEXT) == reader.read(clean, CONTEXT)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +96,7 @@ def test_changes_made_by_an_editor_do_not_change_the_result(reader, save):
 )
 def test_gallery_dl_tags_may_be_a_list_a_mapping_or_null(json_tags, listed):
     data = downloaders.info_json(7, tags=json_tags, language=None)
-    assert tags(gallery_dl.read(data, CONTEXT).header) == listed
+    assert tags(info_json.read(data, CONTEXT).header) == listed
 
 
 def test_no_break_spaces_do_not_hide_the_download_time():
@@ -154,10 +165,10 @@ def test_translated_labels_and_the_first_ehviewer_format_are_read():
 @pytest.mark.parametrize(
     ("reader", "data"),
     [
-        (gallery_dl, downloaders.info_json(7, category="othersite")),
-        (gallery_dl, b"[7]"),
-        (eze, downloaders.eze(7, site="othersite")),
-        (eze, downloaders.eze(7, source=None)),
+        (info_json, downloaders.info_json(7, category="othersite")),
+        (info_json, b"[7]"),
+        (info_json, downloaders.eze(7, site="othersite")),
+        (info_json, downloaders.eze(7, source=None)),
         (info_txt, "Notes, in Latin-1: é".encode("latin-1")),
         (info_txt, CLEAN[info_txt].replace(b"e-hentai.org/g", b"example.invalid/g")),
         (info_txt, b"A\nB\nC\nSee also\nhttps://e-hentai.org/g/7/0a1b2c3d4e/\n"),
@@ -173,10 +184,10 @@ def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
 @pytest.mark.parametrize(
     ("reader", "data", "cause"),
     [
-        (gallery_dl, CLEAN[gallery_dl][:-9], "not sound JSON"),
-        (gallery_dl, b"[" * 100_000 + b"]" * 100_000, "recursion limit"),
-        (gallery_dl, downloaders.info_json(-1), "gid"),
-        (gallery_dl, downloaders.info_json(7, date="01/02/2024 10:00"), "ambiguous"),
+        (info_json, CLEAN[info_json][:-9], "not sound JSON"),
+        (info_json, b"[" * 100_000 + b"]" * 100_000, "recursion limit"),
+        (info_json, downloaders.info_json(-1), "gid"),
+        (info_json, downloaders.info_json(7, date="01/02/2024 10:00"), "ambiguous"),
         (info_txt, CLEAN[info_txt].decode().encode("utf-16"), "not UTF-8"),
         (info_txt, CLEAN[info_txt][:70], "ends before"),
         (comicinfo, CLEAN[comicinfo][:-9], "not sound XML"),
@@ -187,8 +198,8 @@ def test_no_gid_is_taken_from_another_site_or_from_the_name(reader, data):
         (ehviewer, downloaders.binary_ehviewer(7)[:-9], "not sound CBOR"),
         (ehviewer, b"\xa1\0" * 100_000, "not sound CBOR"),
         (ehviewer, downloaders.binary_ehviewer(10**5000), "lacks a valid gid"),
-        (eze, downloaders.eze("x"), "gid"),
-        (eze, downloaders.eze(7, upload_date=[2024, 13, 32, 0, 0, 0]), "not a valid date"),
+        (info_json, downloaders.eze("x"), "gid"),
+        (info_json, downloaders.eze(7, upload_date=[2024, 13, 32, 0, 0, 0]), "not a valid date"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -200,7 +211,7 @@ def test_a_malformed_file_is_refused_with_its_cause(reader, data, cause):
 @given(lines.filter(bool), st.integers(1, 2**40))
 def test_titles_are_free_text(title, gid):
     for reader, data in {
-        gallery_dl: downloaders.info_json(gid, title=title),
+        info_json: downloaders.info_json(gid, title=title),
         info_txt: downloaders.info_txt(
             gid, title=title.lstrip("\ufeff") or "x", comment="Length: 9 pages"
         ),
@@ -213,8 +224,8 @@ def test_titles_are_free_text(title, gid):
 
 @readers
 @given(st.floats(0, 1), st.integers(0, 12), st.binary(max_size=12) | lines.map(str.encode))
-def test_any_damage_gives_a_header_or_a_gallery_error(reader, fraction, length, noise):
-    clean, at = CLEAN[reader], round(fraction * len(CLEAN[reader]))
+def test_any_damage_gives_a_header_or_a_gallery_error(reader, clean, fraction, length, noise):
+    at = round(fraction * len(clean))
     with suppress(GalleryError):
         if metadata := reader.read(clean[:at] + noise + clean[at + length :], CONTEXT):
             assert (

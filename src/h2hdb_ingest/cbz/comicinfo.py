@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from h2hdb_ingest.model import Member, Profile
+from h2hdb_ingest.model import UNTAGGED, Member, Profile
 from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_SIZES, TAG_LISTS
 from h2hdb_ingest.policy.languages import language_code
 from h2hdb_ingest.policy.metadata import BookMetadata
@@ -67,7 +67,7 @@ def _notes(metadata: BookMetadata) -> str:
 
 def _tags(metadata: BookMetadata) -> str:
     stated = map(str.strip, metadata.elements.get("Tags", "").split(","))
-    own = (t.value if t.name == "untagged" else f"{t.name}:{t.value}" for t in metadata.tags)
+    own = (t.value if t.name == UNTAGGED else f"{t.name}:{t.value}" for t in metadata.tags)
     return _listing([*stated, *own])
 
 

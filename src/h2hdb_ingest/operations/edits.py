@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.preview import BookChange
-from h2hdb_ingest.model import Header
+from h2hdb_ingest.model import UNTAGGED, Header
 from h2hdb_ingest.operations.overrides import GalleryRef, resolve_gallery
 from h2hdb_ingest.operations.preview import changed_books
 from h2hdb_ingest.policy.comicinfo import ELEMENTS
-from h2hdb_ingest.policy.edits import UNTAGGED, Edits, describe, parse_tag
+from h2hdb_ingest.policy.edits import Edits, describe, parse_tag
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.policy.names import UNPRINTABLE
 from h2hdb_ingest.policy.overrides import Edit, EditedField, RenameTag

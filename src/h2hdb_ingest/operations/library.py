@@ -11,9 +11,9 @@ from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page
 from h2hdb_ingest.index.search import Filter, search_galleries, series_candidates
 from h2hdb_ingest.operations.explain import read_edits
-from h2hdb_ingest.policy.edits import Edits, fold
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.metadata import Series, book_metadata
-from h2hdb_ingest.policy.names import leaf
+from h2hdb_ingest.policy.names import fold, leaf
 from h2hdb_ingest.policy.titles import parse_title, split_credits
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import get_args
 
-from h2hdb_ingest.model import AgeRating, Header
+from h2hdb_ingest.model import UNTAGGED, AgeRating, Header
 
 # Returns a value as the schema spells it, or "" if it is invalid or means unknown.
 type _Cleaner = Callable[[str], str]
@@ -81,7 +81,7 @@ TAG_LISTS = {
     "Characters": ("character",),
     "Teams": ("parody",),
     "Genre": ("other",),
-    "Tags": ("untagged",),
+    "Tags": (UNTAGGED,),
 }
 SHORT_TAG_NAMES = {"f": "female", "m": "male", "x": "mixed"}
 PAGE_SIZES = ("ImageSize", "ImageWidth", "ImageHeight")

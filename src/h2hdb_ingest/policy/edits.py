@@ -1,19 +1,18 @@
 """Laying the user's edits and renamed tags over a gallery's header, in the order they were made."""
 
 import math
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from h2hdb_ingest.model import Header, Tag
+from h2hdb_ingest.model import UNTAGGED, Header, Tag
 from h2hdb_ingest.policy.comicinfo import SHORT_TAG_NAMES, TAG_LISTS, series_is_title
 from h2hdb_ingest.policy.languages import NOT_LANGUAGES
+from h2hdb_ingest.policy.names import fold
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 
-UNTAGGED = "untagged"
 # What resetting a field takes out of an edit, where that is more than the field of that name.
 _CLEARED: dict[str, dict[str, object]] = {
     "number": {"number": None, "first_number": None},
@@ -27,11 +26,6 @@ class Edited(NamedTuple):
     header: Header
     # The ComicInfo elements `Series`, `Number` and `Volume`, as far as edits set or clear them.
     elements: Mapping[str, str]
-
-
-def fold(text: str) -> str:
-    """Return a text that is the same in any case and Unicode form."""
-    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def parse_tag(text: str) -> Tag:
@@ -207,7 +201,9 @@ def _edited_entry(element: str, entry: str, follow: Callable[[Tag], Tag | None])
         if (new := follow(old)) is None:
             return ""
         if new != old:
-            return new.value if new.name in names else ":".join(new) * takes_any_tag
+            if new.name in names:
+                return new.value
+            return ":".join(new) if takes_any_tag else ""
     return entry
 
 

@@ -85,8 +85,8 @@ def reading_order(path: str, *, point: str = _LAST_CHARACTER) -> bytes:
     A decimal point sorts as the character `point`.
     """
     *folders, name = path.split("/")
-    below = b"".join(b"\2" + _natural(_folded(part), part, point) + b"\0" for part in folders)
-    return below + b"\1" + _natural(os.path.splitext(_folded(name))[0], name, point)
+    below = b"".join(b"\2" + _natural(fold(part), part, point) + b"\0" for part in folders)
+    return below + b"\1" + _natural(os.path.splitext(fold(name))[0], name, point)
 
 
 def is_in_legacy_order(paths: Iterable[str]) -> bool:
@@ -95,15 +95,11 @@ def is_in_legacy_order(paths: Iterable[str]) -> bool:
     return all(earlier < later for earlier, later in itertools.pairwise(keys))
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
-
-
 def _natural(text: str, name: str, point: str) -> bytes:
+    if "." in text:
+        text = _DECIMAL_POINT.sub(point, text)
+    numbered = _DIGITS.sub(_sortable_number, text)
     # The name's own bytes break ties.
-    numbered = _DIGITS.sub(
-        _sortable_number, _DECIMAL_POINT.sub(point, text) if "." in text else text
-    )
     return numbered.encode(errors="surrogateescape") + b"\0" + os.fsencode(name)
 
 
@@ -138,7 +134,17 @@ def friendly_names(locator: str, gid: int, max_bytes: int) -> Iterator[str]:
 
 
 def collision_key(name: str) -> str:
+    """Return a key that is equal for names that some filesystem takes for the same."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def folded_stem(name: str) -> str:
+    return collision_key(os.path.splitext(name)[0])
+
+
+def fold(text: str) -> str:
+    """Return a text that is the same in any case, width and Unicode form."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def stays_inside(name: str) -> bool:

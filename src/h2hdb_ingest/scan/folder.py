@@ -9,7 +9,7 @@ from h2hdb_ingest.model import GALLERYINFO, Workload
 from h2hdb_ingest.policy.formats import READABLE_FORMATS, is_first_volume, is_readable_archive
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.policy.pages import IMAGE_SUFFIXES, is_named_thumbnail
-from h2hdb_ingest.scan.metadata.gallery_dl import is_sidecar
+from h2hdb_ingest.scan.metadata.info_json import is_sidecar
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS
 from h2hdb_ingest.sources.archive import REPACK, Archive
 

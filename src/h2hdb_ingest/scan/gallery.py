@@ -2,21 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import GALLERYINFO, NO_ID, GalleryChunk, Seal, SourceFile
 from h2hdb_ingest.policy.digests import NO_METADATA, ObservationDigest
 from h2hdb_ingest.policy.formats import is_partial_download, without_archive_suffix
-from h2hdb_ingest.policy.names import as_text, leaf, storable_name
+from h2hdb_ingest.policy.names import as_text, folded_stem, leaf, reading_order, storable_name
 from h2hdb_ingest.policy.pages import is_named_thumbnail, may_be_page
 from h2hdb_ingest.scan import limits, local_books
 from h2hdb_ingest.scan.contents import Contents, FolderContents, open_contents
 from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, gallery_dl
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, info_json
 from h2hdb_ingest.scan.metadata.readers import read_metadata
-from h2hdb_ingest.scan.page_order import stated_order
 from h2hdb_ingest.scan.walk import Tree
 
 _EHVIEWER_PAGE = re.compile(r"[0-9]{8}\.\w+")
@@ -54,9 +54,8 @@ class GalleryReader:
             return
         try:
             # Take one extra file, to learn whether this is the last chunk.
-            files = list(
-                itertools.islice(itertools.chain(self._lookahead or [], self._files), count + 1)
-            )
+            remaining = itertools.chain(self._lookahead or [], self._files)
+            files = list(itertools.islice(remaining, count + 1))
             self.listed, self._lookahead = files[:count], files[count:]
         except GalleryError as error:
             self.problem = error
@@ -94,25 +93,23 @@ class GalleryReader:
             limits.require_size(file.disk_name, file.signature.size, limits.MAX_FILE_BYTES)
             alias = storable_name(file.disk_name)
             if alias != file.disk_name and contents.has(alias):
-                cause = (
-                    f"{as_text(file.disk_name)} would be recorded as {alias}, another file's name"
-                )
+                name = as_text(file.disk_name)
+                cause = f"{name} would be recorded as {alias}, another file's name"
                 raise GalleryError(cause, "Rename one of them.")
             yield file
 
     def _is_content(self, file: ListedFile) -> bool:
-        if self._has_sidecars and gallery_dl.is_sidecar(file.disk_name, ("json", "txt")):
+        if self._has_sidecars and info_json.is_sidecar(file.disk_name, ("json", "txt")):
             return False
         return file.disk_name not in self._thumbnails
 
     def _read_header(self, contents: Contents) -> ListedFile | None:
         files = self._metadata_files(contents)
-        # Only other downloaders need these: they write metadata first, or omit the download time.
+        # Other downloaders write their metadata before the pages, or omit the download time.
         has_others = self._tree.other_formats and files.keys() != {GALLERYINFO}
-        is_plain = contents.gid_in_name is not None and not has_others
-        stats = _PageStats(
-            [] if is_plain else contents.files(), files.keys(), self.folder.may_be_local
-        )
+        needs_stats = has_others or contents.gid_in_name is None
+        listed = contents.files() if needs_stats else ()
+        stats = _PageStats(listed, files.keys(), self.folder.may_be_local)
         if stats.sidecar:
             files.setdefault(leaf(stats.sidecar.disk_name).lower(), stats.sidecar)
         try:
@@ -130,27 +127,31 @@ class GalleryReader:
                 raise GalleryError("The folder's name has no gid", "Rename it to 'Title [gid]'.")
             raise unfinished(stats.partial) if stats.partial else NO_GID.copy()
         self.info, metadata = found
-        header, page_count = metadata.header, metadata.page_count
+        header = metadata.header
         source = as_text(leaf(self.info.disk_name)) if self.info else "Its name"
-        if not (is_local := self.folder.may_be_local and header.gid == NO_ID):
+        is_local = self.folder.may_be_local and header.gid == NO_ID
+        if not is_local:
             limits.require_gid(header.gid, self._max_gid)
             self.gid = header.gid
         if is_local or source.lower() != GALLERYINFO:
-            if stats.partial:
-                raise unfinished(stats.partial)
-            if is_local:
-                local_books.require_book(
-                    self.folder.locator, stats.pages, is_archive=self.folder.is_archive
-                )
-            if len(stats.pages) < (page_count or 1):
-                raise unfinished(f"it has {len(stats.pages):,} of {page_count or 'its'} pages")
+            self._require_complete(stats, metadata.page_count, is_local=is_local)
         self._header, warnings = limits.fit_header(header, source)
         self._warnings = metadata.warnings + warnings
         self._thumbnails = stats.thumbnails
         self._has_sidecars = source.lower().endswith(".json")
         if metadata.page_names:
-            self._sorts_as = stated_order(stats.pages, metadata.page_names)
+            self._sorts_as = _stated_order(stats.pages, metadata.page_names)
         return self.info
+
+    def _require_complete(self, stats: _PageStats, stated: int | None, *, is_local: bool) -> None:
+        """Raise NotImportedError for an unfinished download, or a folder that is no book."""
+        folder, count = self.folder, len(stats.pages)
+        if stats.partial:
+            raise unfinished(stats.partial)
+        if is_local:
+            local_books.require_book(folder.locator, stats.pages, is_archive=folder.is_archive)
+        if count < (stated or 1):
+            raise unfinished(f"it has {count:,} of {stated or 'its'} pages")
 
     def _metadata_files(self, contents: Contents) -> dict[str, ListedFile]:
         if not (self.folder.is_archive and self.folder.metadata):
@@ -177,7 +178,7 @@ class _PageStats:
                 may_be_local and local_books.is_temporary_page(name)
             ):
                 self.partial = f"{as_text(name)} is still being written"
-            elif gallery_dl.is_sidecar(name) and not (
+            elif info_json.is_sidecar(name) and not (
                 self.sidecar and self.sidecar.disk_name < name
             ):
                 self.sidecar = file
@@ -191,7 +192,24 @@ def _ehviewer_thumbnails(images: Collection[str], metadata_names: Collection[str
     thumbnails = [path for path in images if is_named_thumbnail(leaf(path))]
     # Taggers write a ComicInfo.xml too, so with that alone the pages must have EhViewer's names.
     is_ehviewer = ehviewer.NAME in metadata_names or (
-        comicinfo.NAME.lower() in metadata_names
+        comicinfo.NAME in metadata_names
         and all(_EHVIEWER_PAGE.fullmatch(leaf(path)) for path in {*images} - {*thumbnails})
     )
     return thumbnails if is_ehviewer else []
+
+
+def _stated_order(paths: Iterable[str], names: Sequence[str]) -> dict[str, str]:
+    """Map each page that `names` lists to the path whose place in natural order it takes.
+
+    The listed pages swap places among themselves, so every other file stays where it is.
+    """
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    for path in sorted(paths, key=reading_order):
+        by_stem[folded_stem(leaf(path))].append(path)
+    listed = []
+    for name in names:
+        # The extension only breaks ties, since the pages may have been converted.
+        if candidates := by_stem[folded_stem(leaf(name))]:
+            listed.append(next((path for path in candidates if leaf(path) == name), candidates[0]))
+            candidates.remove(listed[-1])
+    return dict(zip(listed, sorted(listed, key=reading_order), strict=True))

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ class ListedFile:
     path: str
     signature: Signature
     # The path relative to the gallery.
-    disk_name: str = ""
+    disk_name: str
     archive_member: tuple[Archive, str] | None = None
     # The bytes of something that is no file of its own, such as a ZIP's comment.
     content: bytes | None = None
@@ -69,6 +70,17 @@ class ListedFile:
     was_read: bool = False
     racy: bool = False
     problem: GalleryError | None = None
+
+    @classmethod
+    def stat(cls, folder: str, name: str) -> ListedFile:
+        path = f"{folder}/{name}"
+        try:
+            return cls(path, Signature.of(os.stat(path)), name)
+        except FileNotFoundError:
+            cause = f"There is no file named exactly {as_text(name)}"
+            raise GalleryError(cause, "Spell its name in lower case.") from None
+        except OSError as error:
+            raise GalleryError.unreadable(as_text(name), error) from error
 
     def read(self, keep: bytearray | None = None) -> None:
         """Hash the file and append its bytes to `keep`. Any error is stored in `problem`."""

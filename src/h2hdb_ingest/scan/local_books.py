@@ -1,11 +1,10 @@
 """Which folders are local books, judged by names alone."""
 
-import os
 import re
 from collections.abc import Collection
 
 from h2hdb_ingest.errors import NotImportedError
-from h2hdb_ingest.policy.names import collision_key, gid_of, leaf
+from h2hdb_ingest.policy.names import collision_key, folded_stem, gid_of, leaf
 from h2hdb_ingest.policy.pages import image_suffix
 from h2hdb_ingest.scan.folder import NO_IMAGES, NO_METADATA_YET, unfinished
 
@@ -41,15 +40,17 @@ _SMALL_NUMBER = re.compile(r"[0-9]{1,4}|.*\[0[0-9]+\][^\[]*")
 
 def count_pages(locator: str, files: Collection[str], books: Collection[str]) -> int:
     """Count a folder's images, apart from the covers of the `books` in it."""
-    stems = [_stem(name) for name in files if image_suffix(name)]
+    stems = [folded_stem(name) for name in files if image_suffix(name)]
     if len(stems) > 1 and not books:
         return len(stems)
-    titles = {*map(_stem, books), *map(collision_key, [*books, leaf(locator)])} if books else ()
+    titles = (
+        {*map(folded_stem, books), *map(collision_key, [*books, leaf(locator)])} if books else ()
+    )
     return sum(not (stem in titles or _ARTWORK.fullmatch(stem)) for stem in stems)
 
 
 def why_not_a_book(locator: str, pages: int, books: Collection[str]) -> NotImportedError | None:
-    """Judge a folder that has pages by its listing."""
+    """Return why a folder that has pages is no local book, or None if it may be one."""
     if not locator:
         return _LOOSE_IMAGES
     if is_named_like_a_download(locator):
@@ -81,7 +82,3 @@ def is_temporary_page(name: str) -> bool:
 def may_be_book(name: str) -> bool:
     """False for a subfolder that belongs to the book around it."""
     return not (_EXTRAS.fullmatch(collision_key(name)) or _HIDDEN.fullmatch(name))
-
-
-def _stem(name: str) -> str:
-    return collision_key(os.path.splitext(name)[0])

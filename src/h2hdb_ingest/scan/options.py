@@ -58,8 +58,8 @@ class Ignored:
 def _matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     # Each glob also matches literally, since folder names often contain brackets.
     literals = {glob.lower() for glob in globs}
-    patterns = [fnmatch.translate(glob) for glob in literals if {*glob} & {*"*?["}]
+    patterns = [fnmatch.translate(glob) for glob in literals if re.search(r"[*?[]", glob)]
+    if not patterns:
+        return literals.__contains__
     match = re.compile("|".join(patterns)).match
-    return (
-        (lambda name: name in literals or bool(match(name))) if patterns else literals.__contains__
-    )
+    return lambda name: name in literals or bool(match(name))

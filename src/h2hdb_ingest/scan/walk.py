@@ -1,26 +1,21 @@
 """Walking the download folder, and deciding which folders and archives are galleries."""
 
-import errno
 import itertools
 import os
-import stat
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from h2hdb_ingest.config import Paths
 from h2hdb_ingest.errors import GalleryError, RefusedError
-from h2hdb_ingest.model import GALLERYINFO, Signature
 from h2hdb_ingest.policy.formats import (
-    ARCHIVE_SUFFIXES,
     archive_with_pages,
     is_archive,
     is_page_archive,
     is_readable_archive,
     without_archive_suffix,
 )
-from h2hdb_ingest.policy.names import as_text, gid_of, leaf
+from h2hdb_ingest.policy.names import gid_of, leaf
 from h2hdb_ingest.policy.pages import may_be_page
 from h2hdb_ingest.scan import local_books
 from h2hdb_ingest.scan.folder import (
@@ -32,28 +27,14 @@ from h2hdb_ingest.scan.folder import (
     why_unread,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.listing import Files, Lister, Listing, is_gone
 from h2hdb_ingest.scan.metadata.readers import read_metadata
 from h2hdb_ingest.scan.options import Ignored
 
-MAX_DEPTH = 32
-_GONE_ERRORS = (errno.ENOENT, errno.ENOTDIR)
+_MAX_DEPTH = 32
 # gallery-dl packs the pages into `X.cbz` or `X.zip`, and leaves the metadata in the folder `X`.
 _PACKED_SUFFIXES = (".cbz", ".zip")
 _MOUNT_REMEDY = "Check its path, and that it is mounted."
-
-type _Entry = os.DirEntry[str] | _PathEntry
-type Files = Iterator[tuple[str, os.stat_result]]
-
-
-@dataclass(slots=True)
-class _Listing:
-    """A folder with its plain files added, and the entries that may be separate galleries."""
-
-    folder: Folder
-    files: list[str] = field(default_factory=list)
-    subfolders: list[str] = field(default_factory=list)
-    archives: list[str] = field(default_factory=list)
-    external_links: list[str] = field(default_factory=list)
 
 
 class Tree:
@@ -70,13 +51,14 @@ class Tree:
         self.ignored = Ignored(ignore)
         self.other_formats = other_formats
         self.local_books = local_books
+        self._lister = Lister(root, self.ignored)
 
     @classmethod
     def of(cls, paths: Paths) -> Tree:
         return cls(paths.download_path, paths.ignore, paths.other_formats, paths.local_books)
 
     def path(self, locator: str) -> str:
-        return os.path.join(self.root, locator)
+        return self._lister.path(locator)
 
     def archive_path(self, folder: Folder) -> str:
         """Return the path of the archive that a gallery is, or that holds its pages."""
@@ -94,9 +76,11 @@ class Tree:
             raise self.no_galleries()
 
     def no_galleries(self, not_imported: int = 0) -> RefusedError:
-        others = f"; `h2hdb-ingest status` says why {not_imported:,} in it are not imported"
+        cause = f"There is no gallery in {self.root}"
+        if not_imported:
+            cause += f"; `h2hdb-ingest status` says why {not_imported:,} in it are not imported"
         return RefusedError(
-            f"There is no gallery in {self.root}{others if not_imported else ''}",
+            cause,
             f"{_MOUNT_REMEDY} If you did remove them all, run "
             "`h2hdb-ingest --once --allow-removals`.",
         )
@@ -108,13 +92,14 @@ class Tree:
 
         With `only`, yield just what is in those places or on the way to them.
         """
-        if not (listing := self._list(locator)) or self._describes_archive(listing):
+        if not (listing := self._lister.listing(locator)) or self._describes_archive(listing):
             return
         has_parts = self._classify(listing)
         # The subfolders of an unfinished download will be part of it.
         has_parts |= listing.folder.not_imported is local_books.UNFINISHED
-        only = None if only is None or locator in only else only
-        is_wanted = bool if only is None else _next_names(locator, only).__contains__
+        if only is not None and locator in only:
+            only = None
+        is_wanted = None if only is None else _next_names(locator, only).__contains__
         for name in filter(is_wanted, listing.external_links):
             yield Folder(os.path.join(locator, name), problem=_linked_folder_error())
         # Locator order makes instalments take galleries in the order in which a plan names them,
@@ -139,9 +124,11 @@ class Tree:
             has_folder = leaf(stem) not in self.ignored and not os.path.islink(self.path(stem))
             return self._archive(locator, has_folder and os.path.isdir(self.path(stem)))
         if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
-            moved_within_root = self._is_inside_root(locator) and os.path.isdir(self.path(locator))
+            moved_within_root = self._lister.is_inside_root(locator) and os.path.isdir(
+                self.path(locator)
+            )
             return None if moved_within_root else Folder(locator, problem=_linked_folder_error())
-        if not (listing := self._list(locator)) or self._describes_archive(listing):
+        if not (listing := self._lister.listing(locator)) or self._describes_archive(listing):
             return None
         self._classify(listing)
         return listing.folder
@@ -151,7 +138,7 @@ class Tree:
         try:
             names = (
                 entry.name
-                for entry in self._entries(locator)
+                for entry in self._lister.entries(locator)
                 if entry.is_dir(follow_symlinks=False)
                 or (self.other_formats and is_readable_archive(entry.name))
             )
@@ -163,12 +150,14 @@ class Tree:
         """Yield each file of a gallery with its relative path. Raise GalleryError on a bad one."""
         subfolders: list[str] = []
         if parts:
-            yield from self._direct_files(locator, subfolders)
+            yield from self._lister.direct_files(locator, subfolders)
             yield from self._pages_below(locator, subfolders)
         else:
-            yield from self._direct_files(locator, subfolders, lambda name: not is_archive(name))
+            yield from self._lister.direct_files(
+                locator, subfolders, lambda name: not is_archive(name)
+            )
 
-    def _classify(self, listing: _Listing) -> bool:
+    def _classify(self, listing: Listing) -> bool:
         """Classify a folder. Return True if its archives and subfolders are part of it."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
@@ -181,7 +170,7 @@ class Tree:
             self._set_not_imported(listing)
         return folder.has_parts
 
-    def _classify_with_metadata(self, listing: _Listing) -> None:
+    def _classify_with_metadata(self, listing: Listing) -> None:
         folder = listing.folder
         has_several_archives = sum(map(is_page_archive, listing.archives)) > 1
         # Several archives may each be a gallery. Taking their folder for one would hide them, and
@@ -196,7 +185,7 @@ class Tree:
             folder.is_other_format |= folder.may_be_local and not folder.is_gallery
             self._add_parts(listing)
 
-    def _classify_local(self, listing: _Listing) -> None:
+    def _classify_local(self, listing: Listing) -> None:
         folder = listing.folder
         is_innermost = not (listing.subfolders or listing.archives)
         if folder.is_other_format and is_innermost:  # Its metadata, yet to be read, may give a gid.
@@ -212,12 +201,12 @@ class Tree:
         if folder.is_other_format and listing.subfolders and not books:
             self._add_parts(listing)
 
-    def _add_parts(self, listing: _Listing) -> None:
+    def _add_parts(self, listing: Listing) -> None:
         """Make a gallery's archives and the pages in its subfolders part of it."""
         folder = listing.folder
         folder.has_parts = True
         for name in listing.archives:
-            self._add_path(folder, f"{folder.locator}/{name}")
+            self._lister.add_path(folder, f"{folder.locator}/{name}")
         try:
             for name, status in self._pages_below(folder.locator, listing.subfolders):
                 folder.add(name, status)
@@ -229,19 +218,20 @@ class Tree:
                 folder.problem = why_unread(listing.archives)
         listing.archives = []
 
-    def _set_not_imported(self, listing: _Listing) -> None:
+    def _set_not_imported(self, listing: Listing) -> None:
         if (folder := listing.folder).is_candidate:
             return
         is_wrapper = archive_with_pages(listing.archives) is not None and not folder.images
         if folder.metadata and folder.locator and (folder.images or is_wrapper):
             folder.not_imported = OTHER_FORMATS_OFF
-            listing.archives = [] if is_wrapper else listing.archives
+            if is_wrapper:
+                listing.archives = []
         elif folder.file_count and gid_of(folder.locator):
             folder.not_imported = NO_METADATA_YET
         elif folder.images:
             folder.not_imported = NO_GID
 
-    def _metadata_gives_gid(self, listing: _Listing, *, always_read: bool = False) -> bool:
+    def _metadata_gives_gid(self, listing: Listing, *, always_read: bool = False) -> bool:
         """True if another downloader's metadata file in the folder gives a gid.
 
         A folder of galleries can have an info.txt too, so the file must be read. Unless
@@ -252,11 +242,9 @@ class Tree:
             return False
         if not (always_read or listing.subfolders or listing.archives):
             return False
-        with suppress(OSError, GalleryError):
-            paths = {
-                name.lower(): f"{self.path(folder.locator)}/{name}" for name in folder.metadata
-            }
-            files = {k: ListedFile(p, Signature.of(os.stat(p)), leaf(p)) for k, p in paths.items()}
+        with suppress(GalleryError):
+            path = self.path(folder.locator)
+            files = {name.lower(): ListedFile.stat(path, name) for name in folder.metadata}
             return read_metadata(files, leaf(folder.locator), None) is not None
         return False
 
@@ -264,19 +252,19 @@ class Tree:
         for name in subfolders:
             below = os.path.join(locator, name)
             # Programs keep their thumbnails in hidden folders.
-            if name.startswith(".") or below.count("/") >= MAX_DEPTH:
+            if name.startswith(".") or below.count("/") >= _MAX_DEPTH:
                 continue
-            listing = self._list(below)
+            listing = self._lister.listing(below)
             if listing and not self._is_separate_gallery(listing):
                 deeper: list[str] = []
-                for page, status in self._direct_files(below, deeper, may_be_page):
+                for page, status in self._lister.direct_files(below, deeper, may_be_page):
                     yield f"{prefix}{name}/{page}", status
                 yield from self._pages_below(below, deeper, f"{prefix}{name}/")
 
-    def _is_separate_gallery(self, listing: _Listing) -> bool:
+    def _is_separate_gallery(self, listing: Listing) -> bool:
         return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
 
-    def _describes_archive(self, listing: _Listing) -> bool:
+    def _describes_archive(self, listing: Listing) -> bool:
         """True if the folder holds only the metadata of an archive that has its name."""
         folder = listing.folder
         return (
@@ -288,132 +276,36 @@ class Tree:
         )
 
     def _archive(self, locator: str, has_folder: bool) -> Folder | None:
+        """Return an archive, or None if it is gone. `has_folder` says that one has its name."""
         archive = Folder(locator, is_archive=True, may_be_local=self.local_books)
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
-            self._add_path(archive, locator)
+            self._lister.add_path(archive, locator)
             has_folder &= locator.endswith(_PACKED_SUFFIXES)
-            beside = self._list(without_archive_suffix(locator)) if has_folder else None
+            beside = self._lister.listing(without_archive_suffix(locator)) if has_folder else None
             if beside and archive.file_count and self._describes_archive(beside):
                 for name in beside.folder.metadata:
-                    self._add_path(archive, f"{beside.folder.locator}/{name}")
+                    self._lister.add_path(archive, f"{beside.folder.locator}/{name}")
         elif is_readable_archive(locator):
             archive.not_imported = OTHER_FORMATS_OFF
         else:
             archive.not_imported = why_unread([locator])
-        return archive if archive.file_count or not _is_gone(self.path(locator)) else None
+        return archive if archive.file_count or not is_gone(self.path(locator)) else None
 
     def _descend(
         self, locator: str, in_gallery: bool, only: Collection[str] | None
     ) -> Iterator[Folder]:
-        if locator.count("/") < MAX_DEPTH:
+        if locator.count("/") < _MAX_DEPTH:
             yield from self.walk(locator, in_gallery=in_gallery, only=only)
         else:
-            cause = f"It lies more than {MAX_DEPTH} folders deep"
+            cause = f"It lies more than {_MAX_DEPTH} folders deep"
             yield Folder(locator, problem=GalleryError(cause, "Move it nearer the top."))
-
-    def _list(self, locator: str) -> _Listing | None:
-        listing = _Listing(folder := Folder(locator))
-        try:
-            # Removing a file changes only the folder's own ctime.
-            folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns
-            for entry in self._entries(locator):
-                name = entry.name
-                if entry.is_dir(follow_symlinks=False):
-                    listing.subfolders.append(name)
-                elif entry.is_symlink() and os.path.isdir(f"{self.path(locator)}/{name}"):
-                    # A target inside the root is skipped, since the walk reaches it directly.
-                    if not self._is_inside_root(os.path.join(locator, name)):
-                        listing.external_links.append(name)
-                elif name.lower().endswith(ARCHIVE_SUFFIXES):
-                    listing.archives.append(name)
-                else:
-                    listing.files.append(name)
-                    self._add_entry(folder, locator, entry)
-        except OSError as error:
-            if error.errno in _GONE_ERRORS:  # Removed since it was listed.
-                return None
-            folder.problem = GalleryError.unreadable("the folder", error)
-        return listing
-
-    def _direct_files(
-        self, locator: str, subfolders: list[str], wanted: Callable[[str], bool] = bool
-    ) -> Files:
-        try:
-            for entry in self._entries(locator):
-                if entry.is_dir(follow_symlinks=False):
-                    subfolders.append(entry.name)
-                elif wanted(entry.name) and not entry.is_dir():
-                    yield entry.name, self._stat(locator, entry)
-        except OSError as error:
-            raise GalleryError.unreadable("the folder", error) from error
-
-    def _add_path(self, folder: Folder, locator: str) -> None:
-        parent, name = os.path.split(locator)
-        self._add_entry(folder, parent, _PathEntry(self.path(parent), name))
-
-    def _entries(self, locator: str) -> Iterator[os.DirEntry[str]]:
-        with ExitStack() as stack:
-            # List by descriptor, so that each stat resolves one name instead of a whole path.
-            descriptor = os.open(self.path(locator), os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            for entry in stack.enter_context(os.scandir(descriptor)):
-                if entry.name not in self.ignored:
-                    yield entry
-
-    def _add_entry(self, folder: Folder, locator: str, entry: _Entry) -> None:
-        try:
-            folder.add(entry.name, self._stat(locator, entry))
-        except GalleryError as error:
-            folder.bad_entry = error
-            folder.has_galleryinfo |= entry.name == GALLERYINFO
-
-    def _stat(self, locator: str, entry: _Entry) -> os.stat_result:
-        try:
-            status = entry.stat()
-        except OSError as error:
-            if entry.is_symlink():
-                cause = f"{as_text(entry.name)} is a broken symbolic link"
-                raise GalleryError(cause, "Restore its target or remove it.", True) from error
-            raise GalleryError.unreadable(as_text(entry.name), error) from error
-        if not stat.S_ISREG(status.st_mode):
-            raise GalleryError(f"{as_text(entry.name)} is not a regular file", "Remove it.")
-        if entry.is_symlink() and not self._is_inside_root(os.path.join(locator, entry.name)):
-            cause = f"{as_text(entry.name)} links to a file outside the download folder"
-            raise GalleryError(cause, "Replace the link with a copy of the file.")
-        return status
-
-    def _is_inside_root(self, locator: str) -> bool:
-        return Path(os.path.realpath(self.path(locator))).is_relative_to(self.root)
 
 
 def _next_names(folder: str, locators: Collection[str]) -> set[str]:
     """Return the names in `folder` that lead to these locators."""
     prefix = os.path.join(folder, "")
     return {path[len(prefix) :].partition("/")[0] for path in locators if path.startswith(prefix)}
-
-
-def _is_gone(path: str) -> bool:
-    try:
-        os.lstat(path)
-    except OSError as error:
-        return error.errno in _GONE_ERRORS
-    return False
-
-
-class _PathEntry:
-    """The part of `os.DirEntry` that `Tree` uses, for a path. It costs one `stat`."""
-
-    def __init__(self, folder: str, name: str) -> None:
-        self.name, self._path = name, os.path.join(folder, name)
-        self._lstat: os.stat_result | None = None
-
-    def is_symlink(self) -> bool:
-        return self._lstat is not None and stat.S_ISLNK(self._lstat.st_mode)
-
-    def stat(self) -> os.stat_result:
-        self._lstat = os.lstat(self._path)
-        return os.stat(self._path) if self.is_symlink() else self._lstat
 
 
 def _linked_folder_error() -> GalleryError:

@@ -4,7 +4,6 @@ Removing a gallery queues its download, so one counts as removed only if no rule
 its absence. Otherwise it is held back, and stays in the catalog.
 """
 
-import os
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
@@ -18,7 +17,7 @@ from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.absences import Absent
 from h2hdb_ingest.index.scan import ScanResult
 from h2hdb_ingest.machine import mount_points
-from h2hdb_ingest.model import GALLERYINFO, Signature, SourceFile
+from h2hdb_ingest.model import GALLERYINFO, SourceFile
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.scan.folder import OTHER_FORMATS_OFF, SEVERAL_ARCHIVES, Folder
 from h2hdb_ingest.scan.hashing import ListedFile
@@ -189,9 +188,9 @@ def _folders_down_to(locator: str) -> list[str]:
 def _metadata_hashes(tree: Tree, locators: list[str]) -> dict[str, str]:
     hashes = {}
     for locator in locators:
-        with suppress(OSError):
-            path = os.path.join(tree.path(locator), GALLERYINFO)
-            (info := ListedFile(path, Signature.of(os.stat(path)))).read()
+        with suppress(GalleryError):
+            info = ListedFile.stat(tree.path(locator), GALLERYINFO)
+            info.read()
             hashes[locator] = info.sha256
     return hashes
 

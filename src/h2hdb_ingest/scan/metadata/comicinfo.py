@@ -9,8 +9,14 @@ from datetime import UTC, datetime
 from typing import override
 from xml.etree import ElementTree
 
-from h2hdb_ingest.model import COMICINFO, NO_ID
-from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_ATTRIBUTES, SHORT_TAG_NAMES, valid_values
+from h2hdb_ingest.model import COMICINFO, NO_ID, UNTAGGED
+from h2hdb_ingest.policy.comicinfo import (
+    ELEMENTS,
+    PAGE_ATTRIBUTES,
+    SHORT_TAG_NAMES,
+    TAG_LISTS,
+    valid_values,
+)
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.scan.metadata.common import (
     GALLERY_URL,
@@ -21,17 +27,13 @@ from h2hdb_ingest.scan.metadata.common import (
     parse_tags,
 )
 
-NAME = COMICINFO
+NAME = COMICINFO.lower()
 _MAX_DEPTH = 32
-_LOCAL_TAG_NAMES = {"Writer": "author", "Penciller": "artist", "Tags": "untagged"}
+_LOCAL_TAG_NAMES = {"Writer": "author", "Penciller": "artist", "Tags": UNTAGGED}
 # As EhViewer's FooIbar fork uses the elements.
 _GALLERY_TAG_NAMES = {
-    "Writer": "group",
-    "Penciller": "artist",
-    "Teams": "parody",
-    "Characters": "character",
-    "Genre": "other",
-    "Tags": "untagged",
+    element: TAG_LISTS[element][0]
+    for element in ("Writer", "Penciller", "Teams", "Characters", "Genre", "Tags")
 }
 # A declaration of UTF-16 that can be read as ASCII is wrong. .NET programs often write one.
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)""", re.I)
@@ -45,12 +47,12 @@ class _Builder(ElementTree.TreeBuilder):
     _depth = 0
 
     def doctype(self, *_: object) -> None:
-        raise parse_error(NAME, None, "it has a DOCTYPE, and entities are not read")
+        raise parse_error(COMICINFO, None, "it has a DOCTYPE, and entities are not read")
 
     @override
     def start(self, tag: str, attrs: dict[str, str], /) -> ElementTree.Element:
         if (depth := self._depth + 1) > _MAX_DEPTH:
-            raise parse_error(NAME, None, f"it is nested more than {_MAX_DEPTH} deep")
+            raise parse_error(COMICINFO, None, f"it is nested more than {_MAX_DEPTH} deep")
         self._depth = depth
         return super().start(tag, attrs)
 
@@ -72,7 +74,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata:
         comment=fields.get("Summary"),
         tags=parse_tags(_tags(fields, _LOCAL_TAG_NAMES), language=language),
         elements=fields,
-        elements_from=NAME,
+        elements_from=COMICINFO,
         pages=tuple(page for page in pages if "Image" in page),
     )
     if not (url := GALLERY_URL.search(fields.get("Web", ""))):
@@ -96,7 +98,7 @@ def _parse(data: bytes) -> ElementTree.Element:
         text = data.decode(_SUPERSETS.get(encoding, encoding))
         return ElementTree.fromstring(text.lstrip(), ElementTree.XMLParser(target=_Builder()))
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise parse_error(NAME, None, f"it is not sound XML: {error}") from None
+        raise parse_error(COMICINFO, None, f"it is not sound XML: {error}") from None
 
 
 def _local_name(element: ElementTree.Element) -> str:

@@ -4,26 +4,19 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, NamedTuple
-
-import pydantic_core
-from pydantic import BaseModel, Field, ValidationError
+from typing import Any, NamedTuple
 
 from h2hdb_ingest.errors import GalleryError
-from h2hdb_ingest.model import UNKNOWN_UPLOAD, Header, Tag
+from h2hdb_ingest.model import UNKNOWN_UPLOAD, UNTAGGED, Header, Tag
 from h2hdb_ingest.scan.limits import MAX_TAGS
 
 _REMEDY = "Correct the file, or download the gallery again."
-# Only these sites' gallery numbers are gids.
-_SITES = ("exhentai", "e-hentai", "ehentai")
 GALLERY_URL = re.compile(r"https?://(?:g\.)?(?:e-|ex)hentai\.org/g/([0-9]{1,30})/[0-9a-f]+/?", re.I)
 LINE_BREAK = re.compile(r"(?<!\r)\r*+\n|\r|\n")  # The lookbehind avoids quadratic time.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?", re.ASCII)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 # Parsing with two different defaults reveals any field that the text omits.
 _DEFAULTS = (datetime(2000, 1, 1, 0, 0), datetime(2004, 3, 3, 3, 3))  # noqa: DTZ001
-
-type GidText = Annotated[str, Field(pattern="^[0-9]{1,30}$")]
 
 
 class GalleryContext(NamedTuple):
@@ -54,10 +47,6 @@ class Metadata(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def is_gid_site(name: object) -> bool:
-    return str(name).strip().lower() in _SITES
-
-
 def gallery_url(gid: int | str, token: str | None) -> str:
     return f"https://e-hentai.org/g/{gid}/{token}/" if token else ""
 
@@ -74,22 +63,6 @@ def decode_text(data: bytes, name: str) -> str:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise parse_error(name, line, "it holds NUL bytes, so it is half written or not UTF-8")
     return text
-
-
-def parse_json(data: bytes, name: str) -> object:
-    try:
-        return pydantic_core.from_json(decode_text(data, name))
-    except ValueError as error:
-        raise parse_error(name, None, f"it is not sound JSON: {error}") from None
-
-
-def parse_fields[T: BaseModel](model: type[T], fields: dict[str, object], name: str) -> T:
-    """Validate a file's fields. An empty text counts as absent."""
-    try:
-        return model.model_validate({key: value for key, value in fields.items() if value != ""})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise parse_error(name, None, f"{problem['loc'][0]}: {problem['msg']}") from None
 
 
 def parse_error(name: str, line: int | None, cause: str, remedy: str = _REMEDY) -> GalleryError:
@@ -117,7 +90,7 @@ def parse_tags(
     tags: dict[Tag, None] = {}
     for entry in filter(None, map(str.strip, entries)):
         name, value = entry.split(":", 1) if ":" in entry else ("", entry)
-        tags[Tag(name.strip() or "untagged", value.strip())] = None
+        tags[Tag(name.strip() or UNTAGGED, value.strip())] = None
         if len(tags) > MAX_TAGS:  # Keep one too many, so that `fit_header` warns.
             break
     if (language := language.strip()) and all(tag.name != "language" for tag in tags):

@@ -13,23 +13,14 @@ from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.titles import parse_title
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.limits import require_size
-from h2hdb_ingest.scan.metadata import (
-    comicinfo,
-    ehviewer,
-    eze,
-    gallery_dl,
-    galleryinfo,
-    info_txt,
-    other_sites,
-)
+from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, galleryinfo, info_json, info_txt
 from h2hdb_ingest.scan.metadata.common import GalleryContext, Metadata, file_time
 
-MAX_GALLERYINFO_BYTES, MAX_METADATA_BYTES = 8 << 20, 2 << 20
+_MAX_GALLERYINFO_BYTES, _MAX_METADATA_BYTES = 8 << 20, 2 << 20
 # A page dated before 1980 has lost its mtime. It is clamped so that the download does not seem
 # to lie within a year of UNKNOWN_UPLOAD.
 _EARLIEST_NS = 10 * 366 * 86_400 * 10**9
 _THUMBNAIL, _BACKUP = ".thumb", ".ehviewer_backup"
-_COMICINFO = comicinfo.NAME.lower()
 # What tells a downloader's damaged or half-written file from release notes of the same name.
 _DOWNLOADER_SIGNS = re.compile(
     rb'"(gid|category|gallery_info)"|^(Category|Uploader|Posted):|E-Hentai Downloader|\A\s*\Z',
@@ -40,11 +31,9 @@ _DOWNLOADER_SIGNS = re.compile(
 # the file is malformed. If the file gives no gid, it returns None or a header with NO_ID.
 METADATA_READERS: dict[str, Callable[[bytes, GalleryContext], Metadata | None]] = {
     GALLERYINFO: galleryinfo.read,
-    gallery_dl.NAME: lambda *file: (
-        gallery_dl.read(*file) or eze.read(*file) or other_sites.read(*file)
-    ),
+    info_json.NAME: info_json.read,
     info_txt.NAME: info_txt.read,
-    _COMICINFO: comicinfo.read,
+    comicinfo.NAME: comicinfo.read,
     ehviewer.NAME: ehviewer.read,
 }
 
@@ -78,17 +67,17 @@ def read_metadata(
             if metadata := _read(kind, files[kind], context):
                 found[kind] = metadata
                 # A file that states the gid 0 counts, so that it is refused for that.
-                if metadata.header.gid != NO_ID or not (may_be_local or kind == _COMICINFO):
+                if metadata.header.gid != NO_ID or not (may_be_local or kind == comicinfo.NAME):
                     source = source or kind
         except GalleryError as error:
-            if kind == _COMICINFO and not error.transient:
+            if kind == comicinfo.NAME and not error.transient:
                 comicinfo_error = error
-            elif kind == _COMICINFO or not source:
+            elif kind == comicinfo.NAME or not source:
                 raise
     if source:
-        metadata = _completed(found[source], found)
+        metadata = _with_missing_fields(found[source], found)
     elif may_be_local:
-        source = min(found, key=lambda kind: kind == _COMICINFO, default=None)
+        source = min(found, key=lambda kind: kind == comicinfo.NAME, default=None)
         metadata = found[source] if source else Metadata(context.header(NO_ID))
         metadata = metadata._replace(header=_local_header(metadata.header, found, name))
     elif comicinfo_error:
@@ -97,32 +86,35 @@ def read_metadata(
         return None
     if comicinfo_error:
         metadata = metadata._replace(warnings=(f"{comicinfo_error.cause}; the file is ignored",))
-    elif stated := found.get(_COMICINFO):
+    elif stated := found.get(comicinfo.NAME):
         metadata = metadata._replace(header=_with_comicinfo(metadata.header, stated.header))
     return files[source] if source else None, metadata
 
 
 def _read(kind: str, file: ListedFile, context: GalleryContext) -> Metadata | None:
-    may_be_foreign = context.may_be_local and kind not in (GALLERYINFO, _COMICINFO, ehviewer.NAME)
-    limit = MAX_GALLERYINFO_BYTES if kind == GALLERYINFO else MAX_METADATA_BYTES
-    if may_be_foreign and file.signature.size > limit:
+    # In a local book, a file with so common a name may be no downloader's at all.
+    has_common_name = kind not in (GALLERYINFO, comicinfo.NAME, ehviewer.NAME)
+    may_be_unrelated = context.may_be_local and has_common_name
+    limit = _MAX_GALLERYINFO_BYTES if kind == GALLERYINFO else _MAX_METADATA_BYTES
+    if may_be_unrelated and file.signature.size > limit:
         return None
     require_size(file.disk_name, file.signature.size, limit)
-    file.read(keep=(data := bytearray()))  # One read feeds the parser and the hash, so they agree.
+    data = bytearray()
+    file.read(keep=data)  # One read feeds the parser and the hash, so they agree.
     if file.problem:
         raise file.problem
     context = context._replace(
         modified=file_time(file.signature.modified_ns), file_name=as_text(leaf(file.disk_name))
     )
     try:
-        return METADATA_READERS.get(kind, METADATA_READERS[gallery_dl.NAME])(bytes(data), context)
+        return METADATA_READERS.get(kind, info_json.read)(bytes(data), context)
     except GalleryError:
-        if may_be_foreign and not _DOWNLOADER_SIGNS.search(data.replace(b"\0", b"")):
+        if may_be_unrelated and not _DOWNLOADER_SIGNS.search(data.replace(b"\0", b"")):
             return None
         raise
 
 
-def _completed(metadata: Metadata, found: Mapping[str, Metadata]) -> Metadata:
+def _with_missing_fields(metadata: Metadata, found: Mapping[str, Metadata]) -> Metadata:
     """Add the page count, the pages' order and the original title from any file that has them."""
     for other in found.values():
         original_title = metadata.header.original_title or other.header.original_title
