@@ -156,3 +156,17 @@ def test_with_prefer_complete_the_fullest_folder_of_a_gid_wins(library):
             assert rule in library.answer("explain", loser)["galleries"][0]["lost_to"]["rule"]
         library.config.index_path.unlink()
         library.sync()
+
+
+def test_a_duplicate_is_never_given_a_reason_that_would_have_made_it_win(library):
+    library.without_books().configure("deduplication", prefer_complete=True)
+    library.add("Early [1]", ["same"], title="The longest title")
+    library.add("Late [1]", ["same"], title="Short", downloaded=LATER)
+    library.add("Other [2]", ["same"], title="Middling")
+    library.sync()
+    assert library.winners() == {"Other [2]"}
+    rules = {g["locator"]: g["lost_to"]["rule"] for g in library.answer("explain", 1)["galleries"]}
+    assert rules == {
+        "Early [1]": "it is the best of all the copies",
+        "Late [1]": "its title is longer",
+    }

@@ -1,26 +1,34 @@
 """Deduplicating a plan: overrides, one owner for each content, one winner for each gid."""
 
-import json
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Literal
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.index.database import IS_PAGE, PAGES_BY_HASH, SnapshotTable
 from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.index.spam import PAGE_COUNT, find_spam
 from h2hdb_ingest.index.superseded import leave_out_superseded
-from h2hdb_ingest.policy.dedup import Candidate, completeness, deciding_rule, is_resample
-from h2hdb_ingest.policy.digests import gallery_key
+from h2hdb_ingest.policy.dedup import Candidate, best_of, completeness, deciding_rule, is_resample
 from h2hdb_ingest.policy.overrides import SAME_NAME_SCORE, GalleryOverride, Overrides
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 _ADD_OVERRIDE = """UPDATE decisions
 SET overrides = json_insert(coalesce(overrides, '[]'), '$[#]', json_array(?, ?))"""
+# The column in which rivals are equal, and the rows that compete. The second contest is between
+# the winners of the first.
+_BY_CONTENT, _BY_GID = ("content", "content NOT NULL"), ("gid", "duplicate_of IS NULL")
+# `Candidate.incumbent` for a row of `plan`, in the contest over this column.
+_INCUMBENT = """coalesce(
+    (SELECT 2 * selected FROM restored WHERE locator = plan.locator),
+    EXISTS (SELECT 1 FROM accepted WHERE key = plan.key AND selected AND accepted.{0} = plan.{0})
+)""".format
+_RECORD_STATES = """UPDATE decisions SET state = iif(selected, 'published', 'duplicate')
+FROM plan WHERE plan.locator = decisions.locator"""
 
-# `Candidate.preferred`, by locator.
-type _Preferences = Mapping[str, tuple[int, int]]
+type _Rivals = list[Candidate]
 
 
 async def deduplicate(database: Database, settings: Deduplication, overrides: Overrides) -> None:
@@ -28,15 +36,20 @@ async def deduplicate(database: Database, settings: Deduplication, overrides: Ov
     await database.run("INSERT INTO decisions (locator, gid) SELECT locator, gid FROM plan")
     await _hide(database, overrides)
     await _note_page_overrides(database, overrides)
-    preferences = await _prefer(database, overrides)
-    async for owners in _winners(database, settings, preferences, "content", "content NOT NULL"):
-        query = "UPDATE plan SET duplicate_of = ?2 WHERE content = ?1 AND name != ?2"
-        await database.run_many(query, owners.items())
-    await database.run("UPDATE plan SET selected = duplicate_of IS NULL")
-    async for winners in _winners(database, settings, preferences, "gid", "selected"):
-        query = "UPDATE plan SET selected = 0 WHERE gid = ? AND name != ?"
-        await database.run_many(query, winners.items())
-    await _record_states(database, settings)
+    await _prefer(database, overrides)
+    contests = Contests(database, settings)
+    await contests.record(*_BY_CONTENT, _INCUMBENT("content"), best_of)
+    await database.run(
+        """UPDATE plan SET duplicate_of = owner.name
+        FROM decisions CROSS JOIN plan AS owner ON owner.locator = winner
+        WHERE decisions.locator = plan.locator"""
+    )
+    await contests.record(*_BY_GID, _INCUMBENT("gid"), best_of)
+    await database.run(
+        """UPDATE plan SET selected = winner IS NULL
+        FROM decisions WHERE decisions.locator = plan.locator"""
+    )
+    await database.run(_RECORD_STATES)
     # Last, so that a gallery gives way only to one that is published.
     if settings.prefer_complete:
         await leave_out_superseded(database)
@@ -50,104 +63,74 @@ async def adopt_winners(database: Database, settings: Deduplication, overrides: 
         INSERT INTO decisions (locator, gid) SELECT locator, gid FROM plan"""
     )
     await _prefer(database, overrides)
-    await _record_states(database, settings)
+    await Contests(database, settings).record_existing_winners()
+    await database.run(_RECORD_STATES)
 
 
-async def record_duplicate_reasons(
-    database: Database,
-    settings: Deduplication,
-    snapshot: SnapshotTable,
-    decisions: Literal["decisions", "galleries"],
-) -> None:
-    """Record for each duplicate the gallery that beat it, what they share, and the rule."""
+@dataclass(frozen=True)
+class Contests:
+    """The contests between a snapshot's galleries that share their content or their gid."""
 
-    columns = f"""{{0}}.name, {{0}}.locator, (SELECT header FROM sources WHERE id = {{0}}.source),
-    iif({settings.prefer_complete} AND winner.gid = loser.gid, {PAGE_COUNT("{0}.source")}, NULL)"""
-    await database.define("gallery_key", 1, gallery_key)
-    async for rows in database.batches(
-        f"""SELECT loser.key, loser.duplicate_of, overrides,
-            {columns.format("winner")}, {columns.format("loser")}
-        FROM {snapshot} AS loser CROSS JOIN {snapshot} AS winner ON winner.key = iif(
-            loser.duplicate_of NOT NULL,
-            gallery_key(loser.duplicate_of),
-            (SELECT key FROM {snapshot} WHERE gid = loser.gid AND selected)
-        ) CROSS JOIN {decisions} ON {decisions}.locator = winner.locator
-        WHERE NOT loser.selected AND loser.key > ? ORDER BY loser.key"""
-    ):
-        defeats = []
-        for _, owner, applied, *pair in rows:
-            winner, loser = _candidate(settings, *pair[:4]), _candidate(settings, *pair[4:])
-            rule = _rule(winner, loser, json.loads(applied or "[]"))
-            defeats.append((pair[1], "pages" if owner else "gid", rule, pair[5]))
-        query = f"UPDATE {decisions} SET (winner, shared, rule) = (?, ?, ?) WHERE locator = ?"
-        await database.run_many(query, defeats)
+    _database: Database
+    _settings: Deduplication
+    _snapshot: SnapshotTable = "plan"
+    _decisions: Literal["decisions", "galleries"] = "decisions"
 
+    async def record(
+        self, column: str, among: str, incumbent: str, choose: Callable[[_Rivals], Candidate]
+    ) -> None:
+        """Choose each winner, and record for each loser the winner, what they share and why."""
+        shared = "pages" if column == "content" else "gid"
+        query = f"UPDATE {self._decisions} SET (winner, shared, rule) = (?, ?, ?) WHERE locator = ?"
+        async for contests in self._rivals(column, among, incumbent):
+            defeats = [
+                (winner.locator, shared, deciding_rule(winner, loser), loser.locator)
+                for winner, rivals in zip(map(choose, contests), contests, strict=True)
+                for loser in rivals
+                if loser is not winner
+            ]
+            await self._database.run_many(query, defeats)
 
-def _candidate(
-    settings: Deduplication, name: str, locator: str, stored: bytes, pages: int | None
-) -> Candidate:
-    header = load_header(stored)
-    candidate = Candidate(name, header, 0, is_resample(locator, settings))
-    if pages is None:
-        return candidate
-    return replace(candidate, complete=completeness(pages, locator, header))
+    async def record_existing_winners(self) -> None:
+        """Supply the reasons for a snapshot whose winners were chosen without recording any."""
 
+        def incumbent(rivals: _Rivals) -> Candidate:
+            return max(rivals, key=attrgetter("incumbent"))
 
-def _rule(winner: Candidate, loser: Candidate, overrides: list[tuple[int, str]]) -> str:
-    if preferring := [number for number, verb in overrides if verb == "prefer"]:
-        return f"override {preferring[0]} prefers it"
-    # Every winner is the incumbent from its second pass on, so that is given as the reason only
-    # where it would lose otherwise.
-    return deciding_rule(replace(winner, incumbent=winner.precedence < loser.precedence), loser)
+        await self.record(*_BY_CONTENT, "duplicate_of IS NULL", incumbent)
+        await self.record(*_BY_GID, "selected", incumbent)
 
-
-async def _record_states(database: Database, settings: Deduplication) -> None:
-    await database.run(
-        """UPDATE decisions SET state = iif(selected, 'published', 'duplicate')
-        FROM plan WHERE plan.locator = decisions.locator"""
-    )
-    await record_duplicate_reasons(database, settings, "plan", "decisions")
-
-
-async def _winners(
-    database: Database, settings: Deduplication, preferences: _Preferences, column: str, among: str
-) -> AsyncIterator[dict[Any, str]]:
-    """Yield the winner's name for each value of `column` that several galleries share."""
-    async for contested in database.batches(
-        f"""SELECT {column} FROM plan WHERE {among} AND {column} > ?
-        GROUP BY {column} HAVING count(*) > 1 ORDER BY {column}""",
-        after=0,
-    ):
-        by_gid: dict[Any, Candidate] = {}
-        async for rows in database.stream(
-            f"""SELECT {column}, gid, coalesce(
-                (SELECT 2 * selected FROM restored WHERE locator = plan.locator),
-                EXISTS (
-                    SELECT 1 FROM accepted
-                    WHERE key = plan.key AND selected AND accepted.{column} = plan.{column}
-                )
-            ), name, plan.locator, header,
-            iif({settings.prefer_complete}, {PAGE_COUNT("plan.source")}, NULL)
-            FROM plan JOIN sources ON id = source WHERE {among} AND {column} IN {LISTED}""",
-            listed(row[0] for row in contested),
-            size=256,
+    async def _rivals(
+        self, column: str, among: str, incumbent: str
+    ) -> AsyncIterator[list[_Rivals]]:
+        snapshot, settings = self._snapshot, self._settings
+        async for contested in self._database.batches(
+            f"""SELECT {column} FROM {snapshot} WHERE {among} AND {column} > ?
+            GROUP BY {column} HAVING count(*) > 1 ORDER BY {column}""",
+            after=0,
         ):
-            for value, gid, incumbent, name, locator, header, pages in rows:
-                candidate = replace(
-                    _candidate(settings, name, locator, header, pages),
-                    incumbent=incumbent,
-                    preferred=preferences.get(locator, (0, 0)),
+            contests = defaultdict(list)
+            rows = await self._database.run(
+                f"""SELECT {column}, name, {snapshot}.locator, header, {incumbent}, (
+                    SELECT max(value ->> 0) FROM {self._decisions} AS own, json_each(overrides)
+                    WHERE own.locator = {snapshot}.locator AND value ->> 1 = 'prefer'
+                ), iif({settings.prefer_complete}, {PAGE_COUNT(f"{snapshot}.source")}, NULL)
+                FROM {snapshot} JOIN sources ON id = source
+                WHERE {among} AND {column} IN {LISTED}""",
+                listed(row[0] for row in contested),
+            )
+            for value, name, locator, stored, was_winner, preferred, pages in rows:
+                candidate = Candidate(
+                    name,
+                    locator,
+                    header := load_header(stored),
+                    incumbent=was_winner,
+                    resample=is_resample(locator, settings),
+                    preferred=preferred or 0,
+                    complete=completeness(pages, locator, header),
                 )
-                _keep_best(by_gid, (value, gid), candidate)
-        best: dict[Any, Candidate] = {}
-        for (value, _), candidate in by_gid.items():
-            _keep_best(best, value, replace(candidate, complete=()))
-        yield {value: candidate.name for value, candidate in best.items()}
-
-
-def _keep_best(best: dict[Any, Candidate], key: object, candidate: Candidate) -> None:
-    if key not in best or candidate.precedence > best[key].precedence:
-        best[key] = candidate
+                contests[value].append(candidate)
+            yield list(contests.values())
 
 
 async def _hide(database: Database, overrides: Overrides) -> None:
@@ -200,13 +183,10 @@ async def _note_page_overrides(database: Database, overrides: Overrides) -> None
     )
 
 
-async def _prefer(database: Database, overrides: Overrides) -> _Preferences:
-    preferences = {}
+async def _prefer(database: Database, overrides: Overrides) -> None:
     for entry in overrides.galleries("prefer"):
-        for locator, score, _ in await _best_matches(database, entry):
-            preferences[locator] = entry.id, score
+        for locator, *_ in await _best_matches(database, entry):
             await database.run(f"{_ADD_OVERRIDE} WHERE locator = ?", entry.id, "prefer", locator)
-    return preferences
 
 
 async def _best_matches(

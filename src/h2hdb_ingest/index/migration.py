@@ -10,7 +10,7 @@ from h2hdb_ingest.index.database import (
     set_meta,
     table_names,
 )
-from h2hdb_ingest.index.dedup import record_duplicate_reasons
+from h2hdb_ingest.index.dedup import Contests
 from h2hdb_ingest.index.sources import add_search_texts
 from h2hdb_ingest.runtime.sqlite import Database
 from h2hdb_ingest.store.state_file import Removed, StateFile
@@ -102,7 +102,7 @@ async def migrate(database: Database, settings: Deduplication) -> None:
         await database.run_many("UPDATE meta SET key = ?2 WHERE key = ?1", _META_KEYS.items())
         for table in ("folders", *_LATER_TABLES):
             await database.run(f"DROP TABLE {table}")
-        await record_duplicate_reasons(database, settings, "accepted", "galleries")
+        await Contests(database, settings, "accepted", "galleries").record_existing_winners()
         sources = "SELECT id FROM sources WHERE id > ? ORDER BY id"
         async for rows in database.batches(sources, after=0):
             await add_search_texts(database, [row["id"] for row in rows])

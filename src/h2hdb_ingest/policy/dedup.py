@@ -1,12 +1,14 @@
 """The rules that detect spam pages and choose a winner among duplicate galleries."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.model import Header
 from h2hdb_ingest.policy.names import resample_of
 
 SPAM_OCCURRENCES = 3
+_UNRANKED = (0, 0, 0)
 
 _FULL_SIZE, _LATER = "it is the full-size download", "it was downloaded later"
 # Why one gallery beats another, in the order of `Candidate.precedence`.
@@ -37,8 +39,9 @@ def is_resample(locator: str, settings: Deduplication) -> bool:
     return settings.prefer_originals and resample_of(locator) is not None
 
 
-def completeness(pages: int, locator: str, header: Header) -> tuple[object, ...]:
-    return pages, resample_of(locator) is None, header.downloaded
+def completeness(pages: int | None, locator: str, header: Header) -> tuple[object, ...]:
+    """Rank a folder among those of its gid. Pages are counted only with `prefer_complete`."""
+    return _UNRANKED if pages is None else (pages, resample_of(locator) is None, header.downloaded)
 
 
 def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
@@ -50,15 +53,16 @@ def repeats_pages(file_count: int, repeated_hashes: int) -> bool:
 @dataclass(frozen=True, slots=True)
 class Candidate:
     name: str
+    locator: str
     header: Header
     # 1 for a winner of the last plan, and 2 for one that an undone override had displaced.
     incumbent: int
     # Set only if `deduplication.prefer_originals` is on.
-    resample: bool = False
-    # The ID of the latest override that prefers it, and how well that override matches it.
-    preferred: tuple[int, int] = (0, 0)
-    # From `completeness`. Set only against a folder of the same gid, with `prefer_complete`.
-    complete: tuple[object, ...] = (0, 0, 0)
+    resample: bool
+    # The ID of the latest override that prefers it, or 0.
+    preferred: int
+    # From `completeness`. It counts only against a folder of the same gid.
+    complete: tuple[object, ...]
 
     @property
     def precedence(self) -> tuple[object, ...]:
@@ -71,7 +75,23 @@ class Candidate:
         return self.preferred, not header.is_local, *self.complete, not self.resample, *usual
 
 
+def best_of(rivals: Iterable[Candidate]) -> Candidate:
+    """Return the winner: the best folder of each gid goes on to compete with the others."""
+    by_gid = {rival.header.gid: rival for rival in sorted(rivals, key=lambda r: r.precedence)}
+    return max(by_gid.values(), key=lambda rival: replace(rival, complete=_UNRANKED).precedence)
+
+
 def deciding_rule(winner: Candidate, loser: Candidate) -> str:
-    """Return the first of `RULES` on which the two differ."""
-    comparisons = zip(RULES, winner.precedence, loser.precedence, strict=True)
-    return next(rule for rule, won, lost in comparisons if won != lost)
+    """Say why `winner` beat `loser`, which is nearly always the first of `RULES` that differs."""
+    if winner.preferred:
+        return f"override {winner.preferred} prefers it"
+    if winner.header.gid != loser.header.gid:
+        winner, loser = replace(winner, complete=_UNRANKED), replace(loser, complete=_UNRANKED)
+    # Every winner is the incumbent from its second pass on, so that is given as the reason only
+    # where it would lose otherwise.
+    loser = replace(loser, incumbent=0)
+    for incumbent in (0, 1):
+        if (precedence := replace(winner, incumbent=incumbent).precedence) > loser.precedence:
+            comparisons = zip(RULES, precedence, loser.precedence, strict=True)
+            return next(rule for rule, won, lost in comparisons if won != lost)
+    return "it is the best of all the copies"  # A third one beat the loser, and lost to it.
