@@ -34,7 +34,7 @@ from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.workers.containers import unpack
 from h2hdb_ingest.workers.memory import PageBudget, TooLargeError, keep_freed_memory
 
-# Far beyond what the pixel limit allows a valid page. The signal ends the worker.
+# Far beyond what the pixel limit allows a valid page. After that, SIGPROF kills the worker.
 PAGE_CPU_SECONDS = 120
 _MAX_WARNINGS = 20
 # Beyond these sizes, the ZIP's directory and an encoded page wait on disk.
@@ -95,7 +95,7 @@ class RenderedPage(NamedTuple):
 
 
 def build_book(job: BookJob) -> BuiltBook:
-    """Raises GalleryError if a source cannot be read, and OSError if the book cannot be written."""
+    """Write the book to `job.temporary`. A bad source raises GalleryError, a bad disk OSError."""
     keep_freed_memory(job.budget.worker_share)
     job.temporary.unlink(missing_ok=True)  # The pool may retry a job whose worker died.
     with closing(job.source):
@@ -150,15 +150,17 @@ def _add_pages(
     """Return the hashes of the pages' sources, concatenated, and the warnings."""
     width, sources = max(4, len(str(count))), bytearray()
     warnings = [] if count else [NO_PAGES]
-    warned = len(warnings)
+    unlisted = 0
     for number, (file, page) in enumerate(_render_pages(job, earlier), start=1):
         with page.encoded or job.source.open(file) as content:
             archive.add(f"{number:0{width}}{page.suffix}", content)
         sources += bytes.fromhex(file.sha256)
-        if page.warning and (warned := warned + 1) <= _MAX_WARNINGS:
+        if page.warning and len(warnings) < _MAX_WARNINGS:
             warnings.append(f"{as_text(file.disk_name)}: {page.warning}")
-    if warned > _MAX_WARNINGS:
-        warnings.append(f"{warned - _MAX_WARNINGS} more pages have warnings")
+        elif page.warning:
+            unlisted += 1
+    if unlisted:
+        warnings.append(f"{unlisted} more pages have warnings")
     return bytes(sources), tuple(warnings)
 
 

@@ -76,12 +76,12 @@ def _pages(
 ) -> Iterator[dict[str, str]]:
     """Yield the attributes of the source's pages that the book keeps, with their new numbers."""
     stated = {int(page["Image"]): page for page in metadata.pages}
-    untrue = () if profile.format == "original" else PAGE_SIZES
+    outdated = () if profile.format == "original" else PAGE_SIZES
     exclusions = (excluded for file, excluded in members if may_be_page(leaf(file.disk_name)))
     kept = (old for old, excluded in enumerate(exclusions) if not excluded)
     for new, old in zip(range(page_count), kept, strict=False):
         if page := stated.get(old):
-            yield {name: page[name] for name in page if name not in untrue} | {"Image": str(new)}
+            yield {name: page[name] for name in page if name not in outdated} | {"Image": str(new)}
 
 
 def _listing(values: list[str]) -> str:

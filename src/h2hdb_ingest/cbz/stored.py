@@ -81,8 +81,8 @@ def infer_record(
             return None
         if COMICINFO not in (names := book.namelist()):
             # A legacy book, which stands for the metadata that it was published with.
-            described = comicinfo_digest(metadata, members, 0, Profile(max_short_side=1))
-            return BookRecord(files_digest(members), described, 0, b"")
+            metadata_digest = comicinfo_digest(metadata, members, 0, Profile(max_short_side=1))
+            return BookRecord(files_digest(members), metadata_digest, 0, b"")
         extras = {_digest_of(book, name) for name in names if name.startswith("extra-")}
         page_sources = b"".join(
             bytes.fromhex(file.sha256)

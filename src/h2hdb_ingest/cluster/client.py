@@ -89,10 +89,10 @@ class ClusterClient:
     async def submit(self, batch: Batch) -> None:
         """Wait until a worker takes the batch. If none is left, mark it done and drop it."""
         self._queue.put_nowait(batch)
-        self._drop_unserved()
+        self._drop_batches_if_no_worker()
         await self._queue.join()
 
-    def _drop_unserved(self) -> None:
+    def _drop_batches_if_no_worker(self) -> None:
         while not (self.usable or self._queue.empty()):
             self._queue.get_nowait().done.set()
             self._queue.task_done()
@@ -202,7 +202,7 @@ class ClusterClient:
         finally:
             self.usable.discard(worker.address)
             self._changed.set()
-            self._drop_unserved()
+            self._drop_batches_if_no_worker()
 
     def _record_failure(self, worker: _Worker, errors: BaseExceptionGroup[ClusterError]) -> None:
         usage, rejections = self._usage, errors.subgroup(RejectedWorkerError)

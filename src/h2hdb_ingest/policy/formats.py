@@ -39,21 +39,18 @@ CONTAINERS = (
 )
 # Books that are only listed. A split archive is listed by its first volume.
 _OTHER_BOOKS = (".epub", ".kepub", ".mobi", ".azw", ".azw3", ".kfx", ".fb2", ".djvu", ".djv")
-_OTHER_ARCHIVES = (
-    ".cba",
-    ".ace",
-    ".lzh",
-    ".zipx",
-    ".tgz",
-    ".tar.gz",
-    ".tar.xz",
-    ".tar.bz2",
-    ".tar.zst",
-)
+_OTHER_ARCHIVES = (".cba", ".ace", ".lzh", ".zipx")
+_COMPRESSED_TARS = (".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".tar.zst")
 _FIRST_VOLUMES = (".zip.001", ".cbz.001", ".7z.001", ".cb7.001", ".rar.001")
 
 _BY_SUFFIX = {suffix: container for container in CONTAINERS for suffix in container.suffixes}
-ARCHIVE_SUFFIXES = (*_BY_SUFFIX, *_OTHER_BOOKS, *_OTHER_ARCHIVES, *_FIRST_VOLUMES)
+ARCHIVE_SUFFIXES = (
+    *_BY_SUFFIX,
+    *_OTHER_BOOKS,
+    *_OTHER_ARCHIVES,
+    *_COMPRESSED_TARS,
+    *_FIRST_VOLUMES,
+)
 READABLE_FORMATS = f"{', '.join(c.name for c in CONTAINERS[:-1])} and {CONTAINERS[-1].name}"
 _VOLUME = re.compile(r"\.part[0-9]+\.(rar|cbr)\Z", re.IGNORECASE)
 _PARTIAL_SUFFIXES = (".part", ".crdownload", ".partial", ".download", ".!qb", ".!ut", ".aria2")

@@ -41,7 +41,8 @@ def is_accepted(profile: Profile, stored: str, content: str | None, *, legacy: b
     """True if a book with this manifest has this content, and was built with these settings."""
     if (source := digests_in(stored)[0]) is None:
         return False
-    if legacy and profile == Profile(side := profile.max_short_side):  # Their only setting.
+    side = profile.max_short_side
+    if legacy and profile == Profile(side):  # Legacy books had no other setting.
         inputs = {"sourceDigest": source, "contentDigest": content, "maxImageShortSide": side}
         if stored == compact_json({**_LEGACY, **inputs}):
             return True

@@ -1,4 +1,4 @@
-"""Having workers list and hash the containers that the main process must not parse."""
+"""Listing and hashing RAR, 7z, tar and PDF files in workers, since their parsers can crash."""
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -22,7 +22,7 @@ from h2hdb_ingest.workers.pool import WorkerDiedError, WorkerPool
 
 # The listings of one group are in memory together.
 _GROUP_PER_WORKER = 4
-# Workers limit the CPU time of each member. This also ends one that waits, or crawls on for ever.
+# Workers limit the CPU time of each member. This limit also ends one that hangs.
 _BASE_SECONDS, _SLOWEST_BYTES_PER_SECOND = 1800, 100_000
 _METADATA_SUFFIXES = (*METADATA_READERS, ".json")
 

@@ -119,14 +119,13 @@ class Tree:
         """Return one folder or archive, or None if it is gone or ignored."""
         if any(part in self.ignored for part in locator.split("/")):
             return None
-        if is_archive(locator) and not os.path.isdir(self.path(locator)):
+        path = self.path(locator)
+        if is_archive(locator) and not os.path.isdir(path):
             stem = without_archive_suffix(locator)
             has_folder = leaf(stem) not in self.ignored and not os.path.islink(self.path(stem))
             return self._archive(locator, has_folder and os.path.isdir(self.path(stem)))
-        if os.path.realpath(self.path(locator)) != self.path(locator).rstrip("/"):
-            moved_within_root = self._lister.is_inside_root(locator) and os.path.isdir(
-                self.path(locator)
-            )
+        if os.path.realpath(path) != path.rstrip("/"):
+            moved_within_root = self._lister.is_inside_root(locator) and os.path.isdir(path)
             return None if moved_within_root else Folder(locator, problem=_linked_folder_error())
         if not (listing := self._lister.listing(locator)) or self._describes_archive(listing):
             return None

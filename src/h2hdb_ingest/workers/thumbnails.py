@@ -31,5 +31,5 @@ def dimensions_of(gallery: Path, file: SourceFile, budget: PageBudget) -> tuple[
 
 
 def _read(source: GalleryFiles, file: SourceFile) -> bytes | None:
-    """Raises GalleryError if the file has gone or changed since the last pass."""
+    """Return None for an empty or huge file. Raise GalleryError if it has gone or changed."""
     return source.read(file) if 0 < file.signature.size <= MAX_PAGE_BYTES else None
