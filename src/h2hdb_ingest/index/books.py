@@ -25,7 +25,7 @@ from h2hdb_ingest.model import (
 )
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.edits import NO_EDITS, Edits
-from h2hdb_ingest.policy.manifests import has_pages_of, is_accepted
+from h2hdb_ingest.policy.manifests import has_pages_of, manifest_matches
 from h2hdb_ingest.policy.metadata import BookMetadata, book_metadata
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
@@ -199,13 +199,14 @@ class PlannedBooks:
             await self._database.run("UPDATE books SET source = NULL WHERE source NOT NULL")
             await set_meta(self._database, "book rules", rules)
         await self._forget_matches_of_edited(edits)
-        accepts = partial(is_accepted, config.profile, legacy=not config.paths.rebuild_legacy_cbz)
-        await self._database.define("is_accepted", 2, accepts)
+        legacy = not config.paths.rebuild_legacy_cbz
+        matches = partial(manifest_matches, config.profile, legacy=legacy)
+        await self._database.define("manifest_matches", 2, matches)
         await self._database.run(
             """UPDATE plan SET artifact = (
                 SELECT books.artifact FROM books LEFT JOIN accepted USING (gid, artifact)
                 WHERE books.gid = plan.gid AND books.source = plan.source
-                AND manifest NOT NULL AND is_accepted(manifest, plan.content)
+                AND manifest NOT NULL AND manifest_matches(manifest, plan.content)
                 ORDER BY accepted.key IS NULL, books.artifact
             ) WHERE selected AND artifact IS NULL"""
         )

@@ -37,7 +37,7 @@ def book_manifest(profile: Profile, source: str | None, content: str | None) -> 
     return compact_json({**_CURRENT, **_page_fields(profile), **digests, **extra})
 
 
-def is_accepted(profile: Profile, stored: str, content: str | None, *, legacy: bool) -> bool:
+def manifest_matches(profile: Profile, stored: str, content: str | None, *, legacy: bool) -> bool:
     """True if a book with this manifest has this content, and was built with these settings."""
     if (source := digests_in(stored)[0]) is None:
         return False

@@ -16,7 +16,7 @@ from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.model import BookRecord
 from h2hdb_ingest.policy.edits import Edits
-from h2hdb_ingest.policy.manifests import book_manifest, digests_in, is_accepted
+from h2hdb_ingest.policy.manifests import book_manifest, digests_in, manifest_matches
 from h2hdb_ingest.policy.names import is_in_legacy_order
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store
@@ -96,7 +96,7 @@ class _Matcher:
             self.records[name] = inferred
         return (
             (record := self.records.get(name)) is not None
-            and is_accepted(profile, manifest, spec.content_digest, legacy=legacy)
+            and manifest_matches(profile, manifest, spec.content_digest, legacy=legacy)
             and record.comicinfo_sha256
             == comicinfo_digest(
                 spec.metadata(profile, self.edits), spec.members, record.page_count, profile
