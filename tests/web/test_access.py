@@ -80,7 +80,7 @@ def test_signing_in_leads_back_to_this_site_alone(library):
     wrong = web.stranger().post("/sign-in", data={"token": "é"})
     assert (wrong.status_code, "set-cookie" in wrong.headers) == (401, False)
     taken = library.cli("web", "--listen", web.url.removeprefix("http://"))
-    assert (taken.returncode, "--listen" in taken.stderr) == (2, True)
+    assert (taken.returncode, "Cannot listen" in taken.stderr) == (2, True)
 
 
 async def test_wrong_guesses_hold_up_their_own_address_alone(monkeypatch):

@@ -256,6 +256,8 @@ def test_several_galleries_are_numbered_tagged_and_hidden_without_scripts(librar
         expect(tab.get_by_role("status")).to_contain_text("Ebb [3]")
         assert decisions(library) == [2, 3, 3, 3]
         assert "You hid 3 galleries together" in text_of(web.page("/gallery", path="Ebb [3]"))
+        row = web.page("/review/decisions").get_element_by_id("decision-3")
+        assert len(row.xpath(".//p/a")) == 3
         again = web.client.post(tab.url, data={"action": "hide"}, headers=BEARER)
         assert (again.url.params["done"], len(decisions(library))) == ("3", 4)
         press(tab, "Undo")

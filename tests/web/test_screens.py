@@ -14,6 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.model import Signature, SourceFile
 from h2hdb_ingest.operations import thumbnails as pictures
+from h2hdb_ingest.operations.overrides import add_override
+from h2hdb_ingest.policy.overrides import RenameTag
 from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.progress import Progress, Space
 from h2hdb_ingest.web.state import Cached
@@ -96,20 +98,95 @@ def test_pages_are_kept_and_dropped_and_that_is_undone(web):
     everywhere = web.page(advert.xpath(".//a[starts-with(text(), 'All 8')]/@href")[0])
     assert len(everywhere.xpath("//article//li")) == 8
     after = web.click(doubtful, "Keep")
-    assert "The service is not running, so it takes effect with the next pass" in text_of(after)
+    assert "The service is not running, so it takes effect with the next scan" in text_of(after)
     gallery = web.page("/gallery", path="Garden Notes [1003]")
     assert gallery.xpath("//li[@class='dropped']/span[@class='name']/text()") == ["y.jpg", "z.jpg"]
     web.click(gallery.get_element_by_id("file-2"), "Drop")
     library.sync()
     gallery = web.page("/gallery", path="Garden Notes [1003]")
     assert gallery.xpath("//li[@class='dropped']/span[@class='name']/text()") == ["2.jpg", "z.jpg"]
-    assert "dropped by override 2" in text_of(gallery.get_element_by_id("file-2"))
+    assert "dropped by you" in text_of(gallery.get_element_by_id("file-2"))
     stale = after.xpath("//aside")[0]
-    assert "Undone" in text_of(web.click(stale, "Undo"))
-    [button] = stale.xpath(".//button")
-    again = web.client.post(button.getparent().action, data={"key": button.get("value")})
-    assert (again.status_code, "There is no override 1" in again.text) == (409, True)
-    assert "overruled nothing" in text_of(web.click(web.page("/review/decisions"), "Undo"))
+    assert "Undone: " in text_of(web.click(stale, "Undo"))
+    assert "Undone: " in text_of(web.click(stale, "Undo"))
+    assert "already undone" in text_of(Web(library).page("/review/pages", undone=1))
+    assert [entry["id"] for entry in library.answer("override", "list")] == [2]
+    web.click(web.page("/review/decisions"), "Undo")
+    library.sync()
+    assert "No decisions yet" in text_of(web.page("/review/decisions"))
+
+
+def test_decisions_have_pictures_and_links_and_are_pending_until_a_pass(web):
+    library = web.library
+    web.click(web.page("/review/pages").xpath("//article")[1], "Keep")
+    library.call("override", "hide", 1009)
+    library.call("override", "edit", 1004, "--title", "The Day Ferry")
+    library.call("override", "rename-tag", "artist:rain studio", "artist:rain")
+    rows = web.page("/review/decisions").xpath("//main/ul/li")
+    assert [(len(row.xpath(".//img")), "Pending" in text_of(row)) for row in rows] == [
+        (0, True),
+        *[(1, True)] * 3,
+    ]
+    links = [row.xpath(".//p/a/@href") for row in rows]
+    assert [len(each) for each in links] == [1, 1, 1, 3]
+    assert "And 5 more galleries" in text_of(rows[3])
+    assert "A Week of Rain" in text_of(web.page(links[0][0]))
+    for source in rows[0].getparent().xpath(".//img/@src"):
+        assert web.client.get(source).headers["content-type"] == "image/jpeg"
+    for number, book in {3: "The Night Ferry [1004]", 4: "A Week of Rain [1008]"}.items():
+        [message] = web.page("/review/decisions", done=number).xpath("//aside")
+        assert f"Rebuilds {book} Pending" in text_of(message)
+    library.sync()
+    assert "Pending" not in text_of(web.page("/review/decisions", done=2))
+    [message] = web.click(rows[2], "Undo").xpath("//aside")
+    assert "Undone: Dunes [1009] (hidden) Adds Dunes [1009] Pending" in text_of(message)
+    row = web.page("/review/decisions").get_element_by_id("decision-2")
+    assert text_of(row).endswith("Pending undone")
+
+
+@pytest.mark.slow
+def test_next_skips_nothing_when_a_decision_has_changed_the_list(library):
+    for gid in (1, 2, 3):
+        files = {f"{n}.jpg": page(n) for n in (*range(25), *range(100 * gid, 100 * gid + 26))}
+        library.add(f"Book [{gid}]", files, tags=f"artist:{gid}")
+    for n in range(11):
+        library.add(f"a{n:02} [{10 + n}]", [f"pair {n}"], title="The longer title")
+        library.add(f"{'z' if n else 'b'}{n:02} [{10 + n}]", [f"pair {n}"], title="Short")
+    library.add("z99 [10]", ["pair 0"], title="Short")
+    library.sync()
+    web = Web(library)
+
+    def walk(address, label, item, name):
+        def names(screen):
+            return [found for each in screen.xpath(item) for found in each.xpath(name)]
+
+        seen = names(screen := web.page(address))
+        web.click(screen.xpath(item)[0], label)
+        library.sync()
+        while links := screen.xpath("//a[@rel='next']/@href"):
+            seen += names(screen := web.page(links[0]))
+        return seen
+
+    seen = walk("/review/pages", "Keep", "//article", "@id")
+    assert len(seen) == len(set(seen)) == 25
+    seen = walk("/review/duplicates", "Prefer this one", "//article", ".//h4/a/text()")
+    assert (len(seen), len(set(seen))) == (24, 23)
+    edits = [RenameTag(verb="rename-tag", old=f"a:{n}", new="a:b") for n in range(50)]
+    for entry in edits:
+        anyio.run(add_override, library.config, entry)
+    seen = walk("/review/decisions", "Undo", "//main/ul/li", "@id")
+    assert seen == [f"decision-{number}" for number in range(52, 0, -1)]
+
+
+@pytest.mark.slow
+def test_a_translation_is_called_one_and_is_not_offered_for_hiding(web):
+    web.library.call("override", "edit", 2003, "--language", "french")
+    web.library.call("similar")
+    pairs = web.page("/review/lookalikes").xpath("//article")
+    assert {pair.findtext(".//h3"): text_of(pair).count("Hide") for pair in pairs} == {
+        "A translation": 0,
+        "The same pages": 2,
+    }
 
 
 def test_duplicates_stand_side_by_side_and_the_loser_can_be_preferred(web):

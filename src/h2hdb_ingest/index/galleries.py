@@ -173,8 +173,12 @@ class Galleries:
         return [by_gid[gid] for gid in dict.fromkeys(gids) if gid in by_gid]
 
     async def duplicates(self, window: Window) -> Listing[GalleryRecord]:
-        query = "SELECT locator FROM galleries WHERE state = 'duplicate'"
-        locators = await select(self._database, str, query, window=window)
+        """List the losers in groups of rivals. Another winner leaves a group in its place."""
+        query = """SELECT locator, min(min(locator, winner)) OVER (PARTITION BY winner) AS first
+        FROM galleries WHERE state = 'duplicate'"""
+        locators = await select(
+            self._database, lambda loser, _: loser, query, window=window, order="first, locator"
+        )
         return Listing(locators.total, await self.records(*locators.items))
 
     async def file_names(self) -> dict[str, str | None]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.galleries import GALLERIES, SOURCE
+from h2hdb_ingest.index.listing import Listing, Window, select
 from h2hdb_ingest.policy.overrides import GalleryOverride, Override, PageOverride
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
@@ -28,3 +29,8 @@ async def overridden_locators(database: Database, entries: Collection[Override])
         query = _WITH_PAGES.format(", ".join("?" * len(pages)), IS_PAGE)
         found.update(await database.column(query, *pages))
     return found
+
+
+async def locators_with_page(database: Database, sha256: str, window: Window) -> Listing[str]:
+    query = _WITH_PAGES.format("?", IS_PAGE)
+    return await select(database, str, query, bytes.fromhex(sha256), window=window)

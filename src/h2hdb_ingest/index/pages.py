@@ -20,6 +20,7 @@ _IS_IN_BOOK = f"may_be_page(name) AND NOT {_IS_DROPPED}"
 _GID_OF = "SELECT CAST(header AS TEXT) ->> 'gid' FROM sources WHERE id ="
 _PAGES = f"""SELECT ({_GID_OF} ?1), sha256, disk_name, {_IS_DROPPED} AS dropped, position
 FROM files WHERE source = ?1 AND {IS_PAGE}"""
+_SPAM_ORDER = "artists = 0, artists, galleries, sha256"
 _DROPPED_FROM = f"""{{}} AS files CROSS JOIN accepted USING (source)
 WHERE files.sha256 = spam.sha256 AND {IS_PAGE} AND {_IS_LEFT_OUT}"""
 
@@ -114,8 +115,19 @@ class Pages:
             AND EXISTS (SELECT 1 FROM {await self._dropped_from()})""",
             sha256 and bytes.fromhex(sha256),
             window=window,
-            order="artists = 0, artists, galleries, sha256",
+            order=_SPAM_ORDER,
         )
+
+    async def dropped_up_to(self, artists: int, galleries: int, sha256: str) -> int:
+        """Count the files that `dropped` lists up to this one, which may have left the list."""
+        count: int = await self._database.value(
+            f"""SELECT count(*) FROM spam WHERE ({_SPAM_ORDER}) <= (?1 = 0, ?1, ?2, ?3)
+            AND EXISTS (SELECT 1 FROM {await self._dropped_from()})""",
+            artists,
+            galleries,
+            bytes.fromhex(sha256),
+        )
+        return count
 
     async def galleries_dropping(self, sha256: str, window: Window) -> Listing[tuple[str, Page]]:
         """List the locators of the galleries that drop this file, each with its own copy."""

@@ -27,6 +27,10 @@ class Pending:
     def __bool__(self) -> bool:
         return bool(self.ids or self.undone)
 
+    def includes(self, number: int | None) -> bool:
+        """True if making or undoing this override is pending."""
+        return number in self.ids or any(entry.id == number for entry in self.undone)
+
     def affects(self, gallery: GalleryRecord) -> bool:
         tags = gallery.header.tags if gallery.header and self._renamed_tags else ()
         return (

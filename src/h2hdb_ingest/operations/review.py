@@ -1,4 +1,4 @@
-"""What a person reviews: dropped pages, duplicates and look-alikes."""
+"""What a person reviews: dropped pages, duplicates, look-alikes and their own decisions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,16 +15,23 @@ from h2hdb_ingest.index.galleries import (
 )
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
+from h2hdb_ingest.index.overridden import locators_with_page
 from h2hdb_ingest.index.pages import Page, SpamPage
 from h2hdb_ingest.operations.explain import read_edits
 from h2hdb_ingest.operations.gallery import edited
-from h2hdb_ingest.operations.lookalikes import Pair
+from h2hdb_ingest.operations.lookalikes import Pair, SearchResult
 from h2hdb_ingest.operations.thumbnails import Original, Thumbnails, find_original
 from h2hdb_ingest.policy.edits import Edits
-from h2hdb_ingest.policy.overrides import Overrides
+from h2hdb_ingest.policy.overrides import (
+    GalleryOverride,
+    Override,
+    Overrides,
+    PageOverride,
+    RenameTag,
+)
 from h2hdb_ingest.store.overrides import read_overrides
 
-_SAMPLE_PAGES = Window(3)
+_SAMPLE_PAGES = _SAMPLE_GALLERIES = Window(3)
 # With thumbnails of about 10 kB, these keep a report under 15 MB.
 _WITH_THUMBNAILS, _THUMBNAIL_SIDE = Window(300), 160
 _LISTED, _GALLERIES_OF_A_PAGE = Window(1000), Window(20)
@@ -55,6 +62,14 @@ class Comparison[Why]:
 
     sides: list[Side]
     why: Why
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What an override is about: its first few galleries, and its page or their covers."""
+
+    locators: Listing[str]
+    pictures: list[Page]
 
 
 async def dropped_pages(
@@ -89,6 +104,46 @@ async def lookalikes(
     for pair in listing.items:
         pairs += await _compare(config, index, edits, pair, *(book.locator for book in pair.books))
     return Listing(listing.total, pairs)
+
+
+async def unpublished_copies(config: Config, index: Index, gid: int) -> list[str]:
+    """Return a gallery's look-alikes, if hiding it would leave none of them in the library."""
+    last, made = await SearchResult.last(config), await read_overrides(config.overrides_path)
+    locators = [
+        locator
+        for pair in (last.pairs if last and not made.about(("hide", gid)) else [])
+        if gid in (pair.keep, pair.other) and not pair.translation
+        for other in {pair.keep, pair.other} - {gid}
+        for locator in await index.galleries.locators_of(other)
+    ]
+    for copy in await index.galleries.records(*locators):
+        applied = [each.override for each in copy.overrides]
+        # One that is hidden by no override any more is about to return.
+        if copy.state in ("published", "hidden") and not made.applying_to(
+            "hide", copy.gid or 0, copy.locator, applied
+        ):
+            return []
+    return locators
+
+
+async def target_of(index: Index, entries: list[Override]) -> Target:
+    """The entries have one ID. There are several if galleries were hidden together."""
+    entry = entries[0]
+    if isinstance(entry, RenameTag):
+        return Target(Listing(0, []), [])
+    if isinstance(entry, PageOverride):
+        locators = await locators_with_page(index.database, entry.sha256, _SAMPLE_GALLERIES)
+        holders = await index.galleries.records(*locators.items[:1])
+        return Target(locators, [Page(g.gid, entry.sha256, "", False) for g in holders if g.gid])
+    together = [each.gid for each in entries if isinstance(each, GalleryOverride)]
+    gids = Listing.of(
+        together if isinstance(entry, GalleryOverride) else entry.gids, _SAMPLE_GALLERIES
+    )
+    folders = [await index.galleries.locators_of(gid) for gid in gids.items]
+    found = [entry.about if entry.about in each else each[0] for each in folders if each]
+    sources = [gallery.source for gallery in await index.galleries.records(*found)]
+    covers = await index.pages.covers(sources)
+    return Target(Listing(len(found) + gids.omitted, found), list(covers.values()))
 
 
 async def measure[Why](pairs: Iterable[Comparison[Why]], thumbnails: Thumbnails) -> None:

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,6 @@ from starlette.responses import Response
 if TYPE_CHECKING:  # The request context imports this module.
     from h2hdb_ingest.web.request import RequestContext
 
-COOKIE = "h2hdb_ingest_session"
 _MAX_SESSIONS, _SESSION_SECONDS = 256, 30 * 86_400
 _PENALTY_SECONDS = 1
 _MAX_WAITING_GUESSES = 8
@@ -51,12 +51,14 @@ class Access:
         return is_right
 
     def session_of(self, request: Request) -> Session | None:
-        return self._sessions.get(request.cookies.get(COOKIE, ""))
+        return self._sessions.get(request.cookies.get(_cookie_name(request), ""))
 
     def open_session(self, request: Request, response: Response) -> None:
-        self._sessions[key := secrets.token_urlsafe()] = Session()
+        # An open session is carried over, so that the forms in other tabs stay valid.
+        session = self._sessions.pop(request.cookies.get(_cookie_name(request), ""), Session())
+        self._sessions[key := secrets.token_urlsafe()] = session
         response.set_cookie(
-            COOKIE,
+            _cookie_name(request),
             key,
             max_age=_SESSION_SECONDS,
             httponly=True,
@@ -65,8 +67,15 @@ class Access:
         )
 
     def close_session(self, request: Request, response: Response) -> None:
-        self._sessions.pop(request.cookies.get(COOKIE, ""), None)
-        response.delete_cookie(COOKIE)
+        self._sessions.pop(request.cookies.get(_cookie_name(request), ""), None)
+        response.delete_cookie(_cookie_name(request))
+
+
+def _cookie_name(request: Request) -> str:
+    """A browser shares a cookie among all the ports of a host, so each port needs its own name."""
+    return (
+        f"h2hdb_ingest_session_{sha256(request.headers.get('host', '').encode()).hexdigest()[:8]}"
+    )
 
 
 def _secrets_match(guess: str, secret: str) -> bool:

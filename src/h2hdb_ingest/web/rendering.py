@@ -9,6 +9,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from h2hdb_ingest import __version__
+from h2hdb_ingest.policy.edits import parse_tag
 from h2hdb_ingest.policy.names import UNPRINTABLE, as_text, leaf
 from h2hdb_ingest.policy.search import tag_query
 from h2hdb_ingest.runtime.words import byte_size, counted, duration, local_time
@@ -54,6 +55,7 @@ _templates = jinja2.Environment(
 _templates.globals |= {
     "version": __version__,
     "frozenset": frozenset,
+    "parse_tag": parse_tag,
     "tag_query": tag_query,
     "style_sheet": lambda: Markup(
         files("h2hdb_ingest.web").joinpath("static/style.css").read_text()

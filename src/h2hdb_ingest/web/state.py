@@ -13,17 +13,21 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
+from cachetools import LRUCache
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
+from h2hdb_ingest.index.preview import BookChange
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.operations.explain import read_queues
 from h2hdb_ingest.operations.health import Condition, Health, assess
+from h2hdb_ingest.operations.overrides import Decision
 from h2hdb_ingest.operations.status import Statistics, collect_statistics
 from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.policy.overrides import Override
 from h2hdb_ingest.resident.history import history_path
 from h2hdb_ingest.resident.process import launcher, running_passes
 from h2hdb_ingest.store.files import signature_at
@@ -34,6 +38,7 @@ _MIN_TTL_SECONDS, _MAX_TTL_SECONDS = 1, 60
 _MAX_HEALTH_AGE_SECONDS = 20
 # During a pass, each read of the index is followed by a pause this many times as long.
 _PAUSE_FACTOR, _MAX_PAUSE_SECONDS = 3, 1
+_MAX_MESSAGES = 32
 
 
 class Cached[T]:
@@ -142,6 +147,9 @@ class AppState:
             tasks,
         )
         self.queues = Cached(partial(read_queues, catalog), self._last_pass, tasks)
+        # For the messages: what the latest decisions do to the books, and the latest undone, by ID.
+        self.changes = LRUCache[Override, list[BookChange] | None](_MAX_MESSAGES)
+        self.undone = LRUCache[int, Decision](_MAX_MESSAGES)
         self._index_lock = anyio.Lock()
         self._paused_until = -math.inf
 
@@ -183,6 +191,11 @@ class AppState:
     async def index(self) -> AsyncIterator[Index]:
         async with self.index_lock(), Index.read_transaction(self.config) as index:
             yield index
+
+    async def stamp(self) -> object:
+        """Return a value that changes with each decision, and with each phase of a pass."""
+        phases = [progress.phase for progress in (await running_passes(self.config)).values()]
+        return signature_at(self.config.overrides_path), self._last_pass(), phases
 
     def _last_pass(self) -> Signature | None:
         return signature_at(history_path(self.config))

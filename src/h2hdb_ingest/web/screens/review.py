@@ -1,23 +1,36 @@
 """The lists to review: dropped pages, duplicates, look-alikes, problems and decisions."""
 
-from typing import Any, Literal, get_args
+from collections import defaultdict
+from typing import Annotated, Any, Literal, get_args
 
+from pydantic import Field
 from starlette.responses import Response
 
-from h2hdb_ingest.index.listing import Listing
+from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.operations import review
 from h2hdb_ingest.operations.lookalikes import SearchResult
 from h2hdb_ingest.operations.overrides import list_overrides
-from h2hdb_ingest.policy.overrides import Sha256
+from h2hdb_ingest.operations.pending import pending
+from h2hdb_ingest.policy.overrides import Override, Sha256
 from h2hdb_ingest.resident.process import read_heartbeat
 from h2hdb_ingest.store.overrides import read_overrides
-from h2hdb_ingest.web.decisions import render_with_overrides
+from h2hdb_ingest.web.decisions import ResultParams, render_with_overrides
 from h2hdb_ingest.web.request import Handler, Paged, RequestContext
 
 # How many items one screen lists.
 _PAGES, _GALLERIES_PER_PAGE, _PAIRS, _LINES = 20, 5, 10, 50
 
 type _ProblemKind = Literal["held back", "warnings", "not imported"]
+
+
+# A decision takes items out of these two lists, so Next names the last item that was shown.
+class _PagesParams(Paged):
+    # Its artists, galleries and hash.
+    after: Annotated[str, Field(pattern=r"^([0-9]{1,9}-){2}[0-9a-f]{64}$")] = ""
+
+
+class _DecisionsParams(Paged, ResultParams):
+    after: int | None = None
 
 
 class _PageParams(Paged):
@@ -29,8 +42,13 @@ class _ProblemsParams(Paged):
 
 
 async def pages(ctx: RequestContext) -> Response:
-    window = ctx.params(Paged).window(_PAGES)
+    params = ctx.params(_PagesParams)
+    window = params.window(_PAGES)
     async with ctx.app.index() as index:
+        if params.after:
+            artists, galleries, sha256 = params.after.split("-")
+            seen = await index.pages.dropped_up_to(int(artists), int(galleries), sha256)
+            window = Window(_PAGES, seen)
         found = await review.dropped_pages(index, window, Paged().window(_GALLERIES_PER_PAGE))
     return await render_with_overrides(ctx, "review/pages", found=found, window=window)
 
@@ -86,11 +104,30 @@ async def problems(ctx: RequestContext) -> Response:
 
 
 async def decisions(ctx: RequestContext) -> Response:
-    config, window = ctx.app.config, ctx.params(Paged).window(_LINES)
-    overrides = Listing.of((await read_overrides(config.overrides_path)).overrides[::-1], window)
-    async with ctx.app.index_lock():
-        found = Listing(overrides.total, await list_overrides(config, overrides.items))
-    return await render_with_overrides(ctx, "review/decisions", found=found, window=window)
+    app, params = ctx.app, ctx.params(_DecisionsParams)
+    entries = [*(await read_overrides(app.config.overrides_path)).overrides]
+    # The one just undone keeps its row, or the next one's button would come under the pointer.
+    if undone := app.undone.get(params.undone or 0):
+        entries.append(undone.override)
+    async with app.index() as index:
+        by_id = defaultdict[int, list[Override]](list)
+        for entry in dict.fromkeys([*entries, *(await pending(app.config, index)).undone]):
+            by_id[entry.id].append(entry)
+        window = params.window(_LINES)
+        if params.after:
+            window = Window(_LINES, sum(number >= params.after for number in by_id))
+        found = Listing.of([by_id[number][0] for number in sorted(by_id, reverse=True)], window)
+        targets = {e.id: await review.target_of(index, by_id[e.id]) for e in found.items}
+    async with app.index_lock():
+        listed = await list_overrides(app.config, found.items)
+    return await render_with_overrides(
+        ctx,
+        "review/decisions",
+        found=found,
+        window=window,
+        targets=targets,
+        unmatched={entry.id for entry in listed if not entry.matches},
+    )
 
 
 ROUTES: dict[str, Handler] = {
