@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 import shutil
+import signal
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
@@ -18,7 +19,7 @@ from h2hdb_ingest.store.files import regular_file
 from support import let_files_age, wait_until
 
 # The service's settings are scaled so that a week takes this long.
-_WEEK_SECONDS, _PATIENCE = 8, 600
+_WEEK_SECONDS, _PATIENCE = 12, 600
 
 
 def year():
@@ -52,7 +53,7 @@ def upkeep():
         sections = {
             "schedule": {key: n * day for key, n in days.items()} | {"backup_path": backups},
             "retention": {"history_days": 7 * day},
-            "resident": {"settle_seconds": 1, "catalog_mb_per_day": 1000 / day},
+            "resident": {"settle_seconds": 0, "catalog_mb_per_day": 1000 / day},
         }
         with site.service(**sections) as service:
             sizes, started = [], time.monotonic()
@@ -71,7 +72,9 @@ def upkeep():
             service.wait_for("Pass done")
             for week in range(1, 53):
                 end, expected = time.monotonic() + _WEEK_SECONDS, changes() + len(folders)
+                service.send_signal(signal.SIGSTOP)  # So that it reads no file half written.
                 _download_again(folders, week)
+                service.send_signal(signal.SIGCONT)
                 wait_for(lambda: changes() >= expected and time.monotonic() >= end)  # noqa: B023
             weeks, before = (time.monotonic() - started) / _WEEK_SECONDS, len(compactions())
             wait_for(lambda: len(compactions()) > before)
