@@ -19,7 +19,8 @@ from h2hdb_ingest.store.files import regular_file
 from support import let_files_age, wait_until
 
 # The service's settings are scaled so that a week takes this long.
-_WEEK_SECONDS, _PATIENCE = 12, 600
+_WEEK_SECONDS = 12
+_ARRIVALS, _PATIENCE = 3, 600
 
 
 def year():
@@ -115,17 +116,18 @@ def verifying():
             # Only publishing waits for the rate limit.
             limit = 1 if komga_first else 1e6
             resident = {"komga_first": komga_first, "catalog_mb_per_day": limit}
-            # So short an interval keeps the job at work all the time.
+            # So short an interval keeps the job as busy as it can be.
             found, paused = {None: [], 1e-6: []}, 0
             for days in 2 * [*found]:  # In turn, so that other load falls on both.
                 with site.service(resident=resident, schedule={"verify_days": days}) as service:
                     wait_until(lambda: service.logged("Pass done"), _PATIENCE)
-                    found[days] += [arrival(service, event) for _ in range(1 + 2 * komga_first)]
+                    found[days] += [arrival(service, event) for _ in range(_ARRIVALS)]
                     paused += len(service.logged("Job paused for a pass"))
             idle, busy = map(median, found.values())
             yield (
                 f"komga_first {komga_first}: {idle:.1f} s, and {busy:.1f} s with a verify that "
-                f"gave way {paused} times: {busy / idle:.2f}x (target: at most 1.2x)"
+                f"gave way to {paused} of {2 * _ARRIVALS}: "
+                f"{busy / idle:.2f}x (target: at most 1.2x)"
             )
 
 
