@@ -114,6 +114,20 @@ def test_a_pass_leaves_a_form_that_is_being_filled_in_alone(library):
     assert (book["title"], book["tags"][-2:]) == ("Ebb", ["other:a", "other:b"])
 
 
+def test_a_field_that_only_has_the_focus_reverts_no_other_edit(library):
+    library.add("Tide [1]", title="Tide")
+    library.sync()
+    with phone(Web(library)) as tab:
+        tab.goto("/gallery?path=Tide+[1]&edit=1")
+        tab.get_by_label("Title").focus()
+        library.cli("override", "edit", "1", "--title", "Ebb")
+        expect(tab.get_by_role("heading", level=1)).to_contain_text("Ebb")
+        tab.locator("#series").fill("Sea")
+        press(tab, "Save")
+    book = explained(library, 1)
+    assert (book["title"], book["series"]["name"]) == ("Ebb", "Sea")
+
+
 def test_an_old_or_repeated_form_does_no_harm(library):
     library.add("Tide [1]", title="Ti\tde\x07", tags="other:a, other:b")
     library.sync()

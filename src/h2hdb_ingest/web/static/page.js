@@ -55,7 +55,8 @@ function key(node) {
 // Change only what differs, so that checked boxes, typed or selected text, focus and pictures stay.
 function morph(shown, fresh) {
   if (shown.isEqualNode(fresh) || editedForms.has(shown)) return;
-  if (shown === document.activeElement && shown.matches(FIELDS)) return;
+  // The whole form stays, since its hidden fields must agree with what the others show.
+  if (shown === document.activeElement.form && document.activeElement.matches(FIELDS)) return;
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === shown.getAttribute(name)) continue;
