@@ -23,7 +23,6 @@ from h2hdb_ingest.operations.status import measure_catalog
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.jobs import Job, JobRecord, Outcome
 from h2hdb_ingest.resident.places import has_entries
-from h2hdb_ingest.resident.process import request_pass
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import probe
@@ -114,11 +113,10 @@ async def _compact(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcom
     if shutil.disk_usage(path).free < needed:
         raise IngestError(f"Compacting needs about {byte_size(needed)} beside {path}", "Make room.")
     done = await compact(catalog, None, progress, scheduled_backup_of)
-    request_pass(config)  # It tests the new catalog, and then deletes the old copy.
     result = f"Went from {byte_size(size.bytes)} to {byte_size(done.bytes_after or 0)}"
     if postponed := done.repeat_downloads_put_off:
         result += f", and put off {counted(postponed, 'repeat download')} by a week"
-    return Outcome(result)
+    return Outcome(result, needs_pass=True)  # It tests the new catalog, and deletes the old copy.
 
 
 async def _find_lookalikes(catalog: Catalog, progress: Progress, _: JobRecord) -> Outcome:

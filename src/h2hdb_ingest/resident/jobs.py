@@ -93,6 +93,7 @@ class Outcome(NamedTuple):
     pause: float = 1
     # False for a slice of a longer job, which is not logged.
     is_complete: bool = True
+    needs_pass: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,15 @@ class Job:
 class Jobs:
     """The service's jobs. None runs until a pass has shown the library to be in order."""
 
-    def __init__(self, config: Config, progress: Progress, jobs: Sequence[Job]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        progress: Progress,
+        jobs: Sequence[Job],
+        require_pass: Callable[[], None],
+    ) -> None:
         self._config = config
+        self._require_pass = require_pass
         self._progress = progress
         self._queue = list(jobs)
         self._records: _Records | None = None
@@ -172,6 +180,8 @@ class Jobs:
             log.error("Job failed", job=job.name, cause=record.result, **traceback_if_bug(error))
         else:
             record.result, record.pause, record.failures = as_text(outcome.result), outcome.pause, 0
+            if outcome.needs_pass:
+                self._require_pass()
             if outcome.is_complete:
                 seconds = round(time.monotonic() - started, 2)
                 log.info("Job done", job=job.name, result=record.result, seconds=seconds)

@@ -44,17 +44,19 @@ async def serve(catalog: Catalog, progress: Progress, jobs: Sequence[Job] = ()) 
         watcher = Watcher(tree, config.resident.settle_seconds, tasks)
         watcher.watch([], time.time_ns())
         log.info("Service started", download_path=tree.root)
-        await _Service(catalog, progress, watcher, Jobs(config, progress, jobs)).run()
+        await _Service(catalog, progress, watcher, jobs).run()
 
 
 class _Service:
-    def __init__(self, catalog: Catalog, progress: Progress, watcher: Watcher, jobs: Jobs) -> None:
+    def __init__(
+        self, catalog: Catalog, progress: Progress, watcher: Watcher, jobs: Sequence[Job]
+    ) -> None:
         self._catalog = catalog
         self._settings = catalog.config.resident
         self._progress = progress
         self._watcher = watcher
-        self._jobs = jobs
         self._schedule = Schedule(catalog.config, watcher)
+        self._jobs = Jobs(catalog.config, progress, jobs, self._schedule.require_full_pass)
         self._places: Places | None = None
         self._warn_at: float | None = None
 
