@@ -11,6 +11,8 @@ from h2hdb_ingest.operations.overrides import add_override
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 from h2hdb_ingest.runtime.words import counted
 
+TAKES_EFFECT = "The service acts on it within seconds; otherwise run with --once."
+
 
 def print_moves(books: list[BookChange]) -> bool:
     """Warn of the books that change their path and bytes together. True if there are any."""
@@ -51,7 +53,7 @@ async def run_edit(arguments: Namespace) -> int:
     override = await add_override(config, entry)
     print_lines(
         f"Override {override.id}: {override.verb} {override.about}",
-        "The service acts on it within seconds; otherwise run with --once.",
+        TAKES_EFFECT,
         f"`h2hdb-ingest override undo {override.id}` takes it back.",
     )
     return 0

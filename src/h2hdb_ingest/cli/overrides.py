@@ -4,15 +4,13 @@ import json
 from argparse import Namespace
 
 from h2hdb_ingest.catalog.published import request_deletion
-from h2hdb_ingest.cli.edits import print_moves
+from h2hdb_ingest.cli.edits import TAKES_EFFECT, print_moves
 from h2hdb_ingest.cli.output import print_lines, quiet_catalog, require_consent
 from h2hdb_ingest.config import load_config
 from h2hdb_ingest.operations import overrides
 from h2hdb_ingest.operations.overrides import plan_removal
 from h2hdb_ingest.operations.preview import describe
 from h2hdb_ingest.runtime.words import counted
-
-_TAKES_EFFECT = "The service acts on it within seconds; otherwise run with --once."
 
 
 async def run_override(arguments: Namespace) -> int:
@@ -28,7 +26,7 @@ async def run_override(arguments: Namespace) -> int:
             *describe(undone.changes),
         )
         print_moves(undone.changes or [])
-        print_lines(_TAKES_EFFECT)
+        print_lines(TAKES_EFFECT)
         return 0
     if verb == "distinct":
         override = await overrides.mark_distinct(config, *arguments.gallery)
@@ -41,7 +39,7 @@ async def run_override(arguments: Namespace) -> int:
     print_lines(
         f"Override {override.id}: {override.verb} {override.about}",
         *describe(changes),
-        _TAKES_EFFECT,
+        TAKES_EFFECT,
     )
     return 0
 

@@ -73,7 +73,7 @@ async def run_quickstart(arguments: Namespace) -> int:
         f"Books for Komga:  {config.paths.cbz_path}",
         f"Books for OPDS:   {config.paths.artifact_store_path}",
         f"Configuration:    {config_file}",
-        *[f"h2hdb's own:      {core_file}"] * core_file.exists(),
+        *([f"h2hdb's own:      {core_file}"] if core_file.exists() else []),
         "",
         *_advice(config.paths),
         "",

@@ -76,7 +76,8 @@ async def resolve_gallery(
         )
     if not found:
         raise RefusedError(
-            f"{as_text(text)} is no gallery in the download folder", "`explain` says what it is."
+            f"{as_text(text)} is no gallery in the download folder",
+            "The explain command says what it is.",
         )
     if len({identity.gid for identity in found.values()} if any_folder else found) > 1:
         raise RefusedError(
@@ -138,10 +139,10 @@ async def override_page(
     changes = await _preview(config, entry)
     emptied = [c.locator for c in changes or () if c.is_empty and verb == "drop-page"]
     if emptied:
-        others = f" and {counted(len(emptied) - 1, 'other gallery')}" * (len(emptied) > 1)
+        others = f" and {counted(len(emptied) - 1, 'other gallery')}" if emptied[1:] else ""
         raise RefusedError(
             f"That would leave {emptied[0]}{others} with no pages",
-            "Hide the gallery instead, with `override hide`.",
+            "Hide the gallery instead.",
         )
     return Decision(await add_override(config, entry), changes)
 
@@ -188,7 +189,9 @@ async def undo(config: Config, number: int | None) -> Undone:
         if number is None:
             return overrides.cleared()
         if not overrides.numbered(number):
-            raise RefusedError(f"There is no override {number}", "`override list` shows them.")
+            raise RefusedError(
+                f"There is no override {number}", "`h2hdb-ingest override list` shows them."
+            )
         return overrides.without(number)
 
     required = number is not None and await _had_overrides(config)

@@ -58,15 +58,11 @@ def _change(config: Config, book: LayoutInput, *both: Edits) -> BookChange | Non
     header, profile, template = book.load_header(), config.profile, config.paths.cbz_folders or ""
     if both[0].apply(header) == both[1].apply(header):
         return None
-    if (
-        len(
-            {
-                comicinfo(book_metadata(header, book.locator, profile, edits), (), 0, profile)
-                for edits in both
-            }
-        )
-        == 1
-    ):
+    old_info, new_info = (
+        comicinfo(book_metadata(header, book.locator, profile, edits), (), 0, profile)
+        for edits in both
+    )
+    if old_info == new_info:
         return None
     old, new = ("/".join(templated_folders(template, book, profile, MAX_NAME, e)) for e in both)
     moves_to = None if collision_key(old) == collision_key(new) else new

@@ -8,7 +8,6 @@ from typing import override
 
 import anyio
 import uvicorn
-from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +20,7 @@ from h2hdb_ingest.errors import IngestError, RefusedError, as_ingest_error
 from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.web import decisions, monitoring
 from h2hdb_ingest.web.access import Access, ask_for_token, is_authenticated, sign_in, sign_out
-from h2hdb_ingest.web.request import Handler, RequestContext
+from h2hdb_ingest.web.request import BadAddressError, Handler, RequestContext
 from h2hdb_ingest.web.screens import edit, gallery, library, overview, review
 from h2hdb_ingest.web.state import AppState, NoIndexError
 
@@ -95,10 +94,8 @@ async def _handle(ctx: RequestContext, handler: Handler) -> Response:
         response = ctx.render("error", error.status_code, cause=error.detail, remedy="")
         response.headers.update(error.headers or {})
         return response
-    except ValidationError as error:
-        problem = error.errors()[0]
-        remedy = f"{problem['loc'][0]}: {problem['msg']}."
-        return ctx.render("error", 400, cause="That address makes no sense.", remedy=remedy)
+    except BadAddressError as error:
+        return ctx.render("error", 400, cause="That address makes no sense.", remedy=str(error))
     except (IngestError, OSError) as error:
         known = as_ingest_error(error)
         assert known

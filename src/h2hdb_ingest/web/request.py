@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import parse_qsl, urlencode
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -25,6 +25,10 @@ WAIT_SECONDS = 0.1
 type Handler = Callable[[RequestContext], Awaitable[Response]]
 
 
+class BadAddressError(Exception):
+    """A parameter of the request is missing or invalid."""
+
+
 class Paged(BaseModel):
     page: Annotated[int, Field(ge=1, le=10**6)] = 1
 
@@ -39,10 +43,14 @@ class RequestContext:
     access: Access
     session: Session | None
 
-    def params[M: BaseModel](self, model: type[M]) -> M:
+    def params[M: BaseModel](self, model: type[M], **instead: object) -> M:
         """Validate the path and query parameters as `model`. Empty ones count as absent."""
         given = {name: value for name, value in self.request.query_params.items() if value}
-        return model.model_validate(given | self.request.path_params)
+        try:
+            return model.model_validate(given | self.request.path_params | instead)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadAddressError(f"{problem['loc'][0]}: {problem['msg']}.") from error
 
     async def form(self) -> dict[str, str]:
         return dict(parse_qsl((await self.request.body()).decode(errors="replace")))

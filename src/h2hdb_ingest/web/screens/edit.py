@@ -74,7 +74,7 @@ async def _hide(ctx: RequestContext, galleries: list[GalleryRecord]) -> int | Un
 
 def _gids(ctx: RequestContext) -> list[int]:
     given = " ".join(ctx.request.query_params.getlist("gid")).split()
-    return list(dict.fromkeys(_Selection.model_validate({"gid": given}).gid))
+    return list(dict.fromkeys(ctx.params(_Selection, gid=given).gid))
 
 
 def _joined(selected: list[Selected]) -> str:

@@ -39,7 +39,7 @@ async def library(ctx: RequestContext) -> Response:
         window=window,
         covers=covers,
         filtered_out=filtered_out,
-        filters=[None, *STATES, *["local"] * config.paths.local_books],
+        filters=[None, *STATES, *(["local"] if config.paths.local_books else [])],
     )
 
 
