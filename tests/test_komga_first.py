@@ -224,6 +224,15 @@ def test_a_gallery_that_changes_before_the_commit_is_published_as_komga_has_it(l
     assert limited.members(4)["0001.jpg"] == page("first")
 
 
+@pytest.mark.slow
+def test_the_library_screen_does_not_list_a_gallery_that_has_left_komga(ahead):
+    web = Web(ahead)
+    for query in ("", "book"):
+        gids = web.page("/library", q=query).xpath("//a[@class='cover']/../small/text()")
+        assert gids == ["4", "2", "1"][bool(query) :]
+    assert "gone" in text_of(web.page("/gallery", path="Book [3]").find(".//h1"))
+
+
 def test_commands_say_how_far_the_catalog_is_behind_and_until_when(ahead):
     status = ahead.answer("status")
     counts = [status["waiting"][key] for key in ("added", "changed", "removed", "in_komga")]

@@ -16,6 +16,8 @@ type Filter = State | Literal["local"]
 _GID = "coalesce(accepted.gid, galleries.gid)"
 _TEXTS = f"LEFT JOIN search_texts ON search_texts.source = {SOURCE}"
 _HEADER = f"(SELECT header FROM sources WHERE id = {SOURCE})"
+# Such a record remains only until the catalog has caught up with Komga's folder.
+_HAS_LEFT = "is_gone AND state IS NULL AND problem IS NULL"
 _FILTERED = f"""FROM found
 WHERE ?1 IS NULL OR ?1 IN (state, problem) OR ?1 = 'local' AND {IS_LOCAL("found")}"""
 
@@ -34,12 +36,12 @@ async def search_galleries(
     await database.define("matches", 5, _Matcher(query, edits).matches)
     edited = {gid for edit in edits.entries if isinstance(edit, Edit) for gid in edit.gids}
     header = f"iif({_GID} IN ({','.join(map(str, edited))}), {_HEADER}, NULL)"
-    condition = f"{_TEXTS} WHERE matches({_GID}, locator, titles, tags, {header})" if text else ""
+    matching = f"AND matches({_GID}, locator, titles, tags, {header})" if text else ""
     await database.make_temporary(
         "DROP TABLE IF EXISTS temp.found",
         f"""CREATE TEMP TABLE found AS
         SELECT locator, {_GID} AS gid, {SOURCE} AS source, state, {PROBLEM} AS problem
-        FROM {GALLERIES} {condition}""",
+        FROM {GALLERIES} {_TEXTS if text else ""} WHERE NOT ({_HAS_LEFT}) {matching}""",
     )
     locators = await database.column(
         f"""SELECT locator {_FILTERED}
