@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from support import let_files_age, wait_until
-from support.downloaders import info_json, pages, write
+from support.downloaders import info_json, pages, write, zipped
 from support.galleries import encoded, galleryinfo
 from support.mariadb import MariaDB
 
@@ -58,6 +58,32 @@ def test_it_sees_an_unwatched_gallery_leave_whatever_its_name(library, in_every_
     leaves.rename(library.home / "away")
     wait_until(lambda: library.komga_names() == {"Stays [1].cbz"})
     assert service.stop() == 0
+
+
+@pytest.mark.slow
+def test_a_folder_that_is_replaced_under_its_name_is_watched_again(library):
+    library.configure("paths", local_books=True)
+    write(library.downloads, {"Saga/Old/One.cbz": zipped(pages(1))})
+    write(library.home, {"Saga/Old/Two.cbz": zipped(pages(2))})
+    serve(library).wait_for("Pass done")
+    let_files_age()
+    (library.downloads / "Saga").rename(library.home / "away")
+    (library.home / "Saga").rename(library.downloads / "Saga")
+    wait_until(lambda: library.komga_names() == {"Two.cbz"})
+    let_files_age()
+    write(library.downloads, {"Saga/Old/Three.cbz": zipped(pages(3))})
+    wait_until(lambda: library.komga_names() == {"Two.cbz", "Three.cbz"})
+
+
+@pytest.mark.slow
+def test_a_file_that_is_not_imported_is_listed_while_it_is_there(library):
+    library.add_many(1)
+    serve(library).wait_for("Pass done")
+    let_files_age()
+    (novel := library.downloads / "Novel.epub").write_bytes(b"PK")
+    wait_until(lambda: library.answer("status")["not_imported"]["total"] == 1)
+    novel.unlink()
+    wait_until(lambda: library.answer("status")["not_imported"]["total"] == 0)
 
 
 @pytest.mark.slow

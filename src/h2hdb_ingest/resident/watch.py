@@ -15,7 +15,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from h2hdb_ingest.errors import causes
-from h2hdb_ingest.policy.formats import is_readable_archive
+from h2hdb_ingest.policy.formats import is_archive
 from h2hdb_ingest.policy.names import as_text, gid_of
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.folder import Folder
@@ -125,8 +125,15 @@ class Watcher:
             rust_timeout=500,  # Its thread cannot be cancelled, so a stop waits this long.
             force_polling=False,
         ):
-            for _, path in changes:
+            for change, path in changes:
                 locator = path.removeprefix(str(self._tree.root)).strip("/")
+                if change is watchfiles.Change.added and locator in self._watched:
+                    # The watches stayed with the folder that had this name before.
+                    self._watched = {
+                        other
+                        for other in self._watched
+                        if not f"{other}/".startswith(f"{locator}/")
+                    }
                 if locator and os.path.basename(locator) not in self._tree.ignored:
                     self._mark(locator)
 
@@ -151,7 +158,7 @@ class Watcher:
         folder, subfolders = await to_thread.run_sync(self._inspect, locator)
         if folder is None:  # A file, or something removed: its parent is what changed.
             del self._pending[locator]
-            was_gallery = gid_of(locator) is not None or is_readable_archive(locator)
+            was_gallery = gid_of(locator) is not None or is_archive(locator)
             if was_gallery or locator in self._watched:
                 self.changed.add(locator)
             if parent := os.path.dirname(locator):
@@ -164,10 +171,10 @@ class Watcher:
             for subfolder in () if entries else set(subfolders) - self._watched:
                 self._mark(subfolder)
         unchanged_seconds = time.monotonic() - pending.since
-        wait = self._settle if folder.is_candidate or subfolders else _STALLED_SECONDS
-        if unchanged_seconds >= wait:
+        needs_scan = folder.is_candidate or folder.is_archive or subfolders
+        if unchanged_seconds >= (self._settle if needs_scan else _STALLED_SECONDS):
             del self._pending[locator]
-            if folder.is_candidate or subfolders:
+            if needs_scan:
                 self.changed.update(entries or [locator])
 
     def _inspect(self, locator: str) -> tuple[Folder | None, list[str]]:
