@@ -100,6 +100,13 @@ class TestNothingIsQueued:
         library.check()
         assert "A.zip" in library.winners()
 
+    def test_when_another_downloaders_metadata_goes(self, library):
+        folder = write(library.downloads / "Title [7]", {"info.json": info_json(7)} | pages(7, 8))
+        library.sync()
+        (folder / "info.json").unlink()
+        assert library.sync().publications == 2
+        assert library.held_back()["Title [7]"] == "Its metadata is missing"
+
     @pytest.mark.parametrize("part", ["pages.zip", "ch1/1.jpg"])
     def test_when_the_metadata_goes_and_the_pages_stay(self, library, part):
         content = zipped(pages(7)) if part == "pages.zip" else pages(7)["001.jpg"]

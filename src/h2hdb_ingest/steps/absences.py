@@ -81,13 +81,15 @@ def not_removed(tree: Tree, absent: Absent, allow_removals: bool) -> Reasons:
         if is_local and not tree.local_books:
             reason = None if allow_removals else _LOCAL_BOOKS_OFF
         else:
-            reason = _why_unread(folder, is_local, allow_removals)
+            reason = _why_unread(tree, folder, is_local, allow_removals)
         if reason:
             reasons[locator] = reason
     return reasons
 
 
-def _why_unread(folder: Folder, is_local: bool, allow_removals: bool) -> GalleryError | None:
+def _why_unread(
+    tree: Tree, folder: Folder, is_local: bool, allow_removals: bool
+) -> GalleryError | None:
     if error := folder.problem or folder.bad_entry:
         return error
     if folder.is_candidate:
@@ -98,7 +100,8 @@ def _why_unread(folder: Folder, is_local: bool, allow_removals: bool) -> Gallery
     if folder.not_imported is SEVERAL_ARCHIVES:
         return SEVERAL_ARCHIVES
     if folder.file_count and not is_local:
-        return GalleryError(f"{GALLERYINFO} is missing", "Restore it, or remove the whole folder.")
+        metadata = "Its metadata" if tree.other_formats else GALLERYINFO
+        return GalleryError(f"{metadata} is missing", "Restore it, or remove the whole folder.")
     return None
 
 

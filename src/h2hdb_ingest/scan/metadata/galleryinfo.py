@@ -53,7 +53,7 @@ def parse_galleryinfo(data: bytes, gid: int, modified: datetime) -> Header:
     fields, comment, last_line = _split(text)
     ends_mid_line = not text.endswith(("\r", "\n"))
     if missing := [key for key in _REQUIRED if key not in fields]:
-        cause = f"the file ends without a '{missing[0]}:' line"
+        cause = f"the file ends without its '{missing[0]}:' line"
         raise parse_error(GALLERYINFO, last_line if ends_mid_line else last_line - 1, cause)
     if max(fields[key][0] for key in _REQUIRED) == last_line:
         remedy = "If the line is whole, add a line break after it; if not, download it again."
