@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from h2hdb_ingest.errors import RefusedError
+from h2hdb_ingest.komga import projection
 from support import let_files_age, wait_until
 from support.checker import rot
 from support.downloaders import zipped
@@ -369,3 +370,23 @@ def test_the_next_pass_converges_after_a_kill_in_a_partial_pass(limited, point):
     assert limited.komga_names() == {"Better [4].cbz", "Book [2].cbz", "Book [3].cbz"}
     assert limited.sync().komga_changes == 0
     assert limited.state("SELECT * FROM protections UNION SELECT * FROM pending_projection") == []
+
+
+def test_a_partial_pass_retries_and_still_reports_the_copies_that_failed_before(
+    limited, monkeypatch
+):
+    place_copy = projection.place_copy
+
+    def refuse_one(store, path, *arguments, **options):
+        if path == "Stuck [4].cbz":
+            raise PermissionError
+        return place_copy(store, path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(projection, "place_copy", refuse_one)
+        for name in ("Stuck [4]", "Next [5]"):
+            limited.add(name)
+            assert limited.run_partial(name).copy_errors == 1
+    limited.add("Last [6]")
+    assert limited.run_partial("Last [6]").copy_errors == 0
+    assert "Stuck [4].cbz" in limited.komga_names()

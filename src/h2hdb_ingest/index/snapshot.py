@@ -136,13 +136,13 @@ class IndexedSnapshot:
     ) -> AsyncIterator[dict[str, LayoutInput]]:
         """Yield what decides each book's path in Komga's folder, by artifact name."""
         kept = "JOIN accepted USING (key, artifact)" if only_if_published else ""
+        # The plus makes SQLite look a few gids up, instead of reading all rows in key order.
+        wanted, key = ("true", "key") if gids is None else (f"snapshot.gid IN {LISTED}", "+key")
         async for rows in self._database.batches(
             f"""SELECT key, artifact, snapshot.locator, snapshot.friendly_name, {LAYOUT_COLUMNS}
             FROM {self._table} AS snapshot {kept} CROSS JOIN sources ON id = snapshot.source
-            WHERE artifact IS NOT NULL AND (? OR snapshot.gid IN {LISTED})
-            AND key > ? ORDER BY key""",
-            gids is None,
-            listed(gids or ()),
+            WHERE artifact IS NOT NULL AND {wanted} AND {key} > ? ORDER BY {key}""",
+            *([] if gids is None else [listed(gids)]),
         ):
             yield {row[1]: layout_input(*row[2:]) for row in rows}
 

@@ -17,7 +17,6 @@ from h2hdb_ingest.errors import LeaseLostError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.rebuild import confirm_published
-from h2hdb_ingest.index.snapshot import IndexedSnapshot
 from h2hdb_ingest.komga.api import request_scan
 from h2hdb_ingest.komga.journal import find_changes
 from h2hdb_ingest.komga.layout import Layout
@@ -49,7 +48,7 @@ async def project(run: Pass, build: Build) -> None:
     run.summary.revision = receipt.revision
     is_shown = run.config.is_komga_first and receipt.acknowledged  # By `project_ahead`.
     if run.store and not is_shown:
-        await _sync_folder(run, run.store, run.index.accepted, receipt.revision)
+        await _sync_folder(run, run.store, receipt.revision)
     if not receipt.acknowledged:
         await build.acknowledge(receipt.revision)
     if run.store:
@@ -59,14 +58,16 @@ async def project(run: Pass, build: Build) -> None:
 async def project_ahead(run: Pass, scan: Scan, plan: Plan) -> None:
     """Accept a plan that the catalog lacks, and show it in Komga. The caller holds the lock."""
     run.summary.revision = revision = await current_revision(run.catalog)
-    gids = await run.index.affected.gids() if scan.is_partial else None
+    # Copies that failed earlier may be of any gid, so then the whole folder is synced.
+    is_partial = scan.is_partial and not (await last_copy_errors(run.index)).count
+    gids = await run.index.affected.gids() if is_partial else None
     if not plan.is_reused:
         run.state.is_komga_ahead = True  # Cleaning up finds out whether it really is.
         await run.save_state()
         await plan.accept()
         await run.index.affected.refresh_known()
     if run.store:
-        await _sync_folder(run, run.store, plan.snapshot, revision, gids)
+        await _sync_folder(run, run.store, revision, gids)
     await ask_komga_to_scan(run)
 
 
@@ -80,11 +81,10 @@ async def finish_interrupted_projection(run: Pass, turn: Turn) -> None:
             await project(run, active)
 
 
-async def intent_for(
-    run: Pass, store: Store, snapshot: IndexedSnapshot, gids: list[int] | None = None
-) -> Intent:
-    """Compare Komga's folder with a snapshot. With `gids`, the snapshot has only those."""
-    books = (await Layout.of(store, run.config, run.edits)).place(snapshot.layout_inputs())
+async def intent_for(run: Pass, store: Store, gids: list[int] | None = None) -> Intent:
+    """Compare Komga's folder with the accepted plan, for these gids or else for all."""
+    layout = await Layout.of(store, run.config, run.edits)
+    books = layout.place(run.index.accepted.layout_inputs(gids=gids))
     return await find_changes(store, books, gids, inodes=run.paths.trust_inodes)
 
 
@@ -111,10 +111,10 @@ async def ask_komga_to_scan(run: Pass) -> None:
 
 
 async def _sync_folder(
-    run: Pass, store: Store, snapshot: IndexedSnapshot, revision: int, gids: list[int] | None = None
+    run: Pass, store: Store, revision: int, gids: list[int] | None = None
 ) -> None:
     run.progress.begin("checking Komga")
-    intent, inodes = await intent_for(run, store, snapshot, gids), run.paths.trust_inodes
+    intent, inodes = await intent_for(run, store, gids), run.paths.trust_inodes
     if (changes := await intent.count_changes()) and gids is None:
         await confirm_published(run.index.database, run.catalog)
     if await _is_unmounted(run, store.library):

@@ -70,7 +70,7 @@ async def _require_same_scope(catalog: Catalog) -> None:
 
 async def _look_for_copies(run: Pass, store: Store) -> None:
     """Mark the published books' places in Komga as pending, so that exact copies are claimed."""
-    intent = await intent_for(run, store, run.index.accepted)
+    intent = await intent_for(run, store)
     await intent.write(await current_revision(run.catalog))
 
 
