@@ -73,7 +73,7 @@ def test_one_that_has_made_way_is_found_among_later_instalments(library, monkeyp
     for gid, name in enumerate("ABCDEFG", start=2):
         save(library, f"{name}.zip", gid)
     assert library.sync(instalments=True).publications == 8
-    assert library.logged("Withdrew a download, since its gallery is back") == []
+    assert library.logged("Withdrew a download, since its gallery is there") == []
     assert library.revision == 2
 
 

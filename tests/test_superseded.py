@@ -158,3 +158,25 @@ def test_partial_passes_agree_with_a_full_one(library, aged_files, seed):
         assert state() == partial
         seen |= {outcome for outcome, _ in partial[0].values()}
     assert "superseded" in seen
+
+
+def test_the_users_own_download_request_stays(library):
+    library.add("Draft [1]", "ab")
+    library.add("Final [2]", "abc")
+    library.core.request_download(1, "")
+    library.expected_downloads.add(1)
+    library.sync()
+    assert library.winners() == {"Final [2]"}
+
+
+def test_a_removed_gallery_that_returns_as_a_superseded_one_is_no_longer_removed(library):
+    library.add("Draft [1]", "ab")
+    library.add("Other [3]")
+    library.sync()
+    library.remove("Draft [1]", queues=1)
+    library.add("Final [2]", "abc")
+    library.sync()
+    library.add("Draft [1]", "ab")
+    library.expected_downloads.clear()
+    library.sync()
+    assert library.answer("status")["removed"]["total"] == 0

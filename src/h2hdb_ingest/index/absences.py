@@ -62,6 +62,12 @@ class Absences:
         ):
             yield {row[0]: bool(row[1]) for row in rows}
 
+    async def still_gone(self, gids: Iterable[int]) -> set[int]:
+        """Return those of these gids that are neither published nor superseded."""
+        query = f"""SELECT value FROM {LISTED} WHERE value NOT IN (SELECT gid FROM published)
+        AND NOT EXISTS (SELECT 1 FROM galleries WHERE gid = value AND state = 'superseded')"""
+        return set(await self._database.column(query, listed(gids)))
+
     async def skip_reasons(self, locators: Iterable[str]) -> dict[str, GalleryError]:
         query = f"SELECT locator, cause, remedy FROM skipped WHERE locator IN {LISTED}"
         rows = await self._database.run(query, listed(locators))

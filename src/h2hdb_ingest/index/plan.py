@@ -43,8 +43,8 @@ CREATE TEMP TABLE decisions (locator TEXT PRIMARY KEY, gid, {DECISION_COLUMNS}) 
 """
 _ADD = "INSERT OR IGNORE INTO plan (key, name, locator, source, gid)"
 # A superseded gallery is left out of the catalog just as a hidden one is.
-_HIDDEN = "SELECT {} FROM decisions WHERE state IN ('hidden', 'superseded')".format
-_IS_REMOVED = f"gid NOT IN (SELECT gid FROM plan) AND gid NOT IN ({_HIDDEN('gid')})"
+_LEFT_OUT = "SELECT {} FROM decisions WHERE state IN ('hidden', 'superseded')".format
+_IS_REMOVED = f"gid NOT IN (SELECT gid FROM plan) AND gid NOT IN ({_LEFT_OUT('gid')})"
 _DECISION = "state, winner, shared, rule, overrides"
 _RECORD_DECISIONS = (
     f"""UPDATE galleries SET ({_DECISION}) = (NULL, NULL, NULL, NULL, NULL)
@@ -202,8 +202,9 @@ class Plan:
             yield [Change(*row) for row in rows]
 
     async def hidden_gids(self) -> set[int]:
-        """Return the gids whose galleries are all hidden."""
-        return set(await self._database.column(f"{_HIDDEN('gid')} EXCEPT SELECT gid FROM plan"))
+        """Return the gids of hidden galleries that the plan lacks."""
+        query = "SELECT gid FROM decisions WHERE state = 'hidden' EXCEPT SELECT gid FROM plan"
+        return set(await self._database.column(query))
 
     async def hidden_or_removed_gids(self, table: Baseline) -> list[int]:
         """Return the gid of each published gallery whose gid the plan lacks, hidden or gone."""
@@ -220,7 +221,7 @@ class Plan:
         async for rows in self._database.batches(
             f"""SELECT locator, {IS_LOCAL("known")} FROM known
             WHERE locator NOT IN (SELECT locator FROM plan)
-            AND locator NOT IN ({_HIDDEN("locator")}) AND locator > ? ORDER BY locator"""
+            AND locator NOT IN ({_LEFT_OUT("locator")}) AND locator > ? ORDER BY locator"""
         ):
             yield {row[0]: bool(row[1]) for row in rows}
 

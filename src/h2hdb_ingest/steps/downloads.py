@@ -1,4 +1,4 @@
-"""Withdrawing the downloads that the core queues for galleries that are hidden or have returned."""
+"""Withdrawing the downloads that the core queues for galleries that are not really gone."""
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import download_tokens, withdraw_download
@@ -23,11 +23,11 @@ async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:
 
 
 async def forget_returned_galleries(run: Pass) -> None:
-    """Withdraw the download of each removed gallery that is published again."""
+    """Withdraw the downloads that we caused of galleries that are published or superseded."""
     state, ours = run.state, await our_downloads(run.catalog, run.state)
-    still_gone = set(await run.index.published.missing_gids({*ours, *state.removed}))
+    still_gone = await run.index.absences.still_gone({*ours, *state.removed})
     for gid in ours.keys() - still_gone:
         await withdraw_download(run.catalog, gid, ours.pop(gid))
-        log.info("Withdrew a download, since its gallery is back", gid=gid)
+        log.info("Withdrew a download, since its gallery is there", gid=gid)
     state.queued_downloads = dict(ours)
     state.removed = {gid: removed for gid, removed in state.removed.items() if gid in still_gone}
