@@ -48,14 +48,18 @@ def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam
     library.check()
 
 
-def test_compacting_waits_for_a_pass_if_only_the_lost_index_knew_the_spam(with_spam):
+def test_compacting_keeps_that_spam_after_the_index_is_lost(with_spam):
     library = with_spam
+    library.add("Book [4]", [4, "second of 4", "advert"], tags="artist:1")
     library.call("override", "hide", 3)
     library.sync()
     library.config.index_path.unlink()
-    for _ in range(2):
-        refused = library.call("compact")
-        assert (refused.returncode, "--once" in refused.stderr) == (2, True)
+    assert library.call("compact").returncode == 0
+    build = library.core.get_active_catalog_build().build_id
+    files = library.core.list_catalog_gallery_file_hashes(build).items
+    assert sum(file.excluded_as_spam for file in files) == 3
+    assert (library.sync().books_built, library.revision) == (0, 1)
+    assert explained(library, 1)["spam"]["total"] == 1
 
 
 def test_a_plan_that_is_not_published_changes_no_record(with_spam, strike):

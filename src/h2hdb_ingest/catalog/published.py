@@ -168,6 +168,13 @@ async def selected_names(catalog: Catalog, build_id: str) -> AsyncIterator[list[
         after = h2hdb.CatalogFinalAnalysisCursor(items[-1].gallery_key or "")
 
 
+async def spam_hashes(catalog: Catalog, build_id: str) -> AsyncIterator[set[str]]:
+    list_page, after = catalog.core.list_catalog_gallery_file_hashes, None
+    while files := (await catalog.call(list_page, build_id, after=after)).items:
+        yield {file.file_sha256 for file in files if file.excluded_as_spam}
+        after = files[-1].cursor
+
+
 async def published_books(catalog: Catalog, build_id: str) -> AsyncIterator[list[PublishedBook]]:
     list_page, after = catalog.core.list_published_catalog_projection_artifacts, None
     while (page := await catalog.call(list_page, build_id, after=after, limit=PAGE)).items:

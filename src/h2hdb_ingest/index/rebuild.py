@@ -40,6 +40,16 @@ async def rebuild_if_outdated(
     await plan.mark_published(build_id)
 
 
+async def copy_published_spam(database: Database, catalog: Catalog, build_id: str) -> None:
+    """Add the spam that a rebuild misses, since hidden and superseded galleries helped to show it.
+
+    This lists every file in the catalog, so a pass, which finds that spam again, does without it.
+    """
+    async for hashes in published.spam_hashes(catalog, build_id):
+        query = "INSERT OR IGNORE INTO published_spam (sha256, artists) VALUES (?, 1)"
+        await database.run_many(query, [(bytes.fromhex(sha256),) for sha256 in hashes])
+
+
 async def require_same_build(database: Database, catalog: Catalog) -> published.ActiveBuild:
     """Return the active build, which must be the one that the index mirrors."""
     build = await published.active_build(catalog)

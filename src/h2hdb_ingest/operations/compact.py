@@ -18,7 +18,7 @@ from h2hdb_ingest.catalog.published import current_revision
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.index.rebuild import rebuild_if_outdated
+from h2hdb_ingest.index.rebuild import copy_published_spam, rebuild_if_outdated
 from h2hdb_ingest.komga.journal import require_not_older
 from h2hdb_ingest.policy.scope import build_scope
 from h2hdb_ingest.resident.turn import open_store, prepare_folders, rebuilding_damaged_index
@@ -104,10 +104,8 @@ class _Compactor:
         if run.store:
             await require_not_older(run.store, await current_revision(run.catalog))
         await rebuild_if_outdated(run.index.database, run.catalog, run.overrides, run.progress)
-        leaves_out = run.overrides.galleries("hide") or run.config.deduplication.prefer_complete
-        if leaves_out and not await run.index.get("published rules"):
-            cause = "The index is new, so it lacks the hidden galleries, which help to tell spam"
-            raise RefusedError(cause, _RUN_A_PASS)
+        if not await run.index.get("published rules"):  # No pass has used this index yet.
+            await copy_published_spam(run.index.database, run.catalog, build.id)
         return cls(run, turn, build)
 
     async def fill(self, into: Config) -> Compaction:
@@ -202,15 +200,10 @@ class _Compactor:
         run.state.queued_downloads = dict.fromkeys(run.state.queued_downloads)  # Tokens change.
         await run.save_state()
         if store := run.store:
-            builds = [
-                self.build,
-                await Build.unfinished(self.turn),
-                *await Build.obsolete(self.turn),
-            ]
+            # The builds' rows are the only trace of their protections.
+            others = [await Build.unfinished(self.turn), *await Build.obsolete(self.turn)]
             async with store.lock():
-                for build in filter(
-                    None, builds
-                ):  # Their rows are the only trace of their protections.
+                for build in filter(None, [self.build, *others]):
                     await store.release(build.id, published=build.was_published)
                 await store.copies.forget_revision()
 
