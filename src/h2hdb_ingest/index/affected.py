@@ -5,25 +5,17 @@ is a longer or shorter version of one, or has a page that has become spam or cea
 deciding it alone gives the same plan.
 """
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from h2hdb_ingest.config import Deduplication
-from h2hdb_ingest.index.database import (
-    INDEX_HASHES,
-    IS_PAGE,
-    PAGES_BY_HASH,
-    SNAPSHOT_COLUMNS,
-    get_meta,
-    set_meta,
-)
+from h2hdb_ingest.index.database import INDEX_HASHES, IS_PAGE, PAGES_BY_HASH, SNAPSHOT_COLUMNS
 from h2hdb_ingest.index.superseded import RELATED_VERSIONS
-from h2hdb_ingest.index.undo import LEFT_OUT_ROWS
-from h2hdb_ingest.policy.digests import digest_of
+from h2hdb_ingest.index.undo import LEFT_OUT_ROWS, accepted_overrides
+from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.policy.overrides import Edit, Overrides
+from h2hdb_ingest.policy.overrides import Overrides
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, listed
 
 # `known` has the accepted rows of the affected galleries. It also has those that have left Komga's
@@ -119,26 +111,24 @@ class Affected:
     async def add_overridden(self, overrides: Overrides) -> None:
         """Add the galleries that are or were hidden or preferred, or have other pages or edits."""
         database = self._database
-        earlier = json.loads(await get_meta(database, "noted overrides") or "[]")
-        changed = [line.split() for line in {*earlier} ^ _describe(overrides)]
+        earlier = await accepted_overrides(database)
         await database.run(INDEX_HASHES)
-        for sha256 in {bytes.fromhex(subject) for verb, subject, _ in changed if "page" in verb}:
-            await database.run("INSERT OR IGNORE INTO affected_hashes VALUES (?)", sha256)
-            await self._add(_WITH_HASHES("?"), sha256)
-        if any(verb == "rename-tag" for verb, *_ in changed):
+        for verb in ("keep-page", "drop-page"):
+            for page, _ in earlier.pages(verb).items() ^ overrides.pages(verb).items():
+                sha256 = bytes.fromhex(page)
+                await database.run("INSERT OR IGNORE INTO affected_hashes VALUES (?)", sha256)
+                await self._add(_WITH_HASHES("?"), sha256)
+        edited = Edits(overrides.edits()).gids_differing(Edits(earlier.edits()))
+        if edited is None:  # A renamed tag may be anywhere.
             await self._add("SELECT locator FROM accepted")
         gids = [entry.gid for verb in ("hide", "prefer") for entry in overrides.galleries(verb)]
-        gids += [int(subject) for verb, subject, _ in changed if verb == "edit"]
+        gids += edited or ()
         await self._add(
             f"""{_WITH_GIDS("SELECT value FROM json_each(?1)")} UNION SELECT locator FROM galleries
             WHERE state = 'hidden' OR instr(overrides, '"prefer"')""",
             listed(gids),
         )
         await self.refresh_known()
-
-    async def note_overrides(self, overrides: Overrides) -> None:
-        """Remember them, so that the next partial pass can tell which have changed."""
-        await set_meta(self._database, "noted overrides", listed(sorted(_describe(overrides))))
 
     async def add_related(self, settings: Deduplication, overrides: Overrides) -> bool:
         """Add the galleries that the current plan could affect. Return True if there were any."""
@@ -168,15 +158,3 @@ class Affected:
             listed(new),
         )
         return bool(new)
-
-
-def _describe(overrides: Overrides) -> set[str]:
-    """Return a verb, a subject and a digest for each page, gid and tag that is changed."""
-    lines = set()
-    for verb in ("keep-page", "drop-page"):
-        lines |= {f"{verb} {page} {number}" for page, number in overrides.pages(verb).items()}
-    for edit in overrides.edits():
-        digest = digest_of(edit.model_dump())[:16]
-        subjects = edit.gids if isinstance(edit, Edit) else ["all"]
-        lines |= {f"{edit.verb} {subject} {digest}" for subject in subjects}
-    return lines

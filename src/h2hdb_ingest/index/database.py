@@ -30,7 +30,6 @@ type MetaKey = Literal[
     "Komga scan due",
     "last pass",
     "migrated state",
-    "noted overrides",
     "plan inputs",
     "published rules",
     "rate limit",

@@ -23,7 +23,6 @@ async def decide(run: Pass, scan: Scan) -> Plan:
     await plan.deduplicate(run.config.deduplication, run.overrides)
     if scan.is_partial:
         await observe_new_winners(run, plan)
-    await run.index.affected.note_overrides(run.overrides)
     return plan
 
 
