@@ -107,7 +107,7 @@ class TestLostStore:
         for flags in ([], ["--allow-removals"]):
             done = lost.call("--once", *flags)
             assert (done.returncode, lost.store.exists()) == (2, False)
-            assert "--rebuild-store restores or rebuilds its 2 current books" in done.stderr
+            assert "--rebuild-store` restores or rebuilds its 2 current books" in done.stderr
         with pytest.raises(RefusedError):
             lost.run(allow_removals=True)
 

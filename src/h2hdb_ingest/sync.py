@@ -49,7 +49,8 @@ async def synchronize(run: Pass, turn: Turn | None) -> None:
         except PlanAgainError:  # From `build_books` or `commit`.
             continue
         except PlanOutdatedError:  # From `decide` or `observe`: the disk has changed.
-            if (outdated := outdated + 1) == 1 or scan.has_more:
+            outdated += 1
+            if outdated == 1 or scan.has_more:  # Later tries only hold back what keeps changing.
                 scan = await scan_downloads(run, scan.instalment)
             continue
         await clean_up(run, turn, scan, plan, staged)

@@ -18,16 +18,14 @@ async def store(tmp_path):
         yield store
 
 
-@pytest.mark.parametrize("other", [["second"], []], ids=["another build", "no build id"])
+@pytest.mark.parametrize("other", ["second", "__legacy__"])
 async def test_a_book_stays_until_its_last_protection_is_released(store, other):
-    await store.protect([BOOK], *other)
+    await store.protect([BOOK], other)
     await store.release("first")
-    assert await store.prune() == 0
-    assert await store.state.column("SELECT protection_id FROM protections") == (
-        other or ["__legacy__"]
-    )
-    await store.release(*other)
-    assert await store.prune() == 1
+    assert (await store.prune()).books == 0
+    assert await store.state.column("SELECT protection_id FROM protections") == [other]
+    await store.release(other)
+    assert (await store.prune()).books == 1
     assert not (store.root / "2020").exists()
 
 
@@ -42,7 +40,7 @@ async def test_a_book_stays_until_its_last_protection_is_released(store, other):
 async def test_a_published_or_projected_book_is_never_pruned(store, sql):
     await store.state.run(sql, BOOK)
     await store.release("first")
-    assert await store.prune() == 0
+    assert (await store.prune()).books == 0
     assert (store.root / BOOK).exists()
 
 

@@ -6,7 +6,7 @@ import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import PRUNE_ROWS, Turn
-from h2hdb_ingest.catalog.published import withdraw_local_downloads
+from h2hdb_ingest.catalog.requests import withdraw_local_downloads
 from h2hdb_ingest.catalog.staging import discover, stage_decisions, stage_selections, stage_sources
 from h2hdb_ingest.errors import CatalogError, StaleDeletionsError
 from h2hdb_ingest.model import Snapshot

@@ -1,6 +1,5 @@
 """Copying a catalog's queues to a new catalog, comparing the two, and switching over."""
 
-import itertools
 import shutil
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -13,8 +12,8 @@ from typing import Any
 from anyio import from_thread, to_thread
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import (
-    PAGE,
+from h2hdb_ingest.catalog.published import publications
+from h2hdb_ingest.catalog.requests import (
     deletion_requests,
     download_urls,
     request_deletion,
@@ -27,10 +26,6 @@ from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.sqlite_files import BUSY_SECONDS, translate_errors, uri
 from h2hdb_ingest.store.files import regular_file
-
-
-async def has_requests(catalog: Catalog) -> bool:
-    return bool(await deletion_requests(catalog) or await download_urls(catalog))
 
 
 async def copy_requests(old: Catalog, new: Catalog) -> None:
@@ -61,7 +56,7 @@ async def postpone_repeat_downloads(old: Catalog, new: Catalog) -> int:
 
 async def compare_records(old: Catalog, new: Catalog) -> None:
     _require_same(
-        "publications", await _checksum(_publications(old)), await _checksum(_publications(new))
+        "publications", await _checksum(publications(old)), await _checksum(publications(new))
     )
     _require_same("source records", await _checksum(_sources(old)), await _checksum(_sources(new)))
 
@@ -78,21 +73,8 @@ async def _due(catalog: Catalog) -> set[int]:
     return set(await catalog.call(catalog.core.get_pending_redownload_gids))
 
 
-def _publications(catalog: Catalog) -> AsyncIterator[Sequence[Any]]:
-    return _pages(catalog, lambda **page: catalog.core.list_publications(**page).publications)
-
-
 def _sources(catalog: Catalog) -> AsyncIterator[Sequence[Any]]:
-    return _pages(catalog, lambda **page: catalog.core.list_catalog_sources(**page).galleries)
-
-
-async def _pages(
-    catalog: Catalog, read: Callable[..., Sequence[Any]]
-) -> AsyncIterator[Sequence[Any]]:
-    for offset in itertools.count(step=PAGE):
-        if not (records := await catalog.call(read, offset=offset, limit=PAGE)):
-            return
-        yield records
+    return catalog.pages(lambda **page: catalog.core.list_catalog_sources(**page).galleries)
 
 
 async def _checksum(pages: AsyncIterator[Sequence[Any]]) -> int:

@@ -1,8 +1,9 @@
 """Calling the core from async code, checking its schema, and translating its errors."""
 
+import itertools
 import logging
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
@@ -28,6 +29,8 @@ from h2hdb_ingest.runtime.logs import log, send_events_to
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.tasks import in_background, in_daemon_thread, probe
 
+# The most records that the core lists at a time.
+PAGE = 200
 # The core waits 5 s for SQLite's lock on each try.
 _BUSY_TRIES = 12
 _MIN_TIMEOUT_SECONDS = 20
@@ -101,6 +104,13 @@ class Catalog:
             async with self._limiter:
                 return await in_daemon_thread(call)
         raise self._no_answer(seconds)
+
+    async def pages[R](self, read: Callable[..., Sequence[R]]) -> AsyncIterator[Sequence[R]]:
+        """Yield what `read` returns for each `offset` and `limit`, until it returns nothing."""
+        for offset in itertools.count(step=PAGE):
+            if not (records := await self.call(read, offset=offset, limit=PAGE)):
+                return
+            yield records
 
     async def maintain(self) -> Any:
         """Run the core's maintenance, which may take hours. Fail if the server stops answering."""
@@ -198,14 +208,11 @@ async def check_schema(catalog: Catalog, *, remember: bool = False) -> None:
 
     Call it before anything else uses the catalog: closing a file drops SQLite's locks on it.
     """
-    cache_file, schema_key, cached_key = (
-        anyio.Path(catalog.config.beside_index("schema")),
-        None,
-        None,
-    )
+    cache_file = anyio.Path(catalog.config.beside_index("schema"))
+    schema_key = cached_key = None
     with suppress(OSError):
         if path := catalog.config.sqlite_path:
-            schema_key = await anyio.to_thread.run_sync(_schema_key, path)
+            schema_key = await to_thread.run_sync(_schema_key, path)
             cached_key = await cache_file.read_bytes()
     if schema_key and schema_key == cached_key:
         await catalog.call(catalog.core.check_readiness)

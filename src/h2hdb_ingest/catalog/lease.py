@@ -12,7 +12,7 @@ import anyio
 import h2hdb
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import withdraw_local_downloads
+from h2hdb_ingest.catalog.requests import withdraw_local_downloads
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogError, IngestError, LeaseBusyError, LeaseLostError
 from h2hdb_ingest.runtime.locks import lock_file, lock_within
@@ -132,9 +132,7 @@ class Turn:
             again = await catalog.call(
                 claim, lease_seconds=_FIRST_LEASE_SECONDS, periodic_scan=False
             )
-            if again is None:
-                raise LeaseLostError
-            if not await catalog.call(complete, again):
+            if again is None or not await catalog.call(complete, again):
                 raise LeaseLostError
         self.ended = True
 

@@ -1,20 +1,15 @@
 """Reading back what the catalog has published."""
 
-import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import anyio
 import h2hdb
 
-from h2hdb_ingest.catalog.core import Catalog
+from h2hdb_ingest.catalog.core import PAGE, Catalog
 from h2hdb_ingest.model import Header, Signature, SourceFile, Tag
-from h2hdb_ingest.policy.names import LOCAL_IDS
-from h2hdb_ingest.store.local_ids import local_ids_path
-
-PAGE = 200
 
 
 class SourceRecord(NamedTuple):
@@ -26,7 +21,7 @@ class SourceRecord(NamedTuple):
     duplicate_of: str | None
 
 
-class PublishedBook(NamedTuple):
+class CatalogBook(NamedTuple):
     gallery_name: str
     friendly_name: str
     location: Path
@@ -71,10 +66,6 @@ async def first_books(catalog: Catalog) -> tuple[int, dict[str, Path]]:
     return page.total, {a.name: a.location for p in page.publications for a in p.artifacts}
 
 
-async def deletion_requests(catalog: Catalog) -> list[int]:
-    return await catalog.call(catalog.core.get_gallery_deletion_requests)
-
-
 async def downloading_since(catalog: Catalog) -> datetime | None:
     """Return when a downloader took the lease, or None if no downloader holds it."""
     state = await catalog.call(catalog.core.get_gallery_ingest_state)
@@ -82,69 +73,14 @@ async def downloading_since(catalog: Catalog) -> datetime | None:
     return datetime.fromtimestamp(state.last_transition_at, UTC) if is_downloading else None
 
 
-async def request_deletion(catalog: Catalog, gid: int) -> None:
-    await catalog.call(catalog.core.request_gallery_deletion, gid)
-
-
-async def request_download(catalog: Catalog, gid: int, url: str) -> None:
-    await catalog.call(catalog.core.request_download, gid, url)
-
-
-async def download_urls(catalog: Catalog) -> dict[int, str]:
-    return {r.gid: r.url for r in await catalog.call(catalog.core.get_download_requests)}
-
-
-async def download_tokens(catalog: Catalog) -> dict[int, str]:
-    return {r.gid: r.token for r in await catalog.call(catalog.core.get_download_requests)}
-
-
-async def withdraw_download(catalog: Catalog, gid: int, token: str) -> None:
-    """Withdraw a download request, unless it has been requested again since `token`."""
-    await catalog.call(
-        catalog.core.complete_download_request, h2hdb.DownloadRequest(gid, "", token)
-    )
-
-
-async def withdraw_local_downloads(catalog: Catalog) -> None:
-    """Withdraw the downloads that the core has queued for local books, which no site has.
-
-    A downloader gets no turn until ours is complete, even if we are killed, so it sees none.
-    """
-    if (
-        catalog.config.paths.local_books
-        or await anyio.Path(local_ids_path(catalog.config)).exists()
-    ):
-        for gid, token in (await download_tokens(catalog)).items():
-            if gid in LOCAL_IDS:
-                await withdraw_download(catalog, gid, token)
-
-
-async def has_stale_deletion_request(catalog: Catalog) -> bool:
-    """True if a deletion is requested for a gid that is already gone. Only a build clears it."""
-    for gids in itertools.batched(await deletion_requests(catalog), PAGE, strict=False):
-        states = await catalog.call(catalog.core.get_candidate_states, gids)
-        if not all(state.cataloged for state in states.values()):
-            return True
-    return False
-
-
-async def publication_gids(catalog: Catalog) -> AsyncIterator[list[int]]:
-    """Yield the published gids in batches, for old catalogs that have no source records."""
-    for offset in itertools.count(step=PAGE):
-        page = await catalog.call(catalog.core.list_publications, offset=offset, limit=PAGE)
-        if not page.publications:
-            return
-        yield [publication.gid for publication in page.publications]
+def publications(catalog: Catalog) -> AsyncIterator[Sequence[h2hdb.CatalogPublication]]:
+    return catalog.pages(lambda **page: catalog.core.list_publications(**page).publications)
 
 
 async def source_records(catalog: Catalog, build_id: str) -> AsyncIterator[list[SourceRecord]]:
-    for offset in itertools.count(step=PAGE):
-        page = await catalog.call(
-            catalog.core.list_catalog_build_sources, build_id, offset=offset, limit=PAGE
-        )
-        if not page.galleries:
-            return
-        yield [_source_record(gallery) for gallery in page.galleries]
+    list_page = partial(catalog.core.list_catalog_build_sources, build_id)
+    async for galleries in catalog.pages(lambda **page: list_page(**page).galleries):
+        yield [_source_record(gallery) for gallery in galleries]
 
 
 async def source_files(
@@ -175,11 +111,11 @@ async def spam_hashes(catalog: Catalog, build_id: str) -> AsyncIterator[set[str]
         after = files[-1].cursor
 
 
-async def published_books(catalog: Catalog, build_id: str) -> AsyncIterator[list[PublishedBook]]:
+async def published_books(catalog: Catalog, build_id: str) -> AsyncIterator[list[CatalogBook]]:
     list_page, after = catalog.core.list_published_catalog_projection_artifacts, None
     while (page := await catalog.call(list_page, build_id, after=after, limit=PAGE)).items:
         yield [
-            PublishedBook(item.gallery_name, a.name, a.location, a.size_bytes, _utc(a.modified_at))
+            CatalogBook(item.gallery_name, a.name, a.location, a.size_bytes, _utc(a.modified_at))
             for item, a in zip(page.items, page.artifacts, strict=True)
         ]
         after = page.next_cursor

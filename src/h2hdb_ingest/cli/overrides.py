@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from h2hdb_ingest.catalog.published import request_deletion
+from h2hdb_ingest.catalog.requests import request_deletion
 from h2hdb_ingest.cli.edits import TAKES_EFFECT, print_moves
 from h2hdb_ingest.cli.output import print_lines, quiet_catalog, require_consent
 from h2hdb_ingest.config import load_config

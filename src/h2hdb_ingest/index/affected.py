@@ -89,7 +89,7 @@ class Affected:
         return await self._database.column("SELECT gid FROM plan UNION SELECT gid FROM known")
 
     async def same_gids_elsewhere(self) -> list[str]:
-        """Return the other places of the gids that are or were in the scanned folders."""
+        """Return the other locators of the gids that are or were in the scanned folders."""
         scanned = "SELECT * FROM present UNION SELECT * FROM affected"
         # A path that is not UTF-8 is recorded with escapes, under which no scan would find it.
         return await self._database.column(

@@ -1,4 +1,4 @@
-"""Detecting damage to the index before a pass believes it.
+"""Detecting damage to the index before a pass relies on it.
 
 SQLite has no checksums, and its own check is slow and misses damage inside a value. So a checksum
 of the whole file is saved beside it after each pass, and SQLite's check is only the fallback.

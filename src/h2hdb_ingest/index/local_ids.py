@@ -1,4 +1,4 @@
-"""Giving each local book its ID: that of the book that it continues, or a new one."""
+"""Giving each local book its ID: the one that it had before a move or change, or a new one."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -66,7 +66,7 @@ _SAVE = (
 
 
 class EarlierGallery(NamedTuple):
-    """A published gallery that a book with no gid may be all that is left of."""
+    """A published gallery that may have become `book` by losing its metadata."""
 
     book: str
     locator: str
@@ -143,7 +143,7 @@ class LocalIds:
             yield [row["earlier"] for row in rows]
 
     async def reserve(self, locators: Iterable[str]) -> None:
-        """Leave their IDs to the books that are still at these places."""
+        """Keep other books from taking the IDs of those that are still at these locators."""
         await self._database.run(f"DELETE FROM matches WHERE earlier IN {LISTED}", listed(locators))
 
     async def assign(self, to_delete: list[int], in_use: Iterable[int]) -> None:

@@ -105,13 +105,11 @@ async def _copy_records(
         sources[record.name], sealed[source] = source, (record.header, seal)
     await seal_sources(database, sealed)
     await database.run_many(
-        "INSERT INTO plan VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL, 0, NULL)",
+        """INSERT INTO plan (key, name, locator, source, gid, content, duplicate_of)
+        VALUES (?, ?, ?, ?, ?, ?, ?)""",
         [
-            (
-                *(gallery_key(r.name), r.name, r.locator, sources[r.name]),
-                *(r.header.gid, r.content_sha256, r.duplicate_of),
-            )
-            for r in records
+            (gallery_key(name), name, locator, sources[name], header.gid, content, owner)
+            for name, locator, header, _, content, owner in records
         ],
     )
 

@@ -90,9 +90,9 @@ class IndexedSnapshot:
         return galleries, winners
 
     async def differences(self, *, with_decisions: bool = False) -> Differences:
-        """Count a gallery as changed if its files are or, with `with_decisions`, its fate is."""
-        columns = "{0}.source" + ", {0}.selected, {0}.artifact, {0}.friendly_name" * with_decisions
-        differs = f"({columns.format('snapshot')}) IS NOT ({columns.format('published')})"
+        """Compare the sources and, with `with_decisions`, the winners, books and file names."""
+        decisions = ["selected", "artifact", "friendly_name"] if with_decisions else []
+        differs = " OR ".join(f"snapshot.{c} IS NOT published.{c}" for c in ["source", *decisions])
         [counts] = await self._database.run(
             f"""SELECT count(*) - count(published.key),
                 count(published.key) FILTER (WHERE {differs}),

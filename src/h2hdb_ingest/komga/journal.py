@@ -1,9 +1,7 @@
 """Which files in Komga's folder are ours, even after a crash, and which of them must change."""
 
-import hashlib
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from anyio import to_thread
@@ -13,7 +11,13 @@ from h2hdb_ingest.model import Placement, Signature
 from h2hdb_ingest.policy.names import artifact_gid, artifact_sha256
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.copies import Copy, Intent, MissingCopy
-from h2hdb_ingest.store.files import has_symlink, holds_artifact, regular_file
+from h2hdb_ingest.store.files import (
+    has_symlink,
+    holds_artifact,
+    regular_file,
+    sha256_of,
+    signature_at,
+)
 
 
 def signature_of(path: Path) -> Signature:
@@ -27,14 +31,6 @@ async def require_not_older(store: Store, revision: int) -> None:
             "Check that the catalog belongs with this store. If you restored or replaced it, run "
             "`h2hdb-ingest --once --accept-catalog`; see docs/recovery.md.",
         )
-
-
-@asynccontextmanager
-async def journal(intent: Intent, revision: int) -> AsyncIterator[None]:
-    """Record the intent durably, and mark it complete if the block succeeds."""
-    await intent.write(revision)
-    yield
-    await intent.complete(revision)
 
 
 async def claim_our_copies(store: Store) -> None:
@@ -120,11 +116,8 @@ async def changed_copies(store: Store, paths: Iterable[str]) -> set[str]:
 
 
 def _digest_if_touched(library: Path, copy: Copy) -> str | None:
-    with suppress(OSError):
-        if regular_file(path := library / copy.path) and signature_of(path) != copy.signature:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+    signature = signature_at(path := library / copy.path)
+    return sha256_of(path) if signature and signature.narrowed() != copy.signature else None
 
 
 async def find_changes(

@@ -42,7 +42,8 @@ def open_folders(store: Store, paths: Iterable[str], mode: int | None) -> None:
     """Let whoever may read these copies reach them. Komga's folder itself is never closed."""
     if mode is None:
         return
-    wanted = 0o700 | mode | (mode & 0o044) >> 2
+    may_enter = (mode & 0o044) >> 2  # An execute bit for each read bit.
+    wanted = 0o700 | mode | may_enter
     for name in {parent for path in paths for parent in PurePosixPath(path).parents}:
         try:
             current = stat.S_IMODE((folder := store.library / name).stat().st_mode)

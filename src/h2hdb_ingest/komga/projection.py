@@ -15,7 +15,6 @@ from h2hdb_ingest.komga.journal import (
     free_paths,
     intact_copies,
     is_free,
-    journal,
     require_not_older,
     signature_of,
 )
@@ -96,12 +95,13 @@ async def apply_changes(
         return CopyErrors()
     progress.begin("updating Komga", changes, "books")
     projection = _Projection(store, intent, progress, on_replaced, inodes, mode)
-    async with journal(intent, revision):
-        # Moves need no space, and Komga detects a rename only if the old name is gone first.
-        await projection.move()
-        await projection.remove()
-        await projection.place()
-        await projection.remove()  # Books that could not be moved have now been copied.
+    await intent.write(revision)
+    # Moves need no space, and Komga detects a rename only if the old name is gone first.
+    await projection.move()
+    await projection.remove()
+    await projection.place()
+    await projection.remove()  # Books that could not be moved have now been copied.
+    await intent.complete(revision)
     return projection.copy_errors
 
 
@@ -156,22 +156,16 @@ class _Projection:
             old = {copy.path: copy for copy in await store.copies.at(p for p, _ in moves)}
             intact = await intact_copies(store, old, inodes=self.inodes)
             moved = await to_thread.run_sync(self._move_files, moves)
-            # A modified copy keeps its old signature, so that it is still seen as modified.
-            await _record(
-                store,
-                [
-                    Copy(
-                        new.path,
-                        old[path].artifact,
-                        stat if old[path][:2] in intact else old[path].signature,
-                    )
-                    for path, new, stat in moved
-                ],
-            )
-            await to_thread.run_sync(
-                durable.remove_emptied_folders, store.library, [m[0] for m in moved]
-            )
-            await store.copies.forget(path for path, *_ in moved)
+            copies = []
+            for path, new, signature in moved:
+                # A modified copy keeps its old signature, so that it is still seen as modified.
+                copy = old[path]._replace(path=new.path)
+                is_intact = Placement(path, copy.artifact) in intact
+                copies.append(copy._replace(signature=signature) if is_intact else copy)
+            await _record(store, copies)
+            vacated = [path for path, *_ in moved]
+            await to_thread.run_sync(durable.remove_emptied_folders, store.library, vacated)
+            await store.copies.forget(vacated)
             done = [new.path for path, new, _ in moved if (path, new.artifact) in intact]
             await self.intent.mark_placed(done)
             self.progress.advance(len(moved) + len(done))
@@ -232,11 +226,11 @@ class _Projection:
         # Concurrent copies compete for free space, so retry each failed one alone.
         for book in await to_thread.run_sync(lambda: sorted(failures, key=self._size)):
             outcome: Copy | OSError = failures[book]
-            if failures[book].errno in durable.FULL_ERRORS:
+            if failures[book].errno in FULL_ERRORS:
                 outcomes.append(outcome := await to_thread.run_sync(attempt, book))
             if isinstance(outcome, OSError):
                 self._record_failure(CANNOT_PLACE, book.path, outcome)
-                if outcome.errno in durable.FULL_ERRORS:
+                if outcome.errno in FULL_ERRORS:
                     self._too_large_bytes = min(self._too_large_bytes, self._size(book))
         self.progress.advance(len(books))
         return [outcome for outcome in outcomes if isinstance(outcome, Copy)]
@@ -246,10 +240,9 @@ class _Projection:
     ) -> list[tuple[str, Placement, Signature]]:
         library, moved = self.store.library, []
         for path, new in moves:
+            target = library / new.path
             with suppress(OSError):  # It is then copied instead, which reports any error.
-                if regular_file(library / path) and not os.path.lexists(
-                    target := library / new.path
-                ):
+                if regular_file(library / path) and not os.path.lexists(target):
                     make_real_folder(target.parent)
                     open_folders(self.store, [new.path], self.mode)
                     os.rename(library / path, target)

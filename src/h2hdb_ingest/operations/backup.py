@@ -8,7 +8,7 @@ import anyio
 from anyio import to_thread
 from pydantic import BaseModel
 
-from h2hdb_ingest.catalog import published
+from h2hdb_ingest.catalog import published, requests
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.lease import index_lock
 from h2hdb_ingest.config import Config
@@ -65,8 +65,8 @@ async def write_backup(catalog: Catalog, path: Path) -> BackupSummary:
     path = await to_thread.run_sync(_check_target, config, path)
     await catalog.check_ready()
     overrides, state = await current_overrides(config), await StateFile.read(config.state_path)
-    downloads = await published.download_urls(catalog)
-    deletions = await published.deletion_requests(catalog)
+    downloads = await requests.download_urls(catalog)
+    deletions = await requests.deletion_requests(catalog)
     async with read_store(config) as store:
         folders = await store.copies.folders() if store else []
     backup = Backup(
@@ -151,15 +151,15 @@ async def _overrides_to_write(
 
 
 async def _restore_queues(catalog: Catalog, backup: Backup) -> None:
-    queued = await published.download_urls(catalog)
+    queued = await requests.download_urls(catalog)
     state = await StateFile.read(path := catalog.config.state_path)
     state.removed = {gone.gid: gone for gone in backup.removed} | state.removed
     state.queued_downloads |= dict.fromkeys({*backup.queued_by_removals} - queued.keys())
     await state.write(path)
     for gid in backup.downloads.keys() - queued.keys():
-        await published.request_download(catalog, gid, backup.downloads[gid])
+        await requests.request_download(catalog, gid, backup.downloads[gid])
     for gid in backup.deletions:
-        await published.request_deletion(catalog, gid)
+        await requests.request_deletion(catalog, gid)
 
 
 async def _restore_names(catalog: Catalog, backup: Backup) -> None:

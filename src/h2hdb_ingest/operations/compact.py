@@ -15,6 +15,7 @@ from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.core import Catalog, check_schema
 from h2hdb_ingest.catalog.lease import Turn, downloader_is_in_a_turn, leased_turn
 from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.requests import has_requests
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, LeaseBusyError, RefusedError
 from h2hdb_ingest.index.index import Index
@@ -156,7 +157,7 @@ class _Compactor:
         new, digest = turn.catalog, self.build.snapshot_digest or ""
         build = await Build.active(turn)
         was_stopped = build and build.snapshot_digest == digest and not turn.found_idle
-        is_used = build or await current_revision(new) or await compaction.has_requests(new)
+        is_used = build or await current_revision(new) or await has_requests(new)
         if is_used and not was_stopped:
             await turn.release()
             raise RefusedError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import deletion_requests, download_tokens
+from h2hdb_ingest.catalog.requests import deletion_requests, download_tokens
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, RefusedError
 from h2hdb_ingest.index.galleries import AppliedOverride, DuplicateReason, GalleryRecord, Problem

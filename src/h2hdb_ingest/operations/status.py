@@ -11,11 +11,11 @@ from h2hdb_ingest.catalog.compaction import backup_size
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import (
     current_revision,
-    deletion_requests,
     downloading_since,
     is_unacknowledged,
     unfinished_scope,
 )
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IngestError, as_ingest_error

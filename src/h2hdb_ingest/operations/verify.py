@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.catalog.published import (
-    PublishedBook,
+    CatalogBook,
     active_build_id,
     is_unacknowledged,
     published_books,
@@ -98,7 +98,7 @@ async def verify(
     return result
 
 
-async def _current_books(catalog: Catalog) -> tuple[str | None, dict[str, PublishedBook]]:
+async def _current_books(catalog: Catalog) -> tuple[str | None, dict[str, CatalogBook]]:
     """Return the active build's ID, and its books by file name, which outlasts a moved store."""
     await catalog.check_ready()
     if (build_id := await active_build_id(catalog)) is None:
@@ -160,7 +160,7 @@ class _Verifier:
             damage.needs_pass, damage.repaired = True, False if self.repair else None
             self._report(damage)
 
-    async def _differences(self, current: dict[str, PublishedBook]) -> list[Damage]:
+    async def _differences(self, current: dict[str, CatalogBook]) -> list[Damage]:
         store, findings = self.store, []
         not_stored, not_copied = set(current), set(current)
         async for names in store.published():

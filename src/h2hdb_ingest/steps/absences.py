@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from anyio import to_thread
 
-from h2hdb_ingest.catalog.published import deletion_requests
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.absences import Absent
 from h2hdb_ingest.index.scan import ScanResult
@@ -69,7 +69,7 @@ async def hold_back_archived(run: Pass) -> None:
 
 
 def not_removed(tree: Tree, absent: Absent, allow_removals: bool) -> Reasons:
-    """Look at these places on disk, and return why any of them is not gone. This blocks."""
+    """Look at these places on disk, and return why any of them is not gone. Does blocking I/O."""
     reasons, inspect_once = {}, cache(tree.inspect)
     for locator, is_local in absent.items():
         if not (folder := tree.inspect(locator)):
@@ -115,7 +115,7 @@ async def _still_in_place(run: Pass) -> AsyncIterator[Reasons]:
 
 
 async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[Reasons]:
-    """A folder that is still there but has lost all its galleries is probably unmounted."""
+    """Hold back the galleries of a folder that has lost them all, since it may be unmounted."""
     absences = run.index.absences
     losses: Counter[str] = Counter()
     async for locators in absences.vanished(requested):

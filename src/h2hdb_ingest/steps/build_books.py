@@ -48,7 +48,7 @@ _FEW_PAGES = 16
 
 
 async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks | None) -> None:
-    """Raises PlanAgainError if a book failed, since its gallery is now held back."""
+    """Build the missing books. Raise PlanAgainError if one fails, which holds it back."""
     if not (missing and run.store):
         return
     await _log_rebuilds(run, missing)
@@ -90,7 +90,8 @@ def job_for(
 async def _log_rebuilds(run: Pass, missing: MissingBooks) -> None:
     rebuilds, size = await missing.estimate(run.config.profile)
     if rebuilds:
-        (log.warning if rebuilds >= _MANY_REBUILDS else log.info)(
+        report = log.warning if rebuilds >= _MANY_REBUILDS else log.info
+        report(
             "Rebuilding books",
             books=rebuilds,
             store_grows_by_about=byte_size(size),
@@ -192,14 +193,13 @@ class _Builder:
         if free < _FULL_BYTES and any(isinstance(error, NoSpaceError) for error in errors.values()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.store.root))
         self.has_failures = True
+        more_space = free + max(free // 10, 1 << 20)
         for locator, error in errors.items():
             if error.transient:
                 await self.run.index.scan.hold_back({locator: error})
             else:
-                enough = (
-                    free + max(free // 10, 1 << 20) if isinstance(error, NoSpaceError) else None
-                )
-                await self.run.index.retries.back_off(locator, error, enough)
+                retry_with = more_space if isinstance(error, NoSpaceError) else None
+                await self.run.index.retries.back_off(locator, error, retry_with)
 
     async def _forecast_space(self) -> None:
         if self._source_bytes:

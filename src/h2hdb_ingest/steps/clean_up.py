@@ -80,7 +80,7 @@ async def retire_builds(turn: Turn, store: Store | None) -> None:
 
 
 async def _prune_books(store: Store, history_days: float | None) -> None:
-    if pruned := await store.prune():
+    if pruned := (await store.prune()).books:
         log.info("Pruned books that no revision names", count=pruned)
     if history_days is not None and (freed := await store.prune_history(history_days)).books:
         log.info("Pruned history", books=freed.books, bytes=freed.bytes)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from h2hdb_ingest.catalog.published import download_tokens
+from h2hdb_ingest.catalog.requests import download_tokens
 from h2hdb_ingest.errors import StaleDeletionsError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.costs import revision_bytes
@@ -17,7 +17,7 @@ from h2hdb_ingest.store.state_file import Removed
 async def commit(run: Pass, plan: Plan, staged: Staged) -> None:
     summary = run.summary
     if staged.waiting:
-        run.summary.schedule(staged.waiting.until.timestamp())
+        summary.schedule(staged.waiting.until.timestamp())
         return
     if not staged.build.was_published:
         await _publish(run, plan, staged)
@@ -38,11 +38,9 @@ async def _publish(run: Pass, plan: Plan, staged: Staged) -> None:
     for locator, gid in (await plan.removed_gids("published")).items():
         run.state.removed[gid] = Removed(gid, locator, now)
     if staged.queued_downloads:
-        caused = (
-            set(await plan.hidden_or_removed_gids("published"))
-            - (await download_tokens(run.catalog)).keys()
-        )
-        run.state.queued_downloads |= dict.fromkeys(caused)
+        leaving = set(await plan.hidden_or_removed_gids("published"))
+        already_queued = await download_tokens(run.catalog)
+        run.state.queued_downloads |= dict.fromkeys(leaving - already_queued.keys())
     await run.save_state()
     try:
         await staged.build.publish()

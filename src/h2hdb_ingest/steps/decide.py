@@ -1,6 +1,7 @@
 """Decide: draw up the plan, refuse it if the library seems to be unmounted, and deduplicate."""
 
-from h2hdb_ingest.catalog.published import deletion_requests, publication_gids
+from h2hdb_ingest.catalog.published import publications
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.config import Deduplication
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
@@ -49,9 +50,10 @@ async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     vanished = sum(gid not in requested for gid in await plan.hidden_or_removed_gids("accepted"))
     published, _ = await run.index.accepted.size()
     if not published:  # The catalog is either new, or from before staged builds.
-        async for gids in publication_gids(run.catalog):
-            vanished += len(await plan.snapshot.missing_gids(set(gids) - requested))
-            published += len(gids)
+        async for page in publications(run.catalog):
+            gids = {publication.gid for publication in page}
+            vanished += len(await plan.snapshot.missing_gids(gids - requested))
+            published += len(page)
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(
             f"{vanished} of {published} published galleries have vanished from {run.tree.root}",

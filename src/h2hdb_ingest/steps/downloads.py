@@ -1,7 +1,7 @@
 """Withdrawing the downloads that the core queues for galleries that are not really gone."""
 
 from h2hdb_ingest.catalog.core import Catalog
-from h2hdb_ingest.catalog.published import download_tokens, withdraw_download
+from h2hdb_ingest.catalog.requests import download_tokens, withdraw_download
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.state_file import StateFile
@@ -9,9 +9,9 @@ from h2hdb_ingest.store.state_file import StateFile
 
 async def withdraw_hidden_downloads(catalog: Catalog, hidden_gids: set[int]) -> None:
     # The core can hide a gallery only by removing it, for which it queues a download.
-    for gid, token in (await download_tokens(catalog)).items() if hidden_gids else ():
-        if gid in hidden_gids:
-            await withdraw_download(catalog, gid, token)
+    queued = await download_tokens(catalog) if hidden_gids else {}
+    for gid in hidden_gids & queued.keys():
+        await withdraw_download(catalog, gid, queued[gid])
 
 
 async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:

@@ -61,7 +61,7 @@ async def _find_in_store(run: Pass, store: Store, plan: Plan) -> None:
 
 @dataclass(frozen=True)
 class _Matcher:
-    """Compares stored books with what they would be built from now. Its methods block."""
+    """Compares stored books with what they would be built from now. Does blocking I/O."""
 
     store: Store
     config: Config
@@ -76,7 +76,8 @@ class _Matcher:
     def _match(self, spec: BookSpec) -> Book | None:
         sizes = {spec.published.artifact: spec.published.size} if spec.published else {}
         stored = self.names_by_gid.get(spec.header.gid, [])
-        for name in dict.fromkeys([*(n for n in stored if n == spec.restored), *sizes, *stored]):
+        restored = [name for name in stored if name == spec.restored]
+        for name in dict.fromkeys([*restored, *sizes, *stored]):
             artifact = describe(path := self.store.file_of(name), name)
             if artifact and sizes.get(name, artifact.size) == artifact.size:
                 manifest = read_manifest(path)

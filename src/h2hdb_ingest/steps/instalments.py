@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from h2hdb_ingest.catalog.published import current_revision, deletion_requests
+from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.policy.names import gid_of
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.steps.context import Pass

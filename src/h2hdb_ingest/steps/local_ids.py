@@ -2,7 +2,7 @@
 
 from anyio import to_thread
 
-from h2hdb_ingest.catalog.published import deletion_requests
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.local_ids import LocalIds
 from h2hdb_ingest.index.scan import ScanResult

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from anyio import to_thread
 
-from h2hdb_ingest.catalog.published import deletion_requests
+from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.errors import GalleryError, IngestError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.rebuild import confirm_published, require_same_build
@@ -91,7 +91,7 @@ async def _returned(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
 
 
 async def _moved(run: Pass, plan: Plan) -> AsyncIterator[Reasons]:
-    """A folder that moved during the scan, to a place already walked, was seen at neither."""
+    """Find the galleries that the scan missed, since they moved to a place already walked."""
     if not (removed := await plan.removed_gids("known")):
         return
     async for batch in batches_from_thread(run.tree.walk(), FOLDERS_PER_BATCH):

@@ -1,8 +1,6 @@
 """Project: sync Komga's folder with the accepted plan, and acknowledge a build to the catalog."""
 
 import errno
-import itertools
-import os
 import time
 from functools import partial
 from pathlib import Path
@@ -177,4 +175,5 @@ async def _is_unmounted(run: Pass, library: Path) -> bool:
 
 
 def _is_empty(folder: Path) -> bool:
-    return not any(names or files for _, names, files in itertools.islice(os.walk(folder), 1))
+    _, folders, files = next(folder.walk(), (folder, [], []))
+    return not (folders or files)

@@ -62,7 +62,9 @@ class _Walk:
     # Galleries whose gids are not published, whether they are taken now or postponed.
     new: Workload = field(default_factory=Workload)
     postponed: Workload = field(default_factory=Workload)
+    # True if a postponed gallery, or one that is still settling, has a gid that only reading tells.
     postponed_unknown_gid: bool = False
+    settling_unknown_gid: bool = False
 
 
 async def scan_downloads(
@@ -71,9 +73,9 @@ async def scan_downloads(
     """Scan these folders alone if that is safe, or else the whole download folder."""
     started, index, allow_removals = time.monotonic(), run.index, run.options.allow_removals
     quota = await quota_for(run, instalment)
-    walk, has_unknown_gids = await _walk_and_read(run, quota, folders)
+    walk = await _walk_and_read(run, quota, folders)
     if run.paths.local_books and folders is None and await release_copies(run):
-        walk, has_unknown_gids = await _walk_and_read(run, Quota())
+        walk = await _walk_and_read(run, Quota())
     if is_partial := folders is not None:
         # Only the whole folder shows whether a gallery has moved, or a disk is missing.
         if await index.absences.any_vanished() or await index.absences.any_gid_replaced():
@@ -86,7 +88,7 @@ async def scan_downloads(
     ):
         await index.scan.log_problems(run.tree.root)
         raise run.tree.no_galleries(await index.scan.record_skipped())
-    await classify_absences(run, has_unknown_gids=has_unknown_gids)
+    await classify_absences(run, has_unknown_gids=walk.settling_unknown_gid)
     if walk.queued.galleries and not allow_removals:
         await hold_back_archived(run)
     await index.scan.log_problems(run.tree.root)
@@ -110,10 +112,8 @@ async def scan_downloads(
     return Scan(instalment, walk.postponed, quota.required_gids, is_partial)
 
 
-async def _walk_and_read(
-    run: Pass, quota: Quota, folders: frozenset[str] | None = None
-) -> tuple[_Walk, bool]:
-    """Return the walk's totals, and whether anything still settling has an unknown gid."""
+async def _walk_and_read(run: Pass, quota: Quota, folders: frozenset[str] | None = None) -> _Walk:
+    """Walk and read, and start again with more if what was left out turns out to matter."""
     index, allow_empty = run.index, run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
     await index.scan.begin(scan_scope(run.config))
@@ -130,14 +130,14 @@ async def _walk_and_read(
         share = await index.accepted.size_ratio()
         size = walk.new.bytes * share if share else book_bytes(run.config.profile, walk.new.bytes)
         await forecast_space(run, to_store=size, to_komga=size, to_stage=walk.new)
-    has_unknown_gids = await _read_queued(run, walk)
+    await _read_queued(run, walk)
     if run.paths.local_books:
         await identify_local_books(run, is_partial=folders is not None)
     if walk.postponed_unknown_gid and await index.absences.any_gid_replaced():
         return await _walk_and_read(run, Quota())  # As above, but only reading shows it.
     if folders and (others := await index.affected.same_gids_elsewhere()):
         return await _walk_and_read(run, quota, folders.union(others))  # It may have moved.
-    return walk, has_unknown_gids
+    return walk
 
 
 def _build_limits(run: Pass) -> str:
@@ -236,12 +236,12 @@ async def _queue_changed(run: Pass, folders: list[Folder]) -> list[Folder]:
     return queued
 
 
-async def _read_queued(run: Pass, walk: _Walk) -> bool:
-    """Read the folders that have settled. Return True if one that has not has an unknown gid."""
+async def _read_queued(run: Pass, walk: _Walk) -> None:
+    """Read the queued folders that have settled."""
     queued = walk.queued
     run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
     run.progress.count_other_rounds(run.summary.added, walk.postponed.galleries)
-    scan, has_unknown_gids = run.index.scan, False
+    scan = run.index.scan
     run.summary.settling = 0
     async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
         # They are listed again, since a long read leaves the walk hours behind.
@@ -253,9 +253,8 @@ async def _read_queued(run: Pass, walk: _Walk) -> bool:
         run.summary.settling += len(settling)
         if run.options.folders is not None:
             run.summary.settling_folders += settling
-        has_unknown_gids |= any(not f.is_gallery for f in folders if f.locator in settling)
+        walk.settling_unknown_gid |= any(not f.is_gallery for f in folders if f.locator in settling)
         await _read(run, [folder for folder in folders if folder.locator not in settling])
-    return has_unknown_gids
 
 
 async def _settling(run: Pass, folders: list[Folder]) -> set[str]:

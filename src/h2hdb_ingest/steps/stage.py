@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from h2hdb_ingest.catalog.builds import Build, receipt_of
 from h2hdb_ingest.catalog.lease import Turn
-from h2hdb_ingest.catalog.published import current_revision, has_stale_deletion_request
+from h2hdb_ingest.catalog.published import current_revision
+from h2hdb_ingest.catalog.requests import has_stale_deletion_request
 from h2hdb_ingest.errors import BuildConflictError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.scope import build_scope, urgent_rules
@@ -44,7 +45,7 @@ async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
 
 
 async def _is_rate_limited(run: Pass, scan: Scan, active: Build | None) -> bool:
-    """An import, a setting or an override is the user's doing, so Komga never waits for one."""
+    """True if the rate limit applies. Komga never waits for an import, setting or override."""
     if not (run.options.rate_limited and active) or scan.has_more or scan.instalment:
         return False
     if active.scope != build_scope(run.config):

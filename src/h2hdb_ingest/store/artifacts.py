@@ -35,7 +35,6 @@ from h2hdb_ingest.store.files import (
     remove_stale_temporary_files,
 )
 from h2hdb_ingest.store.history import HISTORY_TABLE, UNUSED, History
-from h2hdb_ingest.store.legacy import LEGACY_PROTECTION
 from h2hdb_ingest.store.records import RECORDS_TABLE, BookRecords
 from h2hdb_ingest.store.state import (
     DATABASE,
@@ -144,7 +143,7 @@ class Store:
             await self.records.add(records)
         return await to_thread.run_sync(self._rename_into_place, temporary_files)
 
-    async def protect(self, names: Sequence[str], protection: str = LEGACY_PROTECTION) -> None:
+    async def protect(self, names: Sequence[str], protection: str) -> None:
         if not names:
             return
         async with self.state.transaction():
@@ -158,9 +157,7 @@ class Store:
                 listed(names),
             )
 
-    async def release(
-        self, protection: str = LEGACY_PROTECTION, *, published: bool = False
-    ) -> None:
+    async def release(self, protection: str, *, published: bool = False) -> None:
         """Drop a protection. If `published`, first mark its artifacts as published."""
         async with self.state.transaction():
             if published:
@@ -171,16 +168,26 @@ class Store:
                 )
             await self.state.run("DELETE FROM protections WHERE protection_id = ?", protection)
 
-    async def prune(self) -> int:
-        """Delete the artifacts that are neither published nor in use, and return their count."""
-        return (await self._prune()).books
+    async def prune(self) -> BookTotals:
+        """Delete the artifacts that are neither published nor in use, and return their totals."""
+        freed = BookTotals()
+        async for rows in self.state.batches(_PRUNABLE):
+            names = [row["name"] for row in rows]
+            freed += await to_thread.run_sync(self.measure, names)
+            undeleted = await to_thread.run_sync(self._remove, names)
+            freed -= await to_thread.run_sync(self.measure, undeleted)
+            gone = set(names) - undeleted
+            async with self.state.transaction():
+                await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", listed(gone))
+                await self.records.delete(gone)
+        return freed
 
     async def prune_history(self, days: float) -> BookTotals:
         """Delete the books that have not been current for `days`, and return their totals."""
         async for names in self.history.older_than(days):
             # Unpublish before deleting, so that a kill cannot leave a published book missing.
             await self.history.unpublish(names)
-        return await self._prune()
+        return await self.prune()
 
     async def make_room(self, current: AsyncIterable[Iterable[str]], days: float) -> BookTotals:
         """Delete just enough of what `prune_history` would for the state to be written again.
@@ -282,19 +289,6 @@ class Store:
         )
         await self.restore(name, temporary_file)
 
-    async def _prune(self) -> BookTotals:
-        freed = BookTotals()
-        async for rows in self.state.batches(_PRUNABLE):
-            names = [row["name"] for row in rows]
-            freed += await to_thread.run_sync(self.measure, names)
-            undeleted = await to_thread.run_sync(self._remove, names)
-            freed -= await to_thread.run_sync(self.measure, undeleted)
-            gone = set(names) - undeleted
-            async with self.state.transaction():
-                await self.state.run(f"DELETE FROM artifacts WHERE name IN {LISTED}", listed(gone))
-                await self.records.delete(gone)
-        return freed
-
     def _remove(self, names: list[str]) -> set[str]:
         """Delete these books' files, and return the names that could not be deleted."""
         # A link or a folder that has taken a book's place is not ours.
@@ -312,10 +306,8 @@ class Store:
 
     def _rename_into_place(self, temporary_files: Mapping[str, Path]) -> list[Artifact]:
         for name, temporary_file in temporary_files.items():
-            if holds_artifact(self.root / name, name):
-                temporary_file.unlink(
-                    missing_ok=True
-                )  # Keep the identical file that is already there.
+            if holds_artifact(self.root / name, name):  # Keep the identical file.
+                temporary_file.unlink(missing_ok=True)
             else:
                 make_real_folder((self.root / name).parent)
                 durable.rename(temporary_file, self.root / name)

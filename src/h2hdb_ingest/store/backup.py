@@ -34,7 +34,7 @@ class Backup(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Backup:
-        """This blocks."""
+        """Read and validate the file. Does blocking I/O."""
         try:
             document = json.loads(gzip.decompress(path.read_bytes()))
             if document["format"] == _FORMAT and document["version"] > _VERSION:
@@ -48,6 +48,6 @@ class Backup(BaseModel):
             ) from error
 
     def write(self, path: Path) -> None:
-        """This blocks."""
+        """Replace the file atomically. Does blocking I/O."""
         document = {"format": _FORMAT, "version": _VERSION, **self.model_dump(mode="json")}
         replace_file(path, gzip.compress(json.dumps(document).encode(), compresslevel=6))

@@ -66,13 +66,18 @@ def as_artifact(name: str, status: os.stat_result) -> Artifact:
     return Artifact(name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC))
 
 
-def holds_artifact(path: Path, name: str) -> bool:
-    """True if `path` is a regular file whose SHA-256 is the one in the artifact's name."""
+def sha256_of(path: Path) -> str | None:
+    """Return a regular file's digest, or None if there is none or it cannot be read."""
     with suppress(OSError):  # A bad sector damages one book, and must not stop the others.
         if regular_file(path):
             with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == artifact_sha256(name)
-    return False
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def holds_artifact(path: Path, name: str) -> bool:
+    """True if `path` is a regular file whose SHA-256 is the one in the artifact's name."""
+    return (digest := sha256_of(path)) is not None and digest == artifact_sha256(name)
 
 
 def remove_stale_temporary_files(store: Path, library: Path, age_seconds: float) -> int:

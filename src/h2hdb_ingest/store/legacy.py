@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.names import artifact_gid
 
-LEGACY_PROTECTION = "__legacy__"
+_LEGACY_PROTECTION = "__legacy__"
 
 type _Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -57,7 +57,7 @@ def import_json_state(path: Path, database: sqlite3.Connection) -> str | None:
         return f"the artifact {link!r} is a symbolic link"
     protections = state.protections if state.version == 2 else None
     if protections is None:
-        protections = {LEGACY_PROTECTION: state.protected}
+        protections = {_LEGACY_PROTECTION: state.protected}
     database.executemany(
         "INSERT INTO artifacts VALUES (?, ?, ?)",
         ((name, artifact_gid(name), name in state.published) for name in state.owned),

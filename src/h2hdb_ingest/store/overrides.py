@@ -34,10 +34,8 @@ async def read_overrides(path: Path, *, required: bool = False) -> Overrides:
         line, cause = error.lineno, error.msg
     except ValidationError as error:
         problem = error.errors()[0]
-        line, cause = (
-            _line_of(problem["loc"], text),
-            f"{(problem['loc'] or ['it'])[-1]}: {problem['msg']}",
-        )
+        field = problem["loc"][-1] if problem["loc"] else "it"
+        line, cause = _line_of(problem["loc"], text), f"{field}: {problem['msg']}"
     raise RefusedError(
         f"Cannot use the overrides in {path}, line {line}: {cause}",
         "Correct it, or restore it from a backup.",
@@ -75,6 +73,5 @@ def _line_of(location: tuple[int | str, ...], text: str) -> int:
     earlier = len(json.loads(text)["overrides"]) if location[0] == "replaced" else 0
     strings_blanked = re.sub(r'"(?:[^"\\]|\\.)*"', '""', text)
     starts = [match.start() for match in re.finditer(r"\{", strings_blanked)]
-    return (
-        strings_blanked.count("\n", 0, starts[min(earlier + location[1] + 1, len(starts) - 1)]) + 1
-    )
+    start = starts[min(earlier + location[1] + 1, len(starts) - 1)]
+    return strings_blanked.count("\n", 0, start) + 1
