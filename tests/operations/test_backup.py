@@ -99,6 +99,33 @@ def test_restore_and_one_pass_give_the_same_ids_books_paths_and_queues(request, 
     assert everything(library)["ids"]["New"] == FIRST + 3
 
 
+def test_it_is_not_restored_beside_the_copies_of_a_lost_store(library):
+    library.add_many(1)
+    library.sync()
+    call(library, "backup", library.backup)
+    shutil.rmtree(library.store)
+    library.config.sqlite_path.unlink()
+    assert "Move them aside" in call(library, "restore", library.backup, code=2)
+    library.komga.rename(library.home / "aside")
+    call(library, "restore", library.backup)
+    library.sync()
+    assert library.komga_names() == {"someone/Book [1].cbz"}
+
+
+def test_the_remedy_for_a_lost_store_keeps_the_overrides(library):
+    library.add_many(2)
+    library.sync()
+    call(library, "override", "hide", 1)
+    call(library, "override", "edit", 2, "--remove-tag", "artist:someone")
+    library.sync()
+    call(library, "backup", library.backup)
+    shutil.rmtree(library.store)
+    assert "first `restore` a backup" in call(library, "--once", code=2)
+    call(library, "restore", library.backup)
+    call(library, "--once", "--rebuild-store")
+    assert library.komga_names() == {"Unknown/Book [2].cbz"}
+
+
 def test_it_holds_no_secret_and_only_its_owner_reads_it(library):
     library.configure("web", token="the-web-token")
     library.add_many(2)

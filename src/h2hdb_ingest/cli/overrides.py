@@ -50,7 +50,7 @@ def _print_overrides(listed: list[overrides.ListedOverride], as_json: bool) -> N
         return
     for entry in listed:
         stale = "" if entry.matches else " (no longer matches anything)"
-        print_lines(f"{entry.id:>4}  {entry.verb:<9}  {entry.about}{stale}")
+        print_lines(f"{entry.id:>4}  {entry.verb:<10}  {entry.about}{stale}")
     if not listed:
         print_lines("There are no overrides.")
 

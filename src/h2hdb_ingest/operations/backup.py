@@ -24,10 +24,12 @@ from h2hdb_ingest.runtime.durable import make_folder
 from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.downloads import our_downloads
+from h2hdb_ingest.steps.recover import holds_any
 from h2hdb_ingest.store.artifacts import read_store
 from h2hdb_ingest.store.backup import Backup
 from h2hdb_ingest.store.local_ids import add_local_books, local_ids_path, read_local_books
 from h2hdb_ingest.store.overrides import read_overrides, write_overrides
+from h2hdb_ingest.store.state import has_state
 from h2hdb_ingest.store.state_file import StateFile
 
 _WAIT_SECONDS = 30
@@ -113,6 +115,8 @@ async def restore(catalog: Catalog, path: Path, *, overwrite: bool = False) -> R
             await catalog.check_ready()
         except RefusedError:  # It does not exist, or has no schema.
             await catalog.create_schema()
+        if is_new := await published.active_build_id(catalog) is None:
+            await to_thread.run_sync(_refuse_old_copies, config, backup)
         async with lock_folder(config.overrides_path.parent):
             overrides = await _overrides_to_write(config, backup.overrides, overwrite)
             await add_local_books(local_ids_path(config), backup.local_books)
@@ -120,13 +124,23 @@ async def restore(catalog: Catalog, path: Path, *, overwrite: bool = False) -> R
                 await write_overrides(config.overrides_path, overrides)
         if overrides:
             await StateFile.note_overrides(config.state_path)
-        is_new = await published.active_build_id(catalog) is None
         if is_new or overwrite:
             await _restore_queues(catalog, backup)
         if is_new:
             await rebuilding_damaged_index(config, lambda: _restore_names(catalog, backup))
     request_pass(config)
     return Restored(backup=BackupSummary.of(backup), has_queues=is_new or overwrite)
+
+
+def _refuse_old_copies(config: Config, backup: Backup) -> None:
+    """A new store would take them for the user's own files, and put each book beside its copy."""
+    store, library = config.paths.artifact_store_path, config.paths.cbz_path
+    names = set(filter(None, backup.books.values()))
+    if store and library and not has_state(store) and holds_any(library, names):
+        raise RefusedError(
+            f"{library} still has the books of the lost store",
+            "Move them aside first. The next pass puts the same books at the same paths.",
+        )
 
 
 async def _overrides_to_write(

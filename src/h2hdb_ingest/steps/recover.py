@@ -45,18 +45,20 @@ async def require_store(catalog: Catalog, options: Options) -> int:
     if not count or options.rebuild_store:
         return count
     # The manual of 1.0.0 says to empty Komga's folder and use --allow-removals.
-    if options.allow_removals and not await to_thread.run_sync(_holds_any, library, set(books)):
+    if options.allow_removals and not await to_thread.run_sync(holds_any, library, set(books)):
         return count
     raise RefusedError(
         f"The catalog has books in {next(iter(books.values())).parent}, but the store's state is "
         f"not in {root}",
         "Check the mount and paths.artifact_store_path. If the store is lost, `h2hdb-ingest "
         f"--once --rebuild-store` restores or rebuilds its {counted(count, 'current book')}; add "
-        "--dry-run to see which need a rebuild. See docs/recovery.md.",
+        "--dry-run to see which need a rebuild. Your overrides were in the store, so first "
+        "`restore` a backup. See docs/recovery.md.",
     )
 
 
-def _holds_any(library: Path, names: set[str]) -> bool:
+def holds_any(library: Path, names: set[str]) -> bool:
+    """True if a file in Komga's folder has one of these names. This blocks."""
     return any(not names.isdisjoint(files) for _, _, files in library.walk())
 
 
