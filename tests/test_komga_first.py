@@ -269,7 +269,7 @@ def test_the_web_page_says_that_the_catalog_is_behind(ahead):
     web = Web(ahead)
     assert "OPDS are behind Komga by 1 added" in text_of(web.page("/"))
     assert "OPDS lack its latest change until" in text_of(web.page("/gallery", path="New [4]"))
-    assert "Book [3]" in text_of(web.page("/library"))
+    assert "Book [3]" not in text_of(web.page("/library"))
     assert 'name="catalog_behind"' in web.client.get("/metrics").text
 
 
