@@ -67,7 +67,7 @@ def test_the_last_page_cannot_be_dropped(library):
     override(library, "drop-page", "Long [21]/1.jpg")  # No pass has applied this one yet.
     for name in ("Single [1]/1.jpg", "Long [21]/2.jpg"):
         done = library.call("override", "drop-page", name)
-        assert (done.returncode, "override hide" in done.stderr) == (2, True)
+        assert (done.returncode, "Hide the gallery" in done.stderr) == (2, True)
         assert f"leave {name.partition('/')[0]} with no pages" in done.stderr
     override(library, "hide", 1)
     assert override(library, "drop-page", "Single [1]/1.jpg") == []
