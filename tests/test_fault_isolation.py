@@ -13,6 +13,7 @@ from h2hdb_ingest.policy.names import alias
 from h2hdb_ingest.scan.metadata.galleryinfo import parse_galleryinfo
 from support import on_both_databases
 from support.checker import sha256
+from support.containers import tarred
 from support.galleries import galleryinfo, page
 
 IN_WORKERS = "import os, signal, sys\nif '--multiprocessing-fork' in sys.argv:\n"
@@ -31,6 +32,28 @@ def test_a_gallery_that_does_not_fit_is_held_back_until_there_is_room(library, s
     assert library.held_back() == {"Large [3]": f"Its book does not fit in {library.store}"}
     ballast.unlink()
     assert library.sync().publications == 5
+
+
+def test_unpacking_an_archive_stops_before_the_store_is_full(library, small_disk, in_every_process):
+    in_every_process(
+        "import shutil\n"
+        "import h2hdb_ingest.sources.unpacking as unpacking\n"
+        "read = unpacking.UnpackedArchive._read_entry\n"
+        "def noting(*arguments):\n"
+        "    try: read(*arguments)\n"
+        f"    finally: print(shutil.disk_usage('{library.store}').free, "
+        f"file=open('{library.home}/free', 'a'))\n"
+        "unpacking.UnpackedArchive._read_entry = noting"
+    )
+    small_disk(library.store, "8m")
+    library.configure("paths", other_formats=True)
+    library.add_many(1)
+    files = {f"{number}.jpg": os.urandom(1 << 18) for number in range(40)}
+    files["galleryinfo.txt"] = galleryinfo().encode()
+    (library.downloads / "Large [3].cbt").write_bytes(tarred(files))
+    assert library.sync().publications == 1
+    assert library.held_back() == {"Large [3].cbt": f"Its book does not fit in {library.store}"}
+    assert min(map(int, (library.home / "free").read_text().split())) > 1 << 19
 
 
 def test_a_linked_folder_in_the_store_holds_back_only_its_own(library):

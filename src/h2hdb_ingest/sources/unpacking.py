@@ -12,6 +12,7 @@ from typing import IO, NamedTuple, Protocol, cast, override
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.model import Signature
 from h2hdb_ingest.policy.formats import HEAD_BYTES, container_of
+from h2hdb_ingest.runtime.durable import require_free_space
 from h2hdb_ingest.sources.archive import (
     MAX_MEMBERS,
     Archive,
@@ -102,6 +103,8 @@ class UnpackedArchive(Archive):
                 break
             digest.update(block)
             if is_kept:
+                if not isinstance(self._spool, io.BytesIO):
+                    require_free_space(self._spool)
                 self._spool.write(block)
         if length != entry.size and not entry.sha256:
             raise damaged(member_label(name, self.name), "it does not have its stated size")
