@@ -106,7 +106,11 @@ def _parse(header: Header, locator: str, stated: str) -> tuple[ParsedTitle, str]
     """Parse the title, the name and the folders above, and say which of them gave the series."""
     title = header.elements.get("Title", header.title)
     if stated:  # A number in its name is not the book's.
-        title, locator = title.replace(stated, "Series"), locator.replace(stated, "Series")
+        # A name such as "86" counts only at the start, since later it may be the book's number.
+        start = r"(?:^|(?<=/)|(?<=[\])] ))" if stated[0].isdigit() else ""
+        end = r"(?!\d)" if stated[-1].isdigit() else ""
+        name = re.compile(rf"{start}{re.escape(stated)}{end}")
+        title, locator = name.sub("Series", title), name.sub("Series", locator)
     by_title = parse_title(title)
     if header.is_local:
         by_path = without_translator(parse_path(locator), leaf(locator))
