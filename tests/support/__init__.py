@@ -19,12 +19,12 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, interval=0.05):
     """Poll until `condition` is true. The timeout only ends a hang; it does not test speed."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(interval)
     return result
 
 

@@ -1,10 +1,12 @@
-"""Synthetic containers, written by real libraries and programs."""
+"""Synthetic containers, written by real libraries and programs where there are free ones."""
 
 import io
 import shutil
+import struct
 import subprocess
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path
 
 import pypdfium2 as pdfium
@@ -19,6 +21,21 @@ def tarred(files, compression=""):
             (info := tarfile.TarInfo(name)).size = len(content)
             archive.addfile(info, io.BytesIO(content))
     return data.getvalue()
+
+
+def rarred(files):
+    """Return a RAR 4 archive whose members are stored uncompressed."""
+
+    def block(kind, flags, fields=b""):
+        header = struct.pack("<BHH", kind, flags, 7 + len(fields)) + fields
+        return struct.pack("<H", zlib.crc32(header) & 0xFFFF) + header
+
+    data = b"Rar!\x1a\x07\0" + block(0x73, 0, bytes(6))
+    for name, content in files.items():
+        size, unix, new_year, stored = len(content), 3, 0x50210000, 0x30
+        fields = size, size, unix, zlib.crc32(content), new_year, 20, stored, len(name), 0o100644
+        data += block(0x74, 0x8000, struct.pack("<IIBIIBBHI", *fields) + name.encode()) + content
+    return data + block(0x7B, 0x4000)
 
 
 def seven_zipped(files, *options, name="a.7z", link=None):
