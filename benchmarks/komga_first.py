@@ -27,9 +27,9 @@ def komga_first():
     found = {}
     for galleries in (2000, 20_000):
         with Site(root := corpus.wide(galleries)) as site, ExitStack() as additions:
-            site.command("--once")
+            imported, unchanged = site.command("--once"), site.command("--once")
             found[galleries] = _measure(_Service(site, root, additions))
-        yield f"among {galleries:,} galleries:"
+        yield f"among {galleries:,} galleries: first import {imported}, unchanged {unchanged}"
         yield from (f"  {line}" for line in _report(found[galleries]))
     for kind in ("new gallery", "override"):
         growth = found[20_000][kind].seconds / found[2000][kind].seconds
