@@ -44,14 +44,17 @@ def run():
     from h2hdb_ingest.catalog.lease import Turn
     from h2hdb_ingest.cli.main import main
 
-    call_core, renew = Catalog._call_here, Turn.renew
+    call_once, renew = Catalog.call_once, Turn.renew
 
-    def timed_call(*arguments):
+    async def timed_call_once(catalog, call, **options):
+        return await call_once(catalog, lambda: timed_call(call), **options)
+
+    def timed_call(call):
         started, cpu = time.perf_counter(), time.thread_time()
         if "first_book_seconds" not in findings and next(komga.glob("*.cbz"), None):
             findings["first_book_seconds"] = started - launched
         try:
-            return call_core(*arguments)
+            return call()
         finally:
             findings["core_cpu_seconds"] += time.thread_time() - cpu
             findings["core_seconds"] += time.perf_counter() - started
@@ -61,7 +64,7 @@ def run():
         await renew(turn)
         note_peak("renewal_seconds", time.perf_counter() - started)
 
-    Catalog._call_here, Turn.renew = timed_call, timed_renewal
+    Catalog.call_once, Turn.renew = timed_call_once, timed_renewal
     threading.Thread(target=watch_workers, daemon=True).start()
     report = Path(sys.argv.pop(1))
     exit_code = main()
