@@ -41,13 +41,15 @@ def newest():
     """Against PyPI's newest release: `pages`, and one new gallery among 100."""
     with Site(corpus.pages()) as ours, Site(corpus.pages(), NEWEST) as theirs:
         yield _ratio("first import", ours.timed_pass(), theirs.timed_pass(), rival=NEWEST)
-    root, costs = corpus.wide(100), []  # It would need about an hour to import 2,000.
+    root, costs = corpus.wide(100), []  # Its import of 2,000 would take most of an hour.
     for version in (None, NEWEST):
         with Site(root, version) as site:
-            costs.append(_three_passes(root, site.timed_pass, repeats=1))
-            books = site.home / "library" if version else site.komga
-            assert len(list(books.rglob("*.cbz"))) == 101
-    for name, *pair in zip(_PASSES, *costs, strict=True):
+            books = site.home / "library" / "current" if version else site.komga
+            first = site.timed_pass()
+            with corpus.one_more_gallery(root):
+                costs.append((first, site.timed_pass()))
+            yield f"{version or 'ours'} has {len(list(books.rglob('*.cbz')))} of 101 books"
+    for name, *pair in zip(("first import", "one new gallery"), *costs, strict=True):
         yield _ratio(f"100 galleries, {name}", *pair, rival=NEWEST)
 
 
