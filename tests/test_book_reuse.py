@@ -34,7 +34,7 @@ def encodes(library, in_every_process):
     return count
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["ours", pytest.param("1.0.0", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("lose_index", [False, True])
 def test_a_repeat_download_keeps_the_book_and_the_copy(library, first, lose_index):
@@ -128,7 +128,7 @@ def _lose_the_index(library, folder):
     _make_spam(library, folder)
 
 
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "encoded"),
     [

@@ -87,7 +87,7 @@ def test_one_that_has_moved_and_is_held_back_stays_beside_one_with_the_same_name
     assert set(library.publications()) == {1, 2}
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_catalog_follows_any_overwriting(library, seed):
     rng, there, published = random.Random(seed), {}, set()

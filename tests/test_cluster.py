@@ -122,8 +122,8 @@ def test_the_pages_of_a_solid_archive_are_encoded_locally(library, new_library, 
     assert books(library) == built_alone(library, new_library)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["jpeg", "webp"])
-@pytest.mark.quick_cases(0)
 def test_books_are_the_same_and_copied_pages_are_not_sent(
     library, new_library, new_cluster, format
 ):

@@ -42,6 +42,7 @@ def test_no_pass_can_publish_between_two_of_their_queries(twins, strike, command
     assert ("Winner [1]" in said, refusals) == (True, ["database is locked"])
 
 
+@pytest.mark.slow
 def test_they_see_the_old_library_whole_until_the_index_has_caught_up(twins, strike):
     index, seen = twins.config.index_path, []
     behind = index.read_bytes()
@@ -57,6 +58,7 @@ def test_they_see_the_old_library_whole_until_the_index_has_caught_up(twins, str
     assert ("(1 in the library" in seen[0], "In the library" in seen[1]) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_fingerprints_while_a_lost_index_is_rebuilt(twins, strike):
     twins.call("similar")
     twins.config.index_path.unlink()
@@ -93,6 +95,7 @@ def test_finding_a_picture_takes_no_more_steps_in_a_larger_library(twins):
     assert anyio.run(count_steps) < 1.1 * among_two
 
 
+@pytest.mark.slow
 def test_a_pass_that_ended_between_its_commit_and_komga_is_called_unfinished(twins, strike):
     def fail():
         raise OSError("cut short")

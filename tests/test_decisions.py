@@ -44,6 +44,7 @@ def test_hiding_a_folder_spares_the_duplicate_of_another_folder_of_its_gid(libra
     assert library.sync().publications == 1
 
 
+@pytest.mark.slow
 def test_a_page_override_changes_no_other_page(library):
     add_adverts(library)
     library.add("Short [4]", ["own", "ad 1", "ad 2"])
@@ -73,6 +74,7 @@ def test_the_last_page_cannot_be_dropped(library):
     assert override(library, "drop-page", "Single [1]/1.jpg") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged", ["Folder [1]/galleryinfo.txt", "2-Packed.zip"])
 def test_a_held_back_book_returns_when_its_hiding_is_undone(library, damaged):
     library.configure("paths", other_formats=True)
@@ -107,8 +109,8 @@ def test_an_archive_that_was_never_readable_offers_no_hiding(library):
     assert [len(buttons) for buttons in shown] == [1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decision", [("hide", 1), ("prefer", 2), ("drop-page", "A [1]/2.jpg")])
-@pytest.mark.quick_cases(0)
 def test_a_tie_goes_the_same_way_after_an_undo(library, decision):
     for name in ("A [1]", "B [2]"):
         library.add(name, ["same", "pages"])
@@ -164,6 +166,7 @@ def test_the_preview_writes_nothing_and_needs_no_sound_index(library):
     assert override(library, "undo", 1) == []
 
 
+@pytest.mark.slow
 def test_a_book_gets_its_file_name_back(library):
     library.configure("paths", other_formats=True)
     for shelf, gid in (("a", 1), ("b", 2)):
@@ -217,8 +220,8 @@ def books(library):
     return dict(library.query(library.config.index_path, query))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.quick_cases(3)
 def test_any_decision_and_its_undo_restore_komgas_folder(library, aged_files, seed):
     choose, is_partial = random.Random(seed), seed % 2
     library.configure("paths", other_formats=True, local_books=True)

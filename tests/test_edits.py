@@ -57,6 +57,7 @@ def three(library, aged_files):
     return library
 
 
+@pytest.mark.slow
 def test_an_edit_rebuilds_only_its_books_and_undo_brings_them_back(three, monkeypatch):
     before, examined, match = folder(three), [], find_books._Matcher._match
     monkeypatch.setattr(
@@ -123,6 +124,7 @@ def test_edits_outlast_renames_and_repeat_downloads_and_change_no_winner(library
     assert info(library, "Later [3].cbz")["Tags"] == "a:new"
 
 
+@pytest.mark.slow
 def test_an_edit_encodes_no_page_and_a_repair_gives_the_same_bytes(library, in_every_process):
     library.add("A [1]", {"1.png": page("a", (900, 1200), "PNG")})
     library.sync()
@@ -138,6 +140,7 @@ def test_an_edit_encodes_no_page_and_a_repair_gives_the_same_bytes(library, in_e
     library.check()
 
 
+@pytest.mark.slow
 def test_a_held_back_gallery_keeps_its_book_until_it_can_be_read(library):
     metadata = library.add("A [1]") / "galleryinfo.txt"
     library.sync()
@@ -251,6 +254,7 @@ def test_the_web_page_shows_the_edited_title_and_tags(three):
     assert 'title "<Kites>"' in text_of(web.page("/review/decisions"))
 
 
+@pytest.mark.slow
 def test_a_changed_copy_is_named_when_a_pass_discards_it(three):
     def condition():
         conditions = three.answer("status")["health"]["conditions"]

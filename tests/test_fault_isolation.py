@@ -19,6 +19,7 @@ from support.galleries import galleryinfo, page
 IN_WORKERS = "import os, signal, sys\nif '--multiprocessing-fork' in sys.argv:\n"
 
 
+@pytest.mark.slow
 def test_a_gallery_that_does_not_fit_is_held_back_until_there_is_room(library, small_disk):
     small_disk(library.store, "8m")
     library.add_many(2)
@@ -34,6 +35,7 @@ def test_a_gallery_that_does_not_fit_is_held_back_until_there_is_room(library, s
     assert library.sync().publications == 5
 
 
+@pytest.mark.slow
 def test_unpacking_an_archive_stops_before_the_store_is_full(library, small_disk, in_every_process):
     in_every_process(
         "import shutil\n"

@@ -47,6 +47,7 @@ def first_page(library, name):
         return book.read("0001.jpg")
 
 
+@pytest.mark.slow
 def test_each_kind_of_change_reaches_komga_alone_and_then_the_catalog(limited):
     library, revision = limited, limited.revision
     library.add("shelf/New [4]")
@@ -194,6 +195,7 @@ def test_instalments_keep_the_books_that_only_a_lost_index_knew(limited, monkeyp
     assert (limited.sync(instalments=True).publications, seen) == (9, [names])
 
 
+@pytest.mark.slow
 def test_books_that_are_removed_one_by_one_stay_out_of_komga(limited):
     limited.configure("paths", other_formats=True)
     folders = [f"shelf/Book [{gid}]" for gid in range(10, 20)]
@@ -217,6 +219,7 @@ def test_a_gallery_that_moved_while_unreadable_leaves_when_it_is_deleted(limited
     assert limited.komga_names() == BOOKS - {"Book [3].cbz"}
 
 
+@pytest.mark.slow
 def test_a_gallery_that_changes_before_the_commit_is_published_as_komga_has_it(limited, strike):
     folder = limited.add("New [4]", ["first"])
     strike("h2hdb_ingest.sync.stage", "after", lambda: (folder / "galleryinfo.txt").write_text(""))
@@ -234,6 +237,7 @@ def test_the_library_screen_does_not_list_a_gallery_that_has_left_komga(ahead):
     assert "gone" in text_of(web.page("/gallery", path="Book [3]").find(".//h1"))
 
 
+@pytest.mark.slow
 def test_commands_say_how_far_the_catalog_is_behind_and_until_when(ahead):
     status = ahead.answer("status")
     counts = [status["waiting"][key] for key in ("added", "changed", "removed", "in_komga")]
@@ -372,6 +376,7 @@ def test_the_next_pass_converges_after_a_kill_in_a_partial_pass(limited, point):
     assert limited.state("SELECT * FROM protections UNION SELECT * FROM pending_projection") == []
 
 
+@pytest.mark.slow
 def test_a_partial_pass_retries_and_still_reports_the_copies_that_failed_before(
     limited, monkeypatch
 ):

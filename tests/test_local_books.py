@@ -172,6 +172,7 @@ def test_a_download_in_progress_is_not_a_local_book(library):
     assert ids(library) == {"Done": FIRST, "Coming [123456]": 123456, "Partial": FIRST + 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sqlite", "mariadb"], indirect=True)
 def test_an_id_survives_moves_edits_and_the_loss_of_the_index(library):
     for locator in ("A", "B.cbz", "C.cbz", "D", "E", "F.cbz"):
@@ -201,6 +202,7 @@ def test_an_id_survives_moves_edits_and_the_loss_of_the_index(library):
     assert ids(library)["E3"] == e
 
 
+@pytest.mark.slow
 def test_an_id_is_never_used_twice_and_waits_for_its_book(library):
     credits = {"99.jpg": page("credits")}
     put(library, "Stays")
@@ -217,6 +219,7 @@ def test_an_id_is_never_used_twice_and_waits_for_its_book(library):
     assert ids(library) == {"Stays": FIRST, "Back.cbz": FIRST + 1, "Vol 1.cbz": FIRST + 2}
 
 
+@pytest.mark.slow
 def test_a_copy_loses_to_its_original_and_takes_over_when_that_goes(library):
     original = put(library, "Old/Book")
     library.sync()
@@ -232,6 +235,7 @@ def test_a_copy_loses_to_its_original_and_takes_over_when_that_goes(library):
     assert ids(library) == {"New/Book (copy)": FIRST}
 
 
+@pytest.mark.slow
 def test_a_gallery_beats_a_local_book_and_both_lose_their_adverts(library):
     advert = {"99.jpg": page("advert")}
     put(library, "A local book with a very long name.cbz", pages("shared"))
@@ -254,6 +258,7 @@ def test_a_gallery_beats_a_local_book_and_both_lose_their_adverts(library):
     assert set(library.publications()) == {FIRST, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["in place", "renamed", "packed", "renamed with galleryinfo"])
 def test_a_gallery_that_lost_its_metadata_is_held_back(library, change):
     put(library, "Local")
@@ -421,6 +426,7 @@ def test_made_up_gids_and_local_ids_do_not_meet(library):
     assert deletion_view(library) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
 )

@@ -58,6 +58,7 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings}
 
 
+@pytest.mark.slow
 def test_every_command_and_flag_is_in_the_manual():
     manual = (DOCS / "commands.md").read_text() + (DOCS / "corrections.md").read_text()
     commands = set(re.findall(r"^\| `h2hdb-ingest ([a-z]+)", manual, re.M))

@@ -246,6 +246,7 @@ def test_a_link_left_behind_by_a_move_does_not_hold_the_gallery_back(library):
     assert [source.source_locator for source in library.sources().values()] == ["new/Book [1]"]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(library):
     title = "</Title><x a='&amp;'> \x1b[31m'); DROP TABLE files; --"
     library.add("..\n2026-01-01 [ERROR] forged [1]", title=title, tags="artist:<b>&")

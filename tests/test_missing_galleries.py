@@ -66,6 +66,7 @@ def test_a_lost_mount_holds_back_even_one_gallery(library, bind):
     assert (library.sync().held_back, set(library.publications())) == (0, {1, 2})
 
 
+@pytest.mark.slow
 def test_only_a_download_that_we_caused_is_withdrawn(library):
     folders = library.add_many(4)
     library.sync()
@@ -80,6 +81,7 @@ def test_only_a_download_that_we_caused_is_withdrawn(library):
     library.sync()
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_renamed_to_no_gid_is_held_back(library):
     renamed, removed, _ = library.add_many(3)
     library.add("Never had one")

@@ -38,6 +38,7 @@ def chapters(library):
     return library
 
 
+@pytest.mark.slow
 def test_a_page_is_kept_or_dropped_and_undoing_brings_the_books_back(chapters):
     library, books = chapters, {gid: chapters.artifact(gid) for gid in (1, 2, 3)}
     override(library, "keep-page", "Chapter [2]/1.jpg")
@@ -73,6 +74,7 @@ def test_spam_can_be_turned_off(chapters):
     assert (chapters.sync().books_built, len(pages_of(chapters, 1))) == (3, 3)
 
 
+@pytest.mark.slow
 def test_a_preferred_gallery_wins_through_a_rename_and_a_new_download(library):
     original = library.add("Atlas [1]", ["large"])
     library.add("Atlas [1-780x]", ["small"], downloaded=LATER)
@@ -104,6 +106,7 @@ def test_originals_can_be_preferred(library):
     assert "full-size download" in library.call("explain", "780x").stdout
 
 
+@pytest.mark.slow
 @on_both_databases
 def test_a_hidden_book_has_no_successor_and_comes_back_the_same(library, strike, backend):
     library.add("Book [1]", ["same"], title="The longer title")
@@ -156,6 +159,7 @@ def test_a_kill_after_the_commit_leaves_no_download_queued(library):
     assert library.sync(instalments=True).publications == 1
 
 
+@pytest.mark.slow
 def test_they_survive_prune_and_compact(chapters):
     override(chapters, "hide", 1)
     chapters.sync()
@@ -240,6 +244,7 @@ def test_a_damaged_file_refuses_the_pass_and_any_change(library, damage, line):
     assert (file.read_text(), len(library.publications())) == (damaged, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("also_lost", [None, "index_path", "state_path"])
 def test_a_lost_file_refuses_everything_until_it_is_restored_or_given_up(library, also_lost):
     library.add_many(2)
@@ -262,6 +267,7 @@ def test_a_lost_file_refuses_everything_until_it_is_restored_or_given_up(library
     assert library.sync().publications == 2
 
 
+@pytest.mark.slow
 def test_a_file_is_missed_even_if_no_pass_has_read_it(library, strike):
     library.add_many(2)
     library.sync()

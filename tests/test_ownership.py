@@ -19,6 +19,7 @@ def owner_of(path):
     return path.stat().st_uid, path.stat().st_gid
 
 
+@pytest.mark.slow
 def test_all_that_root_creates_belongs_to_the_owner_of_its_folder(library):
     library.configure("paths", cbz_folders="{artist}/{name}", cbz_grouping="date-yyyy-mm")
     library.configure("paths", index_path=library.home / "cache" / "new" / "index.sqlite3")

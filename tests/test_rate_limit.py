@@ -20,6 +20,7 @@ def limited(library):
     return library
 
 
+@pytest.mark.slow
 def test_a_change_waits_with_its_book_built_and_goes_out_in_time(limited, monkeypatch):
     revision, _ = limited.revision, limited.add("Second [3]")
     summary = limited.sync(rate_limited=True)
@@ -62,6 +63,7 @@ def test_a_new_setting_takes_effect_at_once(limited, section, settings):
     assert limited.sync(rate_limited=True).publications == 3
 
 
+@pytest.mark.slow
 def test_a_small_library_never_notices(library):
     [folder] = library.add_many(1)
     for edit in range(4):

@@ -36,6 +36,7 @@ def with_spam(library):
     return library
 
 
+@pytest.mark.slow
 def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam):
     library = with_spam
     library.call("override", "hide", 3)
@@ -48,6 +49,7 @@ def test_compacting_keeps_the_spam_that_a_hidden_gallery_helps_to_show(with_spam
     library.check()
 
 
+@pytest.mark.slow
 def test_compacting_keeps_that_spam_after_the_index_is_lost(with_spam):
     library = with_spam
     library.add("Book [4]", [4, "second of 4", "advert"], tags="artist:1")
@@ -137,6 +139,7 @@ def interrupt(library, strike, target):
         library.run()
 
 
+@pytest.mark.slow
 def test_a_removal_is_recorded_though_its_pass_ends_at_the_commit(library, strike):
     library.add_many(2)
     library.sync()
@@ -157,6 +160,7 @@ def test_a_mount_of_galleries_is_known_once_they_are_published(library, monkeypa
     assert (library.sync().held_back, set(library.publications())) == (1, {1, 2})
 
 
+@pytest.mark.slow
 def test_komgas_mount_is_known_before_the_first_copy(library, monkeypatch, strike):
     mounts = {"/": "root", str(library.komga): "disk"}
     monkeypatch.setattr("h2hdb_ingest.steps.project.mount_points", lambda: mounts)

@@ -20,7 +20,7 @@ def test_a_lost_store_or_state_is_rebuilt_on_request(library, lost, rebuilt):
     assert library.komga_names() == {"Book [1].cbz", "Book [2].cbz"}
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize("catalog", ["older", "new"])
 def test_an_older_or_a_new_catalog_is_taken_on_request(library, empty_catalog, catalog):
     library.add_many(1)

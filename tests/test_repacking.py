@@ -133,7 +133,7 @@ class TestNothingIsQueued:
         assert library.sync().publications == 1
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["setting off", "repacked"])
 def test_a_book_does_not_lose_its_pages_to_an_archive_that_is_not_read(library, change):
     folder = write(library.downloads / "Title [7]", INFO | {"pages.zip": zipped(pages(7, -7))})
@@ -183,6 +183,7 @@ class TestNaming:
             assert library.call(*command, "2024 Calendar.zip").returncode == 2
         assert to_delete(library, 2024) == ["Title.zip"]
 
+    @pytest.mark.slow
     def test_while_changes_wait_a_name_means_what_is_there_now(self, library):
         library.configure("resident", catalog_mb_per_day=1e-6)
         save(library, "Title.zip", 7)

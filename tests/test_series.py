@@ -147,6 +147,7 @@ def test_the_default_language_applies_where_none_is_stated(library):
     assert done.returncode == 2 and "no known language" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_local_books_are_grouped_and_survive_the_loss_of_the_index(library):
     library.configure("paths", local_books=True, cbz_folders="{series}/{year}")
     library.configure("books", series="grouped")

@@ -45,6 +45,7 @@ def add_described(library, xml=XML):
     return library.add("Ford [1]", pages("a", "advert", "b") | {"ComicInfo.xml": xml.encode()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other_formats", [False, True])
 def test_valid_elements_are_kept_beside_a_galleryinfo(library, other_formats):
     library.configure("paths", other_formats=other_formats)

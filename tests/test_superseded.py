@@ -122,8 +122,8 @@ def test_an_original_on_the_deletion_view_is_named_whichever_is_published(librar
     assert "exact duplicates take" in library.call("status").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.quick_cases(0)
 def test_partial_passes_agree_with_a_full_one(library, aged_files, seed):
     library.configure("resident", komga_first=True, catalog_mb_per_day=0.001)
     chance, galleries = random.Random(seed), {}

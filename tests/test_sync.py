@@ -134,6 +134,7 @@ def test_a_new_short_side_rebuilds_and_the_old_one_is_found_again(library):
     assert library.artifact(1) == original
 
 
+@pytest.mark.slow
 def test_an_unchanged_pass_opens_no_file_and_its_core_calls_do_not_grow(
     library, strike, aged_files
 ):

@@ -46,6 +46,7 @@ def comicinfo_of(job):
         return etree.fromstring(book.read("ComicInfo.xml"))
 
 
+@pytest.mark.slow
 def test_members_come_in_reading_order_under_plain_names(library):
     pages = {"10.jpg": page(10), "2.JPG": page(2), "頁 1": page("bare"), "1.png": page(1)}
     library.add("Book [1]", pages | {"ComicInfo.xml": b"theirs", "読む.txt": b"text"})
@@ -135,6 +136,7 @@ async def test_a_gallery_error_is_returned_and_the_others_are_built(new_job):
     assert [book.record.page_count for book in outcomes.values()] == [2, 2]
 
 
+@pytest.mark.slow
 async def test_a_store_error_is_raised_once_running_books_are_recorded(new_job, tmp_path):
     large = {f"{number}.png": page(number, (2000, 2000), "PNG") for number in range(12)}
     slow, outcomes = await new_job("Slow [1]", large), {}

@@ -109,6 +109,7 @@ def test_it_stays_valid_against_the_schema(described_library):
         assert schema.validate(etree.fromstring(described_library.members(gid)["ComicInfo.xml"]))
 
 
+@pytest.mark.slow
 def test_the_dry_run_and_the_log_say_beforehand_what_a_change_costs(library):
     library.add_many(3)
     library.sync()

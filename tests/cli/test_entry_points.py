@@ -49,6 +49,7 @@ def test_the_flag_comes_before_the_environment(library, monkeypatch):
 
 
 class TestQuickstart:
+    @pytest.mark.slow
     def test_it_publishes_samples_and_a_second_run_overwrites_nothing(self, tmp_path):
         first = installed("h2hdb-ingest", "quickstart", "--into", tmp_path / "a home")
         home = tmp_path / "a home"
@@ -139,6 +140,7 @@ class TestQuickstart:
 
 
 class TestBootstrap:
+    @pytest.mark.slow
     @on_both_databases
     def test_it_publishes_once_and_only_once(self, library):
         (library.downloads / "stray.txt").touch()
@@ -168,7 +170,7 @@ class TestBootstrap:
 
 @pytest.mark.parametrize("flags", [[], ["--once"]])
 class TestStartup:
-    @pytest.mark.quick_cases(1)
+    @pytest.mark.slow
     def test_it_never_creates_or_migrates_a_catalog(self, library, flags):
         library.add_many(1)
         catalog = library.config.sqlite_path
@@ -179,7 +181,7 @@ class TestStartup:
         assert_refused(library.cli(*flags), "h2hdb migrate")
         assert catalog.stat().st_size == 0
 
-    @pytest.mark.quick_cases(0)
+    @pytest.mark.slow
     def test_an_empty_or_missing_download_folder_is_refused(self, library, flags):
         assert_refused(library.cli(*flags), "no gallery")
         library.downloads.rmdir()
@@ -188,6 +190,7 @@ class TestStartup:
 
 
 class TestLog:
+    @pytest.mark.slow
     def test_events_go_through_the_cores_level_and_file(self, library):
         library.add_many(1)
         library.configure("core", logger={"level": "info", "file": library.home / "log"})
@@ -199,6 +202,7 @@ class TestLog:
         [line] = library.cli("--once").stderr.splitlines()
         assert "Gallery held back" in line
 
+    @pytest.mark.slow
     def test_every_line_is_json_on_request(self, library):
         library.add_many(1)
         events = [json.loads(x) for x in library.cli("--once", "--log-json").stderr.splitlines()]

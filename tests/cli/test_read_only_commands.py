@@ -56,6 +56,7 @@ def test_status_counts_and_names_what_needs_attention(mixed):
     assert "the file is empty" in words and "Book [3]: 3.jpg: is empty" in words
 
 
+@pytest.mark.slow
 def test_they_work_beside_a_pass_that_holds_the_lease_and_the_lock(mixed):
     mixed.add("New [9]")
     fault = ["h2hdb:H2HDB.publish_catalog_build_with_projection", "before", 1, "SIGSTOP"]
@@ -94,6 +95,7 @@ def test_explain_says_why_and_where(mixed):
     assert (unknown.returncode, "No gallery" in unknown.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_explain_prefers_the_gallery_at_exactly_that_path(library):
     library.configure("paths", local_books=True)
     paths = ["Chapter 2", "A/Chapter 2", "A/Chapter 20", "B/Chapter 2", "B/A/Chapter 2", "C/2"]
@@ -130,6 +132,7 @@ def test_the_report_is_self_contained_and_escaped(mixed):
     assert mixed.call("report", "--output", mixed.downloads / "report.html").returncode == 2
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_what_a_pass_then_does(mixed):
     mixed.add("New [6]")
     (mixed.downloads / "Book [1]" / "galleryinfo.txt").write_text(

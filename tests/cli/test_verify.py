@@ -101,6 +101,7 @@ def test_it_says_so_if_it_cannot_compare(library, strike):
     assert "Not compared with the catalog" in library.call("verify").stdout
 
 
+@pytest.mark.slow
 def test_copies_that_an_older_store_does_not_track_are_named_and_safely_deleted(library):
     library.add_many(1)
     library.sync()

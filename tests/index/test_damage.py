@@ -37,7 +37,7 @@ def flip_a_bit(page):
     page[-40] ^= 1
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize("every", [7, 1])
 @pytest.mark.parametrize(
     ("damage", "has_checksum"), [(zero_the_end, True), (zero_the_end, False), (flip_a_bit, True)]
@@ -122,6 +122,7 @@ def test_a_book_of_the_wrong_size_is_built_again_though_its_manifest_is_whole(li
     assert library.sync().books_built == 1
 
 
+@pytest.mark.slow
 def test_compacting_rebuilds_a_damaged_index(library):
     library.add_many(2)
     library.sync()

@@ -34,6 +34,7 @@ def test_a_lost_index_costs_no_hash_no_book_and_no_revision(library, damage):
     assert (summary.galleries, summary.publications, library.revision) == (3, 2, revision)
 
 
+@pytest.mark.slow
 @on_both_databases
 def test_a_held_back_gallery_survives_the_loss_of_the_index(library):
     broken, _ = library.add_many(2)

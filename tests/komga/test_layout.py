@@ -62,6 +62,7 @@ def test_any_title_gives_one_safe_folder(title, limit):
     assert folders("{title}", "x" * 300 + "a") != folders("{title}", "x" * 300 + "b")
 
 
+@pytest.mark.slow
 def test_values_that_differ_in_case_share_the_folder_that_came_first(library):
     library.configure("paths", cbz_folders="{artist}/{name}")
     library.add("Book [2]", tags="artist:pier")

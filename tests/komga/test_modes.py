@@ -32,6 +32,7 @@ def files(library):
     }
 
 
+@pytest.mark.slow
 def test_a_change_of_mode_copies_nothing_again(library):
     library.configure("paths", cbz_folders="{language}/{artist}")
     library.add_many(2)

@@ -75,6 +75,7 @@ def test_a_modified_copy_is_refreshed_without_a_build(library, modify):
     assert signatures(library.komga)[other] == untouched
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["rotten", "unreadable"])
 def test_a_damaged_book_replaces_no_good_copy_and_stops_no_other(library, monkeypatch, damage):
     library.add_many(1)
@@ -99,6 +100,7 @@ def test_a_damaged_book_replaces_no_good_copy_and_stops_no_other(library, monkey
     assert "New [2].cbz" in library.komga_names()
 
 
+@pytest.mark.slow
 def test_removing_a_gallery_makes_room_on_a_full_disk(library, strike):
     def enforce_quota():
         if library.komga_names():

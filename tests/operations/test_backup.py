@@ -51,6 +51,7 @@ def everything(library):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sqlite", "mariadb"], indirect=True)
 def test_restore_and_one_pass_give_the_same_ids_books_paths_and_queues(request, library):
     def namesake(shelf, gid):
@@ -99,6 +100,7 @@ def test_restore_and_one_pass_give_the_same_ids_books_paths_and_queues(request, 
     assert everything(library)["ids"]["New"] == FIRST + 3
 
 
+@pytest.mark.slow
 def test_it_is_not_restored_beside_the_copies_of_a_lost_store(library):
     library.add_many(1)
     library.sync()
@@ -198,6 +200,7 @@ def test_newer_decisions_are_overwritten_only_if_asked(library, decision):
     assert set(library.publications()) == {2, 3}
 
 
+@pytest.mark.slow
 def test_local_ids_are_added_but_never_taken_from_another_book(library):
     for name in ("B", "Hidden"):
         write(library.downloads / name, pages(name, name * 2))

@@ -84,6 +84,7 @@ def leftovers(library):
     return {path.name for path in library.config.sqlite_path.parent.iterdir()} - {"catalog.sqlite3"}
 
 
+@pytest.mark.slow
 def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_waits):
     catalog, before = with_history.config.sqlite_path, current_state(with_history)
     catalog.chmod(0o640)
@@ -108,6 +109,7 @@ def test_the_current_revision_stays_and_the_old_file_is_kept(with_history, no_wa
     assert with_history.core.claim_download_turn(lease_seconds=5)
 
 
+@pytest.mark.slow
 def test_an_open_connection_reads_on_and_nothing_is_damaged(with_history, journal_mode, no_waits):
     catalog, view = with_history.config.sqlite_path, "SELECT * FROM todelete_rm_commands"
     with_history.query(catalog, "VACUUM")
@@ -126,6 +128,7 @@ def test_an_open_connection_reads_on_and_nothing_is_damaged(with_history, journa
         assert with_history.query(path, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.slow
 def test_the_last_requests_are_copied_under_a_lock_that_has_no_gap(
     with_history, journal_mode, no_waits, strike
 ):
@@ -149,12 +152,14 @@ def test_the_last_requests_are_copied_under_a_lock_that_has_no_gap(
     assert [b"database is locked" in error for error in attempts] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_catalog_in_wal_mode_may_have_any_page_size(with_history, no_waits):
     with closing(sqlite3.connect(with_history.config.sqlite_path)) as catalog:
         catalog.executescript("PRAGMA page_size = 8192; VACUUM; PRAGMA journal_mode = WAL")
     assert (with_history.call("compact").returncode, with_history.revision) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_reader_that_never_ends_leaves_the_old_catalog(
     with_history, no_waits, strike, monkeypatch
 ):
@@ -219,6 +224,7 @@ def test_it_refuses_what_it_cannot_do_safely(library, new_library):
     assert library.core.claim_download_turn(lease_seconds=5)
 
 
+@pytest.mark.slow
 def test_catalogs_that_differ_are_not_switched(with_history):
     before = current_state(with_history), with_history.revision
     with_history.query(
@@ -312,7 +318,7 @@ def test_an_unfinished_builds_books_are_not_held_for_ever(with_history, no_waits
     )
 
 
-@pytest.mark.quick_cases(2)
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["create_temporary_catalog", "_overwrite", "_write_backup"])
 def test_a_full_disk_leaves_the_old_catalog(library, journal_mode, small_disk, strike, step):
     empty = (catalog := library.config.sqlite_path).read_bytes()

@@ -49,6 +49,7 @@ def test_it_frees_what_it_says_and_verify_misses_nothing(library, old):
     assert library.sync().books_built == 0
 
 
+@pytest.mark.slow
 def test_age_counts_from_when_a_book_last_was_current(library, old):
     let_days_pass(library, 40)
     second = edit(library, "third")
@@ -182,6 +183,7 @@ def test_a_full_disk_loses_only_the_books_that_are_due(library, full_store):
     assert library.call("verify").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_protected_books_in_a_store_without_our_tables(library, full_store):
     (library.store / "ballast").unlink()
     library.state(f"DROP TABLE {RETIRED}")
@@ -192,6 +194,7 @@ def test_a_full_disk_keeps_protected_books_in_a_store_without_our_tables(library
     assert set(library.store.glob("*.cbz")) == {full_store[0], library.artifact(1)}
 
 
+@pytest.mark.slow
 def test_retention_frees_a_full_disk(library, full_store):
     library.configure("retention", history_days=30)
     done = library.call("--once")

@@ -53,6 +53,7 @@ def found(library):
     return {(pair["relation"], pair["keep"], pair["other"]) for pair in library.answer("similar")}
 
 
+@pytest.mark.slow
 def test_each_relation_is_detected_and_nothing_else_makes_a_pair(library):
     add(library, 1, work("a"), quality=95)
     add(library, 2, [*work("a"), art("credits")], 400, "WEBP", quality=60)

@@ -302,6 +302,7 @@ def test_a_bare_number_takes_the_rest_from_the_folders_above(path, expected):
 PIECES = [*"[](){}【】~|/-_.#+= 01９٣²½十第巻話上ivcbİ\u017f\n\0\udc80", "vol", "ch", "part ", "ix"]
 
 
+@pytest.mark.slow
 @given(st.text() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 @example("part İİ")
 @example(f"({'jan' * 100}!)")

@@ -57,7 +57,7 @@ def assert_all_is_well(web):
     assert web.library.call("health").returncode == 0
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["download_folder", "store", "catalog"])
 def test_what_goes_away_under_an_idle_service_is_named(library, name):
     library.add_many(1)

@@ -88,6 +88,7 @@ def test_the_next_run_follows_the_interval_the_failures_and_the_clock():
     assert seconds(finished=NOW + timedelta(days=900)) == 0
 
 
+@pytest.mark.slow
 def test_every_job_runs_and_is_shown_and_a_restart_repeats_none(library):
     library.add_many(1)
     (backups := library.home / "backups").mkdir()
@@ -143,6 +144,7 @@ def test_a_missing_backup_folder_fails_that_job_alone_and_only_our_backups_are_d
     assert (len(list(unmounted.iterdir())), (unmounted / theirs.name).exists()) == (8, True)
 
 
+@pytest.mark.slow
 def test_verify_repairs_books_and_copies(library):
     library.add_many(2)
     library.sync()
@@ -156,6 +158,7 @@ def test_verify_repairs_books_and_copies(library):
     library.check()
 
 
+@pytest.mark.slow
 def test_verify_spreads_its_work_over_the_interval(library):
     library.add_many(3)
     service = serve(library, verify_days=30)

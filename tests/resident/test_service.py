@@ -31,6 +31,7 @@ def has_temporary_file(library):
     return list(library.store.glob(".h2hdb-ingest-artifact-*"))
 
 
+@pytest.mark.slow
 def test_it_picks_up_what_is_added_changed_and_removed(library):
     library.add("shelf/First [1]")
     service = serve(library, settle_seconds=0.5)
@@ -98,6 +99,7 @@ def test_a_name_that_is_not_utf_8_does_not_end_the_watch(library):
     assert service.stop() == 0
 
 
+@pytest.mark.slow
 def test_removing_a_page_restarts_the_settling_time(library):
     folder = library.add("Book [1]")
     let_files_age()
@@ -152,7 +154,7 @@ def test_watches_do_not_grow_with_the_library(library, monkeypatch):
     assert {"", "shelf", "shelf/Newest [99]"} < set(watched)
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "flags", "exit_code"), [(signal.SIGTERM, [], 0), (signal.SIGINT, ["--once"], 1)]
 )
@@ -195,6 +197,7 @@ def test_a_stuck_call_ends_with_the_grace_or_a_second_signal(
     assert service.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_a_killed_service(library):
     add_slow_gallery(library, "Slow [1]")
     service = serve(library)

@@ -44,6 +44,7 @@ async def test_a_published_or_projected_book_is_never_pruned(store, sql):
     assert (store.root / BOOK).exists()
 
 
+@pytest.mark.slow
 def test_a_published_file_is_not_replaced_even_by_an_identical_one(library):
     [folder] = library.add_many(1)
     library.sync()

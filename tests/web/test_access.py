@@ -62,6 +62,7 @@ def test_a_random_token_is_printed_and_swapped_for_a_cookie(library):
     assert web.process.log.read_text().count(token) == 1
 
 
+@pytest.mark.slow
 def test_signing_in_leads_back_to_this_site_alone(library):
     web = Web(library)
     assert TOKEN not in web.process.log.read_text()
@@ -103,6 +104,7 @@ async def test_wrong_guesses_hold_up_their_own_address_alone(monkeypatch):
     assert answered == [("another", True)]
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_still_address_their_gallery(library):
     secret = encoded(Image.new("RGB", (600, 900), "red"), comment="where it was taken")
     for gid in (1, 2, 3):

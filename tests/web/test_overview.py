@@ -93,6 +93,7 @@ def test_the_service_restarts_its_page_and_takes_it_along_when_it_ends(library, 
         web.stranger().get("/")
 
 
+@pytest.mark.slow
 def test_the_service_refuses_an_address_that_is_in_use(library):
     library.add_many(1)
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -64,6 +64,7 @@ async def test_the_overview_shows_a_running_pass_with_its_time_left(library):
     assert card.xpath("progress/@value | progress/@max") == ["4", "10"]
 
 
+@pytest.mark.slow
 def test_the_library_is_searched_and_filtered(web):
     web.library.call("override", "hide", 2003)
     web.library.sync()
@@ -91,6 +92,7 @@ def test_the_library_is_searched_and_filtered(web):
     assert (signatures(web.library.store), web.library.config.sqlite_path.read_bytes()) == before
 
 
+@pytest.mark.slow
 def test_pages_are_kept_and_dropped_and_that_is_undone(web):
     library = web.library
     doubtful, advert = web.page("/review/pages").xpath("//article")
@@ -116,6 +118,7 @@ def test_pages_are_kept_and_dropped_and_that_is_undone(web):
     assert "No decisions yet" in text_of(web.page("/review/decisions"))
 
 
+@pytest.mark.slow
 def test_decisions_have_pictures_and_links_and_are_pending_until_a_pass(web):
     library = web.library
     web.click(web.page("/review/pages").xpath("//article")[1], "Keep")
@@ -189,6 +192,7 @@ def test_a_translation_is_called_one_and_is_not_offered_for_hiding(web):
     }
 
 
+@pytest.mark.slow
 def test_duplicates_stand_side_by_side_and_the_loser_can_be_preferred(web):
     _, by_gid = web.page("/review/duplicates").xpath("//article")
     facts = [side.xpath(".//dd/text()")[:2] for side in by_gid.xpath(".//section")]
@@ -263,7 +267,7 @@ def _retag(library, folder):
     info.write_text(info.read_text().replace("Tags: ", "Tags: other:new, "))
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -286,6 +290,7 @@ def test_the_pictures_of_an_open_screen_outlast_a_pass(library, change):
     assert [web.client.get(each).headers["content-type"] for each in sources] == ["image/jpeg"] * 3
 
 
+@pytest.mark.slow
 def test_problems_begin_with_emptied_books_and_a_lost_page_has_no_preview(web):
     web.library.add("Zero [5]", {})
     web.library.sync()
@@ -303,6 +308,7 @@ def test_problems_begin_with_emptied_books_and_a_lost_page_has_no_preview(web):
     assert [n for n, kind in enumerate(kinds, start=1) if kind != "image/jpeg"] == [1, 6]
 
 
+@pytest.mark.slow
 @on_both_databases
 def test_metrics_and_the_api_agree_with_status(library):
     library.add_many(2)
