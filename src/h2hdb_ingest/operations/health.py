@@ -274,7 +274,8 @@ async def _damage(config: Config) -> list[Condition]:
     cause = f"{counted(len(paths), 'damaged file')} could not be repaired: {_list_files(paths)}"
     remedy = (
         "Put intact files back from a copy of the store. Or give them up: delete them, let a pass "
-        "build the current books again, and run `prune --older-than 0`, which deletes all history."
+        "build the current books again, and run `h2hdb-ingest prune --older-than 0`, which "
+        "deletes all history."
     )
     return [Condition("attention", "damage", cause, remedy)]
 
