@@ -31,7 +31,7 @@ from h2hdb_ingest.scan.walk import Tree
 _FOLDERS = ("komga", "store", "backups")
 _LAYOUTS = {"flat": None, "books": "{name}", "artists": "{artist}/{name}", "series": "{series}"}
 # A new library departs from the defaults, which keep older libraries as they are.
-_DEPARTURES = """\
+_SETTINGS_NOTICE = """\
 These are turned on, and you can change each in the configuration:
   paths.local_books              Scans and other comics with no gid are taken too.
   resident.komga_first           Komga gets a change in seconds, and OPDS gets it later.
@@ -51,7 +51,7 @@ async def run_quickstart(arguments: Namespace) -> int:
         settings = _settings(home, downloads, arguments)
         await _write_if_absent(core_file, settings["core"])
         await _write_if_absent(config_file, settings)
-        print_lines(*_DEPARTURES.splitlines(), "")
+        print_lines(*_SETTINGS_NOTICE.splitlines(), "")
         sys.stdout.flush()
     config = load_config(config_file)
     if downloads and downloads != config.paths.download_path:

@@ -14,7 +14,7 @@ from h2hdb_ingest.store.overrides import read_overrides
 
 @dataclass(frozen=True)
 class Pending:
-    """It is true if anything is pending."""
+    """The pending overrides and the galleries that they affect. False if there are none."""
 
     ids: set[int]
     # Those that were undone or replaced, but are still in effect.

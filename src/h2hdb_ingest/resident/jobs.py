@@ -23,8 +23,8 @@ _FILE = "jobs.json"
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 30, 3600
 # However short an interval is, the service rests in between.
 _MIN_PAUSE_SECONDS = 0.5
-# A job that has lost all its work this often in a row makes the pass wait, or it might never end.
-_MAX_LOSSES, _GRACE_SECONDS = 3, 3
+# A job that has had to start again this often in a row makes the pass wait, so that it can end.
+_MAX_RESTARTS, _GRACE_SECONDS = 3, 3
 
 
 class JobRecord(BaseModel):
@@ -123,7 +123,7 @@ class Jobs:
         self._queue = list(jobs)
         self._records: _Records | None = None
         self._ready: set[str] = set()
-        self._losses: Counter[str] = Counter()
+        self._restarts: Counter[str] = Counter()
 
     async def resume(self) -> None:
         """Call after each full pass that succeeds."""
@@ -145,13 +145,13 @@ class Jobs:
         def has_advanced() -> bool:
             return job.resumes and self._progress.done > 0
 
-        async def give_way() -> None:
+        async def cancel_for_pass() -> None:
             await until_pass()
-            while self._losses[job.name] >= _MAX_LOSSES:
+            while self._restarts[job.name] >= _MAX_RESTARTS:
                 await anyio.sleep(_GRACE_SECONDS)
                 if has_advanced():
                     break
-            self._losses[job.name] = 0 if has_advanced() else self._losses[job.name] + 1
+            self._restarts[job.name] = 0 if has_advanced() else self._restarts[job.name] + 1
             log.info("Job paused for a pass", job=job.name)
             scope.cancel()
 
@@ -159,9 +159,9 @@ class Jobs:
         self._queue.append(job)  # Jobs take turns, so that none can starve the others.
         try:
             with anyio.CancelScope() as scope:
-                async with in_background(give_way):
+                async with in_background(cancel_for_pass):
                     await self._attempt(job, self._record(job))
-                    self._losses[job.name] = 0
+                    self._restarts[job.name] = 0
         finally:
             self._progress.begin("idle")
             with anyio.CancelScope(shield=True):

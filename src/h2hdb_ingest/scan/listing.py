@@ -22,7 +22,7 @@ type Files = Iterator[tuple[str, os.stat_result]]
 
 
 @dataclass(slots=True)
-class Listing:
+class FolderListing:
     """A folder with its plain files added, and the entries that may be separate galleries."""
 
     folder: Folder
@@ -41,9 +41,9 @@ class Lister:
     def path(self, locator: str) -> str:
         return os.path.join(self._root, locator)
 
-    def listing(self, locator: str) -> Listing | None:
+    def listing(self, locator: str) -> FolderListing | None:
         """Return a folder's listing, or None if it is gone."""
-        listing = Listing(folder := Folder(locator))
+        listing = FolderListing(folder := Folder(locator))
         try:
             # Removing a file changes only the folder's own ctime.
             folder.newest_ns = os.stat(self.path(locator)).st_ctime_ns

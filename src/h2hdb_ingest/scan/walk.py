@@ -27,7 +27,7 @@ from h2hdb_ingest.scan.folder import (
     why_unread,
 )
 from h2hdb_ingest.scan.hashing import ListedFile
-from h2hdb_ingest.scan.listing import Files, Lister, Listing, is_gone
+from h2hdb_ingest.scan.listing import Files, FolderListing, Lister, is_gone
 from h2hdb_ingest.scan.metadata.readers import read_metadata
 from h2hdb_ingest.scan.options import Ignored
 
@@ -156,7 +156,7 @@ class Tree:
                 locator, subfolders, lambda name: not is_archive(name)
             )
 
-    def _classify(self, listing: Listing) -> bool:
+    def _classify(self, listing: FolderListing) -> bool:
         """Classify a folder. Return True if its archives and subfolders are part of it."""
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
@@ -169,7 +169,7 @@ class Tree:
             self._set_not_imported(listing)
         return folder.has_parts
 
-    def _classify_with_metadata(self, listing: Listing) -> None:
+    def _classify_with_metadata(self, listing: FolderListing) -> None:
         folder = listing.folder
         has_several_archives = sum(map(is_page_archive, listing.archives)) > 1
         # Several archives may each be a gallery. Taking their folder for one would hide them, and
@@ -184,7 +184,7 @@ class Tree:
             folder.is_other_format |= folder.may_be_local and not folder.is_gallery
             self._add_parts(listing)
 
-    def _classify_local(self, listing: Listing) -> None:
+    def _classify_local(self, listing: FolderListing) -> None:
         folder = listing.folder
         is_innermost = not (listing.subfolders or listing.archives)
         if folder.is_other_format and is_innermost:  # Its metadata, yet to be read, may give a gid.
@@ -200,7 +200,7 @@ class Tree:
         if folder.is_other_format and listing.subfolders and not books:
             self._add_parts(listing)
 
-    def _add_parts(self, listing: Listing) -> None:
+    def _add_parts(self, listing: FolderListing) -> None:
         """Make a gallery's archives and the pages in its subfolders part of it."""
         folder = listing.folder
         folder.has_parts = True
@@ -217,7 +217,7 @@ class Tree:
                 folder.problem = why_unread(listing.archives)
         listing.archives = []
 
-    def _set_not_imported(self, listing: Listing) -> None:
+    def _set_not_imported(self, listing: FolderListing) -> None:
         if (folder := listing.folder).is_candidate:
             return
         is_wrapper = archive_with_pages(listing.archives) is not None and not folder.images
@@ -230,7 +230,7 @@ class Tree:
         elif folder.images:
             folder.not_imported = NO_GID
 
-    def _metadata_gives_gid(self, listing: Listing, *, always_read: bool = False) -> bool:
+    def _metadata_gives_gid(self, listing: FolderListing, *, always_read: bool = False) -> bool:
         """True if another downloader's metadata file in the folder gives a gid.
 
         A folder of galleries can have an info.txt too, so the file must be read. Unless
@@ -260,10 +260,10 @@ class Tree:
                     yield f"{prefix}{name}/{page}", status
                 yield from self._pages_below(below, deeper, f"{prefix}{name}/")
 
-    def _is_separate_gallery(self, listing: Listing) -> bool:
+    def _is_separate_gallery(self, listing: FolderListing) -> bool:
         return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
 
-    def _describes_archive(self, listing: Listing) -> bool:
+    def _describes_archive(self, listing: FolderListing) -> bool:
         """True if the folder holds only the metadata of an archive that has its name."""
         folder = listing.folder
         return (
