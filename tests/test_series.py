@@ -97,6 +97,19 @@ def test_where_a_series_comes_from(series, expected):
     assert (series.name, series.volume, series.number, series.origin) == expected
 
 
+def test_a_restart_is_told_by_the_year_on_its_folder_or_before_its_number():
+    folders = {
+        "Hawk (1990)/Hawk 013 (1991).cbz": "Hawk (1990)",
+        "Hawk (1990)/Annuals/2.cbz": "Hawk (1990)",
+        "Hawk (2016)/Hawk 001 (2016).cbz": "Hawk (2016)",
+        "Misc/Hawk (2016) #014 (2017).cbz": "Hawk (2016)",
+        "Bought (2020)/Hawk 001 (1990) 36p.cbz": "Hawk",
+        "Hawk (1990).cbz": "Hawk",
+    }
+    assert {locator: local(locator).folder for locator in folders} == folders
+    assert local("Hawk (2016)/Hawk 2.cbz", Series="Hawk").folder == "Hawk (2016)"
+
+
 def test_a_stated_series_keeps_its_name_but_not_its_folder():
     series = local("a.cbz", Series="Gate", Volume="2016", LanguageISO="fr-CA")
     assert (series.name, series.folder, series.number) == ("Gate", "Gate (2016) [French]", "1")

@@ -105,6 +105,9 @@ Night Ferry Book Three; Night Ferry; 3;
 Night Ferry - Episode 3 - The Witch #02; Night Ferry - Episode 3 - The Witch; ; 2
 Moss & the Heron 002 (3 covers); Moss & the Heron; ; 2
 01 Night Ferry 04; Night Ferry; ; 4
+198705 Night Ferry 404; Night Ferry; ; 404
+1987-05 Night Ferry #405; Night Ferry; ; 405
+3000 BC prog 2150 (2019); 3000 BC; ; 2150
 3000 BC 0366 [1984-04-28]; 3000 BC; ; 366
 """
 OTHER_LANGUAGES = """
@@ -117,6 +120,8 @@ Die Werft Band 12; Die Werft; 12;
 Die Werft Bd. 2 Kapitel 9; Die Werft; 2; 9
 Die Werft Teil 2; Die Werft; ; 2
 El Faro Tomo 3 Capítulo 45; El Faro; 3; 45
+El Faro Nº 12; El Faro; ; 12
+Il Faro n. 123 - La Nebbia; Il Faro; ; 123
 El Faro Volumen 3 Cap. 4; El Faro; 3; 4
 Маяк Том 1 Глава 3; Маяк; 1; 3
 Маяк Тома 1-4; Маяк; 1-4;
@@ -141,6 +146,7 @@ El Faro Volumen 3 Cap. 4; El Faro; 3; 4
 港口的猫 第1册; 港口的猫; 1;
 【某汉化组】港口的猫卷2第25话; 港口的猫; 2; 25
 [某汉化组][港口的猫][第05卷]; 港口的猫; 5;
+[Shop][港口的猫]卷05; 港口的猫; 5;
 [山田花][港口的猫][03]; 港口的猫; ; 3
 Hill Farm เล่ม 2 ตอนที่ ๑๑; Hill Farm; 2; 11
 Hill Farm Tập 2 Chương 11; Hill Farm; 2; 11
@@ -168,6 +174,8 @@ DOUJINSHI = """
 [Wave] Natsu no Hi (Kouhen); Natsu no Hi; ; 2
 [海工房] 夏の灯2 (オリジナル); 夏の灯; ; 2
 [海工房] 夏の灯②; 夏の灯; ; 2
+[海工房] 夏の日々2; 夏の日々; ; 2
+[Wave] Natsu no Hi Dai 2-wa; Natsu no Hi; ; 2
 [海工房] 夏の灯3 夜の港; 夏の灯; ; 3
 [海工房] 夏の灯〜夜〜; 夏の灯; ;
 [海工房] 夏の灯 その2; 夏の灯; ; 2
@@ -251,6 +259,7 @@ def test_a_name_without_a_number_is_kept_whole():
         ("[Wave (Nami, Umi)] Tide", {"group": "Wave", "artist": "Nami, Umi"}),
         ("[Nami] Tide [Digital] [French]", {"artist": "Nami", "language": "french"}),
         ("[某汉化组] (C99) [波] Tide", {"artist": "波", "language": "chinese"}),
+        ("[230415][RJ01234567][波] Tide", {"artist": "波"}),
         ("[English] Tide", {"language": "english"}),
         ("Tide [中国翻訳]", {"language": "chinese"}),
         ("Tide [英訳]", {"language": "english"}),
@@ -285,6 +294,10 @@ def test_brackets_give_the_people_the_language_and_the_year(name, details):
         ("[Salt Road] v01.cbz", ("Salt Road", "1")),
         ("Salt Road/Moth Scans_Chapter 12_a1b2c3.cbz", ("Salt Road", "", "12")),
         ("Salt Road/Moth_Vol.1 Ch.12 - The Gate", ("Salt Road", "1", "12")),
+        ("Salt Road/Moth Scans_Ch.12.cbz", ("Salt Road", "", "12")),
+        ("Salt Road/Unknown_# 12.cbz", ("Salt Road", "", "12")),
+        ("Salt Road/French/Chapter 5", ("Salt Road", "", "5", None, "", "", "french")),
+        ("Source (FR)/Salt Road/Chapter 5", ("Salt Road", "", "5", None, "", "", "french")),
         ("Manga/Saltroad_Chapter_12", ("Saltroad", "", "12")),
         ("Salt Road/0002 Chapter 2", ("Salt Road", "", "2")),
         ("Salt Road/Chapters/Mission 2", ("Salt Road", "", "2")),

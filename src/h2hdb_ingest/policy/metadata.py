@@ -149,7 +149,7 @@ def _series(
     # A stated series can change its artists between parts.
     creator = "" if stated and header.is_local else _creator(header, parsed)
     name = stated or parsed.series or header.title or str(header.gid)
-    qualifiers = [f"({text})" for text in (creator, year) if text]
+    qualifiers = [f"({text})" for text in (creator, year or parsed.start_year) if text]
     if translation:
         qualifiers.append(f"[{translation.title()}]")
     folder = " ".join([name, *qualifiers])

@@ -4,6 +4,7 @@ A title is split into its notes, which are the parts in brackets, and the remain
 is the text before the volume and the number.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ class ParsedTitle(NamedTuple):
     group: str = ""
     artist: str = ""
     language: str = ""
+    # The year that tells a series from its restarts, as in "Name (2016) #12".
+    start_year: str = ""
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -43,13 +46,17 @@ _PUNCTUATION = str.maketrans("_【】〜\u2013—│丨", " []~--||")
 _WIDE_BRACKETS = str.maketrans("【】\uff3b\uff3d\uff08\uff09\u3000", "[][]() ")
 
 _YEAR = r"(?:19|20)\d\d(?!\d)"
+_YEAR_AND_MONTH = r"(?:19|20)\d\d[-.]?[01]\d"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 _DATE = _any_of(rf".(?:{_MONTH}|\d\d?\b|[ ,./-])*({_YEAR})[\d ./-]*.")
+_START_YEAR = _any_of(rf"(?:^|/)([^/(\[]+) \(({_YEAR})\)(?=/|[^/(\[]*\d)")
+# A shop's product code, or a date.
+_CODE = _any_of(r"\[(?:[rbv]j)?\d{6,8}\]")
 _LANGUAGES = {
     "chinese": _any_of(r"中[国國][翻語]|中文|[汉漢]化|[简繁][体體中]|^(?:chs|cht|chi|cn|zh)$"),
     "english": _any_of(r"英[訳語]|^eng?$"),
     "french": _any_of(r"フランス翻訳|^(?:fr|vf|français)$"),
-    "german": _any_of(r"ドイツ翻訳|^(?:ger|deutsch)$"),
+    "german": _any_of(r"ドイツ翻訳|^(?:de|ger|deutsch)$"),
     "japanese": _any_of(r"日本語|^(?:jp|jpn|jap)$"),
     "korean": _any_of(r"韓国[翻語]|한국어|^(?:kr|kor)$"),
     "portuguese": _any_of(r"ポルトガル翻訳|^(?:pt|portuguese)-br$"),
@@ -74,7 +81,7 @@ _PARTS = {
 }
 _LETTER_FRACTIONS = {"b": ".5", "c": ".6"}
 
-_CJK = r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_CJK = r"[\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _KANJI = "[零一二三四五六七八九十百千壱弐参]{1,7}"
 _PART = r"(?:(?<![一-龥])[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
 _START = r"(?<![a-zà-ÿ\u0430-\u044f'])"  # Unlike \b, it holds after a digit or a kanji.
@@ -114,6 +121,7 @@ _OTHER_NUMBERS = (
     _PADDED,
     _any_of(
         rf"{_START}(?:part|parte|partie|pt|teil|часть|act|sono|nr|n°|no(?=[.\d])){_NUMBER}",
+        rf"{_START}(?:n\. ?|prog |dai ){_DIGITS}(?:-wa)?{_END}",
         rf"(?:その|其[のノ之]?) ?({_RANGE}|{_KANJI}){_END}",
         rf"第({_RANGE}|{_KANJI})[部弾夜幕号期]",
         rf"(?<!\S){_BARE}{_END}",
@@ -138,9 +146,12 @@ _GENERIC_NAME = _any_of(
     r"番外編?|おまけ|特典|0\d+",
 )
 # Mihon names a chapter "Translator_Chapter 12". Other names with underscores have no spaces.
-_TRANSLATOR = re.compile(r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.) \d|(?:Ch|Vol)\.[\d.]+ )")
+_TRANSLATOR = re.compile(
+    r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.|#) \d|(?:Ch|Vol)\.[\d.]+(?: |$))"
+)
 
 
+@functools.lru_cache(256)  # The books of a series share the folders above them.
 def parse_title(text: str) -> ParsedTitle:
     """Parse a title or a name. The series is empty if the text begins with its numbers."""
     return _parse(text, _OTHER_NUMBERS)
@@ -148,7 +159,8 @@ def parse_title(text: str) -> ParsedTitle:
 
 def parse_path(locator: str) -> ParsedTitle:
     """Parse a relative path. The folders above a name with no series supply what it lacks."""
-    *folders, name = self_contained_path(_SUFFIX.sub("", locator.rstrip("/")))
+    path = _SUFFIX.sub("", locator.rstrip("/"))
+    *folders, name = self_contained_path(path)
     title = _parse_inside_series(name) if folders else parse_title(name)
     for depth, folder in reversed(list(enumerate(folders))):
         # The 101 of "Room 101/Chapter 2" is in the name.
@@ -161,11 +173,24 @@ def parse_path(locator: str) -> ParsedTitle:
             title.year or above.year,
             above.group or title.group,
             above.artist or title.artist,
-            title.language or above.language,
+            title.language,
         )
     if title.artist and not (title.series or title.number):  # As in "[Series] v01".
-        return title._replace(series=title.artist, artist="")
-    return title
+        title = title._replace(series=title.artist, artist="")
+    years = (year for text, year in _START_YEAR.findall(path) if _is_same(text, title.series))
+    languages = filter(None, map(_folder_language, reversed(path.split("/")[:-1])))
+    return title._replace(
+        start_year=next(years, ""), language=title.language or next(languages, "")
+    )
+
+
+def _is_same(text: str, series: str) -> bool:
+    return _normalized(text).casefold() == series.casefold()
+
+
+def _folder_language(name: str) -> str:
+    """Return the language of a folder named like "French" or "Source (FR)"."""
+    return name.lower() if name.lower() in _LANGUAGES else parse_title(name).language
 
 
 def split_credits(title: str) -> tuple[str, str]:
@@ -186,6 +211,8 @@ def self_contained_path(locator: str) -> list[str]:
 
 def _parse_inside_series(name: str) -> ParsedTitle:
     """Parse a name that has a folder above it, which may be that of its series."""
+    if name.lower() in _LANGUAGES:
+        return ParsedTitle(language=name.lower())
     title = parse_title(_TRANSLATOR.sub("", name))
     if title.artist or not _GENERIC_NAME.fullmatch(title.series):
         return title
@@ -193,10 +220,14 @@ def _parse_inside_series(name: str) -> ParsedTitle:
     return title._replace(series="", number="0" if is_prologue else title.number)
 
 
+def _normalized(text: str) -> str:
+    text = text[:_LONGEST_TITLE].replace("º", "°")  # It would become a letter.
+    text = unicodedata.normalize("NFKC", text)[:_LONGEST_TITLE]
+    return " ".join(text.translate(_PUNCTUATION).replace("\ufeff", "").split())
+
+
 def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
-    text = unicodedata.normalize("NFKC", text[:_LONGEST_TITLE])[:_LONGEST_TITLE]
-    text = " ".join(text.translate(_PUNCTUATION).replace("\ufeff", "").split())
-    notes = _NOTE.findall(text)
+    notes = _NOTE.findall(text := _normalized(text))
     names = _leading_names(text)
     # A bracket that is never closed was cut off with the end of a long name.
     text = re.split(r"[\[(]", _NOTE.sub(" ", text))[0].strip()
@@ -204,6 +235,8 @@ def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
         text = names.pop(min(1, len(names) - 1))
     original, _, translation = text.partition("|")
     series, volume, number = _split(original, other_numbers)
+    if not series and volume and names[1:]:  # As in "[Shop][Series] v03".
+        series = names.pop(1)
     found = [(volume, number), _split(translation, other_numbers)[1:], *map(_note_numbers, notes)]
     group, _, artist = names[0].removesuffix(")").partition("(") if names else ("", "", "")
     return ParsedTitle(
@@ -218,11 +251,11 @@ def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
 
 
 def _leading_names(text: str) -> list[str]:
-    """Return what is in square brackets before any other text, except languages and numbers."""
+    """Return what is in square brackets before any other text, if it may be a name."""
     return [
         note[1:-1].strip()
         for note in _NOTE.findall(_LEADING_NOTES.findall(text)[0])
-        if note[0] == "[" and not _language(note) and not any(_note_numbers(note))
+        if note[0] == "[" and not (_language(note) or _CODE.match(note) or any(_note_numbers(note)))
     ]
 
 
@@ -234,13 +267,15 @@ def _language(note: str) -> str:
 
 def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
     """Return the series, volume and number of a text that has no notes."""
-    text = " ".join(text.split())
+    if not (text := " ".join(text.split())):
+        return "", "", ""
     if " " not in text and re.search(r"\D\.[A-Za-z]*\d", text):  # Dots stand for spaces.
         text = re.sub(r"(?<!\d)\.|\.(?!\d\d?\b)", " ", text)
     text = re.sub(r"(?<=\d),5\b", ".5", text)  # Any other comma may separate a list.
     text = re.sub(r"(?i)(v|ch?)(\d+-)\1(?=\d)", r"\1\2", text)  # "c1-c4" is "c1-4".
     text = re.sub(r"(\d+) (том) (?=\d+ глава)", r"\2 \1, ", text)
-    text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order.
+    text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order,
+    text = re.sub(rf"^{_YEAR_AND_MONTH} (?=\w\D+ #?\d)", "", text)  # or a date that gives one.
     volume = _VOLUME.search(text)
     start = volume.end() if volume else 0
     number = _CHAPTER.search(text) or _first_match(_LABELLED_NUMBERS, text, start)
