@@ -12,6 +12,7 @@ from pypdf.generic import (
     DictionaryObject,
     NameObject,
     NumberObject,
+    RectangleObject,
 )
 
 from h2hdb_ingest.errors import GalleryError
@@ -19,6 +20,7 @@ from h2hdb_ingest.sources.unpacking import read_container
 from support.containers import pdf
 from support.downloaders import write
 from support.galleries import encoded, page
+from support.pages import art
 
 NOISE = Image.frombytes("RGB", (300, 400), random.Random(0).randbytes(360_000))
 BACKGROUND, OCR = b"q 1 g 0 0 300 400 re f Q ", b" BT /F1 9 Tf 3 Tr (Words) Tj ET"
@@ -87,6 +89,17 @@ def test_what_does_not_show_costs_no_loss(tmp_path, edit):
     assert read(tmp_path, edited(pdf([jpeg := encoded(NOISE)]), edit)) == [jpeg]
     [data] = read(tmp_path, edited(pdf([NOISE]), edit))
     assert Image.open(io.BytesIO(data)).tobytes() == NOISE.tobytes()
+
+
+def test_a_bleed_or_a_slight_stretch_costs_no_loss_but_half_a_spread_is_drawn(tmp_path):
+    def cropped(*box):
+        return lambda writer: setattr(writer.pages[0], "cropbox", RectangleObject(box))
+
+    data = pdf([jpeg := encoded(art(1).resize((300, 400)))])
+    for edit in cropped(15, 15, 285, 385), lambda writer: writer.pages[0].scale(1.09, 1):
+        assert read(tmp_path, edited(data, edit)) == [jpeg]
+    [half] = read(tmp_path, edited(data, cropped(0, 0, 150, 400)))
+    assert Image.open(io.BytesIO(half)).width == 50
 
 
 def test_a_white_shape_over_the_image_is_drawn(tmp_path):

@@ -31,8 +31,10 @@ _EXPORT = "Export its pages as images, and pack those as a ZIP."
 _TAIL_BYTES = 64 << 10
 # The decoded image, its conversion, and our copy of it.
 _BYTES_PER_PIXEL = 12
-# An image stands for its page if it spans this much of the page's width or height.
-_MIN_SPAN, _TOLERANCE = 0.7, 0.02
+# An image stands for its page if it spans this much of the page's width or height,
+_MIN_SPAN = 0.7
+# and is stretched, as from A4 to Letter, or runs over an edge, by no more than this.
+_TOLERANCE = 0.1
 # An image is compared with the drawn page at this size, and may differ by this much out of 255.
 _DRAWN_SIDE, _COMPARED_SIZE, _MAX_DIFFERENCE = 256, (16, 16), 6
 # The EXIF orientation that turns an image as each page rotation does.
@@ -128,7 +130,7 @@ class _Page:
         return data.getvalue()
 
     def _fills_page(self, image: pdfium.PdfImage) -> bool:
-        """True if the image is upright, undistorted, not cropped, and spans most of the page."""
+        """True if the image is upright, hardly distorted or cropped, and spans most of the page."""
         matrix, (columns, rows) = _matrix_on_page(image), image.get_px_size()
         left, top, right, bottom = self._bounds_of(image)
         return bool(
@@ -142,14 +144,10 @@ class _Page:
         """True unless a mask, a clip or a colour mapping makes the page differ from its image."""
         scale = _DRAWN_SIDE / min(self._page.get_size())
         drawn = self._page.render(scale, rotation=-self._page.get_rotation() % 360).to_pil()
-        place = zip(self._bounds_of(self._image), drawn.size * 2, strict=True)
-        drawn = drawn.crop([min(side, max(0, round(share * side))) for share, side in place])
-        if not all(drawn.size):
-            return False
-        small = [
-            each.resize(_COMPARED_SIZE, Image.Resampling.BOX).convert("RGB")
-            for each in (drawn, image)
-        ]
+        left, top, right, bottom = bounds = self._bounds_of(self._image)
+        width, height = right - left, bottom - top
+        page_bounds = -left / width, -top / height, (1 - left) / width, (1 - top) / height
+        small = _miniature(drawn, bounds), _miniature(image, page_bounds)
         return max(ImageStat.Stat(ImageChops.difference(*small)).mean) <= _MAX_DIFFERENCE
 
     def _bounds_of(self, image: pdfium.PdfImage) -> tuple[float, float, float, float]:
@@ -163,6 +161,14 @@ class _Page:
             (right - x0) / width,
             (y1 - bottom) / height,
         )
+
+
+def _miniature(image: Image.Image, shares: tuple[float, ...]) -> Image.Image:
+    """Shrink the part of an image that lies within these shares of its width and height."""
+    edges = zip(shares, image.size * 2, strict=True)
+    left, top, right, bottom = (min(1, max(0, share)) * side for share, side in edges)
+    box = left, top, right, bottom
+    return image.resize(_COMPARED_SIZE, Image.Resampling.BOX, box).convert("RGB")
 
 
 def _pixels_of(image: pdfium.PdfImage) -> Image.Image:
