@@ -49,7 +49,7 @@ def test_edits_replace_what_the_source_states_under_any_setting(series):
 
 
 def test_tags_change_in_the_elements_that_state_them():
-    stated = {"Writer": "Ann, Bo", "Penciller": "Cy", "Tags": "f:hat,sea, language:english"}
+    stated = {"Writer": "Ann, Bo", "Penciller": "Cy", "Tags": "female:hat,sea, language:english"}
     book = header("author:Ann", "author:Bo", "artist:Cy", "female:hat", **stated)
     change = edit(add_tags=("artist:Di",), remove_tags=("SEA", "author:bo"), language="german")
     found = info(

@@ -121,7 +121,8 @@ def test_any_damage_to_a_binary_ehviewer_file_gives_a_header_or_a_cause(at, leng
 def test_short_namespaces_become_full_ones():
     data = downloaders.comicinfo(7, more="<Tags>f:hat, m:coat, x:group, fx:a, f</Tags>")
     expected = "female:hat, male:coat, mixed:group, fx:a, untagged:f"
-    assert expected in tags(comicinfo.read(data, CONTEXT).header)
+    assert expected in tags(header := comicinfo.read(data, CONTEXT).header)
+    assert header.elements["Tags"] == expected.replace("untagged:", "")
 
 
 @pytest.mark.parametrize("end", ["/?p=1", "?nw=session", "/?hc=1#comments", "/#comments"])

@@ -83,7 +83,8 @@ TAG_LISTS = {
     "Genre": ("other",),
     "Tags": (UNTAGGED,),
 }
-SHORT_TAG_NAMES = {"f": "female", "m": "male", "x": "mixed"}
+# These may also list tags with their names, as in "female:hat".
+MIXED_LISTS = ("Genre", "Tags")
 PAGE_SIZES = ("ImageSize", "ImageWidth", "ImageHeight")
 PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
     "Image": _integer,

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from h2hdb_ingest.model import COMICINFO, NO_ID, UNTAGGED
 from h2hdb_ingest.policy.comicinfo import (
     ELEMENTS,
+    MIXED_LISTS,
     PAGE_ATTRIBUTES,
-    SHORT_TAG_NAMES,
     TAG_LISTS,
     valid_values,
 )
@@ -35,6 +35,8 @@ _GALLERY_TAG_NAMES = {
     element: TAG_LISTS[element][0]
     for element in ("Writer", "Penciller", "Teams", "Characters", "Genre", "Tags")
 }
+_FULL_TAG_NAMES = {"f": "female", "m": "male", "x": "mixed"}
+_SHORT_TAG_NAME = re.compile(r"(^|,)(\s*)([fmx])\s*:")
 # A declaration of UTF-16 that can be read as ASCII is wrong. .NET programs often write one.
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w-]+)""", re.I)
 # Windows writes these supersets under the older names.
@@ -66,6 +68,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata:
     root = _parse(data)
     texts = {_local_name(element): "".join(element.itertext()) for element in root}
     fields = valid_values(texts, ELEMENTS)
+    fields |= {name: _with_full_names(fields[name]) for name in MIXED_LISTS if name in fields}
     pages = (valid_values(e.attrib, PAGE_ATTRIBUTES) for e in root.iterfind("*/{*}Page"))
     language = language_name(fields.get("LanguageISO", ""))
     header = context.header(
@@ -108,11 +111,11 @@ def _local_name(element: ElementTree.Element) -> str:
 def _tags(fields: Mapping[str, str], names: Mapping[str, str]) -> Iterator[str]:
     for element, name in names.items():
         for value in filter(str.strip, fields.get(element, "").split(",")):
-            own_name, colon, rest = value.partition(":")
-            if colon and element in ("Genre", "Tags"):
-                yield f"{SHORT_TAG_NAMES.get(own_name.strip(), own_name)}:{rest}"
-            else:
-                yield f"{name}:{value}"
+            yield value if ":" in value and element in MIXED_LISTS else f"{name}:{value}"
+
+
+def _with_full_names(tags: str) -> str:
+    return _SHORT_TAG_NAME.sub(lambda m: f"{m[1]}{m[2]}{_FULL_TAG_NAMES[m[3]]}:", tags)
 
 
 def _date(fields: dict[str, str]) -> datetime | None:
