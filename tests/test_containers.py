@@ -179,6 +179,13 @@ async def test_a_pdf_beside_pages_or_their_archive_is_an_extra(tmp_path):
     assert {"a.zip/2.jpg", "x.pdf"} < {file.disk_name for file in packed.files}
 
 
+def test_a_pdf_beside_only_its_cover_gives_the_pages(any_format):
+    any_format.add("Book [1]", {"cover.jpg": page(1), "a.pdf": pdf([page(2)], [page(10)])})
+    any_format.add("Book [2]", {"cover.jpg": page(3), "a.epub": b"x"})
+    any_format.sync()
+    assert (pages_of(any_format, 1), pages_of(any_format, 2)) == (IN_ORDER, [page(3)])
+
+
 @pytest.mark.slow
 async def test_a_bad_container_names_its_cause_and_stops_no_other(tmp_path):
     noise = SOUND | {"3.jpg": os.urandom(100_000)}
@@ -191,6 +198,7 @@ async def test_a_bad_container_names_its_cause_and_stops_no_other(tmp_path):
         "cut short": [
             seven_zipped(noise, "-v64k"),
             tarred(SOUND)[:1024],
+            tarred(noise)[:1024].ljust(len(tarred(noise)), b"\0"),
             *(tarred(noise, method)[:50_000] for method in ("", "gz", "bz2", "xz", "zst")),
             pdf([page(1)])[:-20],
         ],
@@ -204,7 +212,10 @@ async def test_a_bad_container_names_its_cause_and_stops_no_other(tmp_path):
         ],
         "occurs twice": [tarred(SOUND | {"./2.jpg": b""})],
         "leads out": [tarred(SOUND | {"../2.jpg": b""})],
-        "holds another archive": [tarred(INFO | {"a.pdf": b""})],
+        "holds another archive": [
+            tarred(INFO | {"a.pdf": b""}),
+            zipped(INFO | {"a.pdf": b"", "cover.jpg": page(1)}),
+        ],
         "is damaged": [seven_zipped(SOUND, "-m0=Copy").replace(b"JFIF", b"XFIF")],
     }
     files = {f"{cause}/{n} [1].cbz": data for cause in cases for n, data in enumerate(cases[cause])}

@@ -12,7 +12,7 @@ from h2hdb_ingest.index.database import delete_index
 from h2hdb_ingest.store.local_ids import local_ids_path
 from support import wait_until
 from support.containers import pdf, seven_zipped, tarred
-from support.downloaders import write, zipped
+from support.downloaders import info_json, write, zipped
 from support.galleries import page
 
 FIRST = 2**31
@@ -120,6 +120,36 @@ def test_covers_extras_and_hidden_folders_cost_no_book_its_pages_and_make_none(l
     counts = {locator: len(library.members(gid)) - 1 for locator, gid in ids(library).items()}
     assert counts == {"Hard": 6, "Strip": 4, ".dot Hill v01": 3}
     assert not_imported(library).keys() == {"Announced", ".cache/A.cbz"}
+
+
+def test_numbered_covers_make_no_book_but_a_whole_book_of_covers_does(library):
+    put(library, "Saga", {f"Saga v0{n}-1.jpg": page(n) for n in (1, 2)})
+    put(library, "Art", {f"Harbour Cover {n}.jpg": page(f"art {n}") for n in range(20)})
+    for locator in (books := {"Saga/Saga v01.cbz", "Saga/Saga v02.cbz", "Art/Sketches"}):
+        put(library, locator)
+    library.sync()
+    assert (set(ids(library)), not_imported(library)) == (books | {"Art"}, {})
+
+
+def test_an_archive_is_not_local_while_the_folder_of_its_name_gives_a_gid(library):
+    put(library, "Half.cbz", pages("half", 2))
+    put(library, "Half", {"info.json": info_json(4501, 5), "03.jpg": page("loose")})
+    write(library.downloads, {"Repacked.cbt": tarred(pages("repacked"))})
+    put(library, "Repacked", {"info.json": info_json(4502, 3)})
+    library.sync()
+    assert ids(library) == {"Repacked.cbt": 4502}
+    assert not_imported(library)["Half.cbz"] == "It is unfinished: it has 2 of 5 pages"
+
+
+def test_a_gallery_whose_name_lost_its_gid_is_told_to_put_it_back(library):
+    library.add("Title [8]")
+    library.sync()
+    move(library, "Title [8]", "Title")
+    library.sync()
+    assert "Put [8] back" in library.call("status").stdout
+    move(library, "Title", "Other [8]")
+    library.sync()
+    assert (ids(library), library.held_back()) == ({"Other [8]": 8}, {})
 
 
 def test_chapters_of_the_same_name_do_not_compete_for_a_file_name(library):

@@ -44,8 +44,9 @@ _COMPRESSED_TARS = (".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".tar.zst")
 _FIRST_VOLUMES = (".zip.001", ".cbz.001", ".7z.001", ".cb7.001", ".rar.001")
 
 _BY_SUFFIX = {suffix: container for container in CONTAINERS for suffix in container.suffixes}
+READABLE_SUFFIXES = tuple(_BY_SUFFIX)
 ARCHIVE_SUFFIXES = (
-    *_BY_SUFFIX,
+    *READABLE_SUFFIXES,
     *_OTHER_BOOKS,
     *_OTHER_ARCHIVES,
     *_COMPRESSED_TARS,

@@ -11,6 +11,7 @@ from h2hdb_ingest.policy.names import as_text, gid_of, leaf
 from h2hdb_ingest.policy.pages import image_suffix, may_be_page
 from h2hdb_ingest.scan.folder import Folder
 from h2hdb_ingest.scan.hashing import ListedFile
+from h2hdb_ingest.scan.local_books import count_pages
 from h2hdb_ingest.scan.metadata import comicinfo, info_txt
 from h2hdb_ingest.scan.metadata.readers import METADATA_READERS, is_downloader_file
 from h2hdb_ingest.scan.walk import Tree
@@ -108,7 +109,9 @@ class ArchiveContents:
     def _root_prefix(self) -> str:
         """The outermost folder with metadata, or else the innermost that holds all members."""
         pages = [name for name in self._names if image_suffix(name)]
-        is_nested = formats.is_page_archive if pages else formats.is_archive
+        books = [leaf(name) for name in self._names if formats.is_archive(name)]
+        has_pages = len(pages) > 1 or count_pages(self.name, [*map(leaf, pages)], books)
+        is_nested = formats.is_page_archive if has_pages else formats.is_archive
         if nested := next(filter(is_nested, self._names), None):
             raise GalleryError(f"It holds another archive, {as_text(nested)}", REPACK)
         if not (metadata := [name for name in self._names if _is_metadata(name)]):

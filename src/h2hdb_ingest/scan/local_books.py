@@ -28,6 +28,10 @@ _ARTWORK = re.compile(
     r"(.*[ _.-])?(cover|poster|banner|thumb(nail)?|fanart|backdrop|logo|表紙)s?[ _.-]?\d*"
     r"|(folder|default|series|front|back|background)[ _.-]?\d*"
 )
+# Beyond two for each book, more images that are named like covers are pages after all.
+_MAX_ARTWORK = 8
+# Komga numbers the further covers of a book.
+_COVER_NUMBER = re.compile(r"-[0-9]+\Z")
 _EXTRAS = re.compile(r"_?(extras?|omake|bonus|credits?|covers?|textless|おまけ|特典)")
 # A title that starts with a dot usually has a space, or more dots.
 _HIDDEN = re.compile(r"\.[^\s.]+")
@@ -46,7 +50,9 @@ def count_pages(locator: str, files: Collection[str], books: Collection[str]) ->
     titles = (
         {*map(folded_stem, books), *map(collision_key, [*books, leaf(locator)])} if books else ()
     )
-    return sum(not (stem in titles or _ARTWORK.fullmatch(stem)) for stem in stems)
+    pages = [stem for stem in stems if not (stem in titles or _ARTWORK.fullmatch(stem))]
+    pages = [stem for stem in pages if _COVER_NUMBER.sub("", stem) not in titles]
+    return len(pages) if len(stems) - len(pages) <= 2 * len(books) + _MAX_ARTWORK else len(stems)
 
 
 def why_not_a_book(locator: str, pages: int, books: Collection[str]) -> NotImportedError | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from h2hdb_ingest.config import Paths
 from h2hdb_ingest.errors import GalleryError, RefusedError
 from h2hdb_ingest.policy.formats import (
+    READABLE_SUFFIXES,
     archive_with_pages,
     is_archive,
     is_page_archive,
@@ -32,8 +33,6 @@ from h2hdb_ingest.scan.metadata.readers import read_metadata
 from h2hdb_ingest.scan.options import Ignored
 
 _MAX_DEPTH = 32
-# gallery-dl packs the pages into `X.cbz` or `X.zip`, and leaves the metadata in the folder `X`.
-_PACKED_SUFFIXES = (".cbz", ".zip")
 _MOUNT_REMEDY = "Check its path, and that it is mounted."
 
 
@@ -211,11 +210,18 @@ class Tree:
                 folder.add(name, status)
         except GalleryError as error:
             folder.bad_entry = error
-        if self.other_formats and not folder.images:
+        if self.other_formats and listing.archives and not self._has_loose_pages(listing):
             folder.packed_in = archive_with_pages(listing.archives)
-            if listing.archives and not folder.packed_in:
+            if not (folder.packed_in or folder.images):
                 folder.problem = why_unread(listing.archives)
         listing.archives = []
+
+    @staticmethod
+    def _has_loose_pages(listing: FolderListing) -> bool:
+        """True if a gallery has any image but the cover of its archive."""
+        folder = listing.folder
+        pages = local_books.count_pages(folder.locator, listing.files, listing.archives)
+        return folder.images > 1 or bool(folder.images and pages)
 
     def _set_not_imported(self, listing: FolderListing) -> None:
         if (folder := listing.folder).is_candidate:
@@ -264,14 +270,24 @@ class Tree:
         return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
 
     def _describes_archive(self, listing: FolderListing) -> bool:
-        """True if the folder holds only the metadata of an archive that has its name."""
+        """True if the folder holds only the metadata of an archive that has its name.
+
+        gallery-dl packs the pages into `X.cbz`, and leaves the metadata in the folder `X`.
+        """
         folder = listing.folder
         return (
             self.other_formats
             and bool(folder.locator and folder.metadata)
             and not (folder.images or folder.has_galleryinfo or folder.problem or folder.bad_entry)
             and not (listing.archives or listing.subfolders or listing.external_links)
-            and any(os.path.isfile(self.path(folder.locator + end)) for end in _PACKED_SUFFIXES)
+            and any(os.path.isfile(self.path(folder.locator + end)) for end in READABLE_SUFFIXES)
+        )
+
+    def _lends_metadata(self, listing: FolderListing) -> bool:
+        """True if the folder's metadata also applies to the archive that has its name."""
+        # While pages are still being packed, the archive would otherwise pass for a local book.
+        return self._describes_archive(listing) or (
+            self.local_books and self._metadata_gives_gid(listing, always_read=True)
         )
 
     def _archive(self, locator: str, has_folder: bool) -> Folder | None:
@@ -280,9 +296,9 @@ class Tree:
         if self.other_formats and is_readable_archive(locator):
             archive.is_other_format = True
             self._lister.add_path(archive, locator)
-            has_folder &= locator.endswith(_PACKED_SUFFIXES)
+            has_folder &= locator.endswith(READABLE_SUFFIXES)
             beside = self._lister.listing(without_archive_suffix(locator)) if has_folder else None
-            if beside and archive.file_count and self._describes_archive(beside):
+            if beside and archive.file_count and self._lends_metadata(beside):
                 for name in beside.folder.metadata:
                     self._lister.add_path(archive, f"{beside.folder.locator}/{name}")
         elif is_readable_archive(locator):

@@ -17,7 +17,8 @@ from h2hdb_ingest.sources.unpacking import BLOCK_BYTES, Entry, Request
 
 # What xz needs at its highest preset.
 _MEMORY_BYTES = 65 << 20
-_MAX_PADDING_BYTES = 4 << 20
+# The end marker, filled up to a whole record. More zeros are a copy that was never finished.
+_MAX_PADDING_BYTES = tarfile.BLOCKSIZE + tarfile.RECORDSIZE
 _CUT_SHORT_MESSAGES = ("unexpected end of data", "file could not be opened successfully")
 _DAMAGE = (*DECOMPRESSION_ERRORS, tarfile.TarError)
 
@@ -39,8 +40,10 @@ def members(request: Request) -> Generator[Entry]:
         rest = archive.fileobj.read(_MAX_PADDING_BYTES)
         if len(rest) < tarfile.BLOCKSIZE:
             raise cut_short(request.name, "tar", "it has no end marker")
-        if rest.strip(b"\0") or len(rest) == _MAX_PADDING_BYTES:
+        if rest.strip(b"\0"):
             raise damaged(request.name, "a member's header cannot be read")
+        if len(rest) == _MAX_PADDING_BYTES:
+            raise cut_short(request.name, "tar", "the rest of it is zeros")
 
 
 def _blocks(request: Request, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:

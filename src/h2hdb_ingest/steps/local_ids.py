@@ -6,14 +6,13 @@ from h2hdb_ingest.catalog.requests import deletion_requests
 from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.index.local_ids import LocalIds
 from h2hdb_ingest.index.scan import ScanResult
+from h2hdb_ingest.policy.names import gid_hint
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.local_ids import local_ids_path
 
-_LOST_METADATA_REMEDY = (
-    "Restore it, or make this a local book with `h2hdb-ingest --once --allow-removals`."
-)
+_LET_GO = "or make this a local book with `h2hdb-ingest --once --allow-removals`."
 
 
 async def identify_local_books(run: Pass, *, is_partial: bool) -> None:
@@ -47,11 +46,17 @@ async def _hold_back_former_galleries(run: Pass, ids: LocalIds, to_delete: list[
     results = []
     for book, locator, gid in galleries:
         if locator == book or not (locator in intact or gid in to_delete):
-            cause = f"It was published with the gid {gid}, but that metadata is missing now"
-            results.append(
-                ScanResult(book, error=GalleryError(cause, _LOST_METADATA_REMEDY), gid=gid)
-            )
+            results.append(ScanResult(book, error=_lost_gid(gid, locator, book), gid=gid))
     await run.index.scan.record(results)
+
+
+def _lost_gid(gid: int, old: str, new: str) -> GalleryError:
+    cause = f"It was published with the gid {gid}, but"
+    if gid_hint(old) == gid != gid_hint(new):
+        return GalleryError(
+            f"{cause} its name has lost that", f"Put [{gid}] back, with any metadata, {_LET_GO}"
+        )
+    return GalleryError(f"{cause} that metadata is missing now", f"Restore it, {_LET_GO}")
 
 
 def _still_there(tree: Tree, locators: list[str]) -> set[str]:
