@@ -6,6 +6,7 @@ Reservations are file locks, so the kernel releases those of a worker that dies.
 
 import ctypes
 import fcntl
+import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -73,7 +74,7 @@ class PageBudget:
                 held = wanted
                 fcntl.flock(queue, fcntl.LOCK_UN)
 
-        with open(self.locks / "queue", "a") as queue, open(self.locks / "memory", "a") as memory:
+        with _lock_file(self.locks, "queue") as queue, _lock_file(self.locks, "memory") as memory:
             try:
                 yield claim
             finally:
@@ -85,6 +86,11 @@ class PageBudget:
         """Like `reserve`, but never refuse a page, since previews have their own pixel limit."""
         with self.reserve() as claim:
             yield lambda needed: claim(min(needed, int(self.largest_page)))
+
+
+def _lock_file(folder: Path, name: str) -> io.FileIO:
+    # Unbuffered, and without pathlib, since this runs for every page.
+    return io.FileIO(f"{folder}/{name}", "a")
 
 
 def keep_freed_memory(at_most: float) -> None:
