@@ -62,10 +62,10 @@ class _Message(NamedTuple):
 async def decide_page(ctx: RequestContext) -> Response:
     params = ctx.params(_PageParams)
     async with ctx.app.index_lock():
-        made, _ = await overrides.override_page(
+        decision = await overrides.override_page(
             ctx.app.config, params.verb, params.sha256, params.about
         )
-    return ctx.redirect_back(done=made.id)
+    return _show_result(ctx, decision)
 
 
 async def decide_gallery(ctx: RequestContext) -> Response:
@@ -76,10 +76,16 @@ async def decide_gallery(ctx: RequestContext) -> Response:
         if others:
             return ctx.render("review/last-copy", params=params, others=others)
     async with ctx.app.index_lock():
-        made, _ = await overrides.override_gallery(
+        decision = await overrides.override_gallery(
             config, params.verb, GalleryRef(params.path, params.gid)
         )
-    return ctx.redirect_back(done=made.id)
+    return _show_result(ctx, decision)
+
+
+def _show_result(ctx: RequestContext, decision: Decision) -> Response:
+    if decision.changes:  # A repeated click changes nothing, but is to show what the first did.
+        ctx.app.changes[decision.override] = decision.changes
+    return ctx.redirect_back(done=decision.override.id)
 
 
 async def decide_pair(ctx: RequestContext) -> Response:
