@@ -53,7 +53,7 @@ async def require_store(catalog: Catalog, options: Options) -> int:
         "Check the mount and paths.artifact_store_path. If the store is lost, `h2hdb-ingest "
         f"--once --rebuild-store` restores or rebuilds its {counted(count, 'current book')}; add "
         "--dry-run to see which need a rebuild. Your overrides were in the store, so first "
-        "`restore` a backup. See docs/recovery.md.",
+        "restore a backup with `h2hdb-ingest restore FILE`. See docs/recovery.md.",
     )
 
 

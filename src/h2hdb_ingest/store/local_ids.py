@@ -49,7 +49,9 @@ def local_ids_path(config: Config) -> Path:
 
 def _damaged(cause: str) -> RefusedError:
     return RefusedError(
-        cause, "Delete it, and use `restore` if you have a backup. Published books keep their IDs."
+        cause,
+        "Delete it, and run `h2hdb-ingest restore FILE` if you have a backup. Published books "
+        "keep their IDs.",
     )
 
 
