@@ -122,7 +122,7 @@ def test_the_remedy_for_a_lost_store_keeps_the_overrides(library):
     library.sync()
     call(library, "backup", library.backup)
     shutil.rmtree(library.store)
-    assert "first `restore` a backup" in call(library, "--once", code=2)
+    assert "first restore a backup" in call(library, "--once", code=2)
     call(library, "restore", library.backup)
     call(library, "--once", "--rebuild-store")
     assert library.komga_names() == {"Unknown/Book [2].cbz"}
@@ -174,6 +174,34 @@ def test_it_is_written_over_no_other_file_and_from_no_lost_overrides(library):
     assert "is gone" in call(library, "backup", library.backup, code=2)
     call(library, "restore", library.backup)
     assert library.sync().publications == 0
+
+
+@pytest.mark.parametrize("lost", ["store", "local IDs"])
+def test_a_loss_does_not_reach_the_last_good_backup(library, lost):
+    write(library.downloads / "Local", pages("a", "b"))
+    library.sync()
+    call(library, "backup", library.backup)
+    good = library.backup.read_bytes()
+    if lost == "store":
+        shutil.rmtree(library.store)
+        assert "Check the mount" in call(library, "backup", library.home / "new.gz", code=2)
+    else:
+        local_ids_path(library.config).unlink()
+    call(library, "backup", library.backup, code=2)
+    assert library.backup.read_bytes() == good
+
+
+def test_without_the_index_the_names_come_from_the_catalog(library):
+    library.add("Tied [1]", "ab")
+    library.sync()
+    library.add("shelf/Tied [2]", "ab")
+    library.sync()
+    library.config.index_path.unlink()
+    call(library, "backup", library.backup)
+    lose_everything(library)
+    call(library, "restore", library.backup)
+    library.sync()
+    assert library.komga_names() == {"someone/Tied [1].cbz"}
 
 
 @pytest.mark.parametrize("decision", [("hide", "2"), ("undo", "1"), "damage"])

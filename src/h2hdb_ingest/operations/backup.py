@@ -24,7 +24,7 @@ from h2hdb_ingest.runtime.durable import make_folder
 from h2hdb_ingest.runtime.locks import lock_folder
 from h2hdb_ingest.steps.context import Options
 from h2hdb_ingest.steps.downloads import our_downloads
-from h2hdb_ingest.steps.recover import holds_any
+from h2hdb_ingest.steps.recover import holds_any, require_store
 from h2hdb_ingest.store.artifacts import read_store
 from h2hdb_ingest.store.backup import Backup
 from h2hdb_ingest.store.local_ids import add_local_books, local_ids_path, read_local_books
@@ -66,6 +66,7 @@ async def write_backup(catalog: Catalog, path: Path) -> BackupSummary:
     config = catalog.config
     path = await to_thread.run_sync(_check_target, config, path)
     await catalog.check_ready()
+    await require_store(catalog, Options())  # Without it, the backup would have no overrides.
     overrides, state = await current_overrides(config), await StateFile.read(config.state_path)
     downloads = await requests.download_urls(catalog)
     deletions = await requests.deletion_requests(catalog)
@@ -78,11 +79,12 @@ async def write_backup(catalog: Catalog, path: Path) -> BackupSummary:
         deletions=deletions,
         removed=state.latest_removed(),
         queued_by_removals=list(await our_downloads(catalog, state)),
-        books=await _file_names(config),
+        books=await _file_names(catalog),
         folders=folders,
         # Last, so that it has every ID that the rest can name.
         local_books=await read_local_books(local_ids_path(config)),
     )
+    await to_thread.run_sync(_require_replaceable, path, backup)
     await to_thread.run_sync(backup.write, path)
     return BackupSummary.of(backup)
 
@@ -92,17 +94,36 @@ def _check_target(config: Config, path: Path) -> Path:
         raise RefusedError(f"{path} is in the download folder", "That is never written to.")
     if not path.parent.is_dir():
         raise RefusedError(f"There is no folder {path.parent}", "Create or mount it.")
-    if path.exists():
-        Backup.read(path)  # No other kind of file is replaced.
     return path
 
 
-async def _file_names(config: Config) -> dict[str, str | None]:
-    if await anyio.Path(config.index_path).exists():
-        with suppress(IndexDamagedError):  # The rest is worth more than these.
-            async with Index.open_read_only(config) as index:
+def _require_replaceable(path: Path, new: Backup) -> None:
+    """Refuse to replace any file but a backup that knows no more than the new one."""
+    if not path.exists():
+        return
+    old = Backup.read(path)
+    # Neither kind of ID is ever given up, so fewer of them mean that some were lost.
+    if old.overrides.last_id > new.overrides.last_id or len(old.local_books) > len(new.local_books):
+        raise RefusedError(
+            f"{path} has overrides or local IDs that this library lacks",
+            "If they were lost, restore it. Otherwise name another file.",
+        )
+
+
+async def _file_names(catalog: Catalog) -> dict[str, str | None]:
+    """Return each winner's file name by locator. The index has the later ones, if it is sound."""
+    if await anyio.Path(catalog.config.index_path).exists():
+        with suppress(IndexDamagedError):
+            async with Index.open_read_only(catalog.config) as index:
                 return await index.galleries.file_names()
-    return {}
+    if (build_id := await published.active_build_id(catalog)) is None:
+        return {}
+    sources, books = (
+        published.source_records(catalog, build_id),
+        published.published_books(catalog, build_id),
+    )
+    locators = {source.name: source.locator async for page in sources for source in page}
+    return {locators[b.gallery_name]: b.friendly_name async for page in books for b in page}
 
 
 async def restore(catalog: Catalog, path: Path, *, overwrite: bool = False) -> Restored:
