@@ -195,6 +195,18 @@ def test_a_full_disk_keeps_protected_books_in_a_store_without_our_tables(library
 
 
 @pytest.mark.slow
+def test_freeing_too_little_on_a_full_disk_is_still_reported(library, small_disk):
+    small_disk(library.store, "8m")
+    library.add("Book [1]", 1)
+    library.sync()
+    old = edit(library, "second")
+    fill_disk(library.store / "ballast")
+    assert (library.answer(*ALL)["books"], old.exists()) == (1, False)
+    (library.store / "ballast").unlink()
+    assert library.call("verify").returncode == 0
+
+
+@pytest.mark.slow
 def test_retention_frees_a_full_disk(library, full_store):
     library.configure("retention", history_days=30)
     done = library.call("--once")

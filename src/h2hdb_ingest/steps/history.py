@@ -27,6 +27,8 @@ async def prune_history(catalog: Catalog, root: Path, library: Path, days: float
             await to_thread.run_sync(validate_state, root, library)
             await require_not_older(store, await current_revision(catalog))
             freed = await store.make_room(_current_books(catalog, store), days)
+        if freed.books and is_too_full(root):  # All that was due is gone; a later prune notes it.
+            return freed
     async with Store.open(root, library) as store:
         return freed + await prune_open_store(catalog, store, days)
 
