@@ -11,6 +11,7 @@ import pytest
 
 from h2hdb_ingest.runtime import tasks
 from support import REPOSITORY, free_port, let_files_age, wait_until
+from support.disks import fill_disk
 from support.galleries import galleryinfo
 from support.mariadb import MariaDB
 from support.web import Web, text_of
@@ -116,6 +117,18 @@ def test_a_store_too_full_for_the_heartbeat_is_named(library, small_disk):
     library.configure("resident", poll_seconds=0.2)
     library.start().wait_for("Pass failed")
     assert_all_say(web := Web(library), "unhealthy", "store", "No space left")
+    (library.store / "ballast").unlink()
+    assert_all_is_well(web)
+
+
+@slow
+def test_a_store_that_fills_up_is_named_before_the_heartbeat_is_stale(library, small_disk):
+    small_disk(library.store)
+    library.add_many(1)
+    serve(library)
+    assert_all_is_well(web := Web(library))
+    fill_disk(library.store / "ballast")
+    assert "No space left" in library.call("health").stdout
     (library.store / "ballast").unlink()
     assert_all_is_well(web)
 

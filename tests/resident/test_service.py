@@ -48,6 +48,18 @@ def test_it_picks_up_what_is_added_changed_and_removed(library):
 
 
 @pytest.mark.slow
+def test_it_sees_a_gallery_being_emptied_in_place(library):
+    _, emptied = library.add_many(2)
+    let_files_age()
+    service = serve(library)
+    service.wait_for("Pass done")
+    for file in list(emptied.iterdir()):
+        file.unlink()
+    wait_until(lambda: library.komga_names() == {"Book [1].cbz"})
+    assert service.stop() == 0
+
+
+@pytest.mark.slow
 def test_it_sees_an_unwatched_gallery_leave_whatever_its_name(library, in_every_process):
     in_every_process("import h2hdb_ingest.steps.scan as s; s.WATCHED_FOLDERS = 2")
     library.configure("paths", other_formats=True)

@@ -5,6 +5,7 @@ report anything. It never opens the index, which a pass may keep locked.
 """
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -153,7 +154,9 @@ def _folders(config: Config, history: PassHistory) -> Iterator[Condition]:
             "unhealthy", "komga_folder", cause, "Check its mount; a pass copies the books again."
         )
     for folder in filter(None, {paths.artifact_store_path, config.index_path.parent}):
-        if os.path.isdir(folder) and not os.access(folder, os.W_OK):
+        if os.path.isdir(folder) and not (
+            os.access(folder, os.W_OK) and shutil.disk_usage(folder).free
+        ):
             yield from _write_error(folder)
 
 

@@ -171,7 +171,8 @@ class Watcher:
             for subfolder in () if entries else set(subfolders) - self._watched:
                 self._mark(subfolder)
         unchanged_seconds = time.monotonic() - pending.since
-        needs_scan = folder.is_candidate or folder.is_archive or subfolders
+        was_emptied = bool(locator) and locator in self._watched and not folder.file_count
+        needs_scan = folder.is_candidate or folder.is_archive or subfolders or was_emptied
         if unchanged_seconds >= (self._settle if needs_scan else _STALLED_SECONDS):
             del self._pending[locator]
             if needs_scan:
