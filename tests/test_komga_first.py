@@ -165,6 +165,38 @@ def test_no_book_leaves_komga_when_a_disk_goes(limited):
     assert (limited.run_partial("disk").held_back, limited.komga_names()) == (12, names)
 
 
+def test_no_book_leaves_komga_when_a_disk_and_the_index_go_together(limited):
+    for gid in range(10, 20):
+        limited.add(f"disk/Book [{gid}]", 1)
+    limited.run_partial("disk")
+    names = limited.komga_names()
+    limited.config.index_path.unlink()
+    (limited.downloads / "disk").rename(limited.home / "disk")
+    for _ in range(2):
+        with pytest.raises(RefusedError, match="10 galleries that Komga has"):
+            limited.run()
+    assert limited.komga_names() == names
+    limited.sync(allow_removals=True)
+    assert limited.komga_names() == BOOKS
+
+
+def test_a_book_that_only_a_lost_index_knew_stays_as_history(ahead):
+    [book] = ahead.store.glob("4-*.cbz")
+    ahead.config.index_path.unlink()
+    (ahead.downloads / "New [4]" / "galleryinfo.txt").write_text("")
+    assert (ahead.run().held_back, book.exists()) == (1, True)
+    ahead.add("New [4]")
+    assert (ahead.sync().books_built, ahead.artifact(4)) == (0, book)
+
+
+def test_rebuilding_a_lost_store_claims_the_copies_that_the_catalog_lacks(ahead):
+    names = ahead.komga_names()
+    shutil.rmtree(ahead.store)
+    ahead.ever_published.clear()
+    assert (ahead.run(rebuild_store=True).komga_changes, ahead.komga_names()) == (0, names)
+    assert ahead.answer("verify")["untracked"] == []
+
+
 def test_a_gallery_that_is_back_at_the_last_look_never_leaves_komga(limited, strike):
     folder, away = limited.downloads / "Book [1]", limited.home / "away"
     folder.rename(away)

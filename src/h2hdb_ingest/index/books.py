@@ -84,6 +84,7 @@ class UnnamedBook(NamedTuple):
     """A winner with no file name yet. `layout.name` is its published one, or empty."""
 
     gid: int
+    artifact: str | None
     layout: LayoutInput
 
 
@@ -291,12 +292,12 @@ class PlannedBooks:
 
     async def unnamed(self) -> AsyncIterator[list[UnnamedBook]]:
         async for rows in self._database.batches(
-            f"""SELECT key, plan.gid, plan.locator,
+            f"""SELECT key, plan.gid, plan.artifact, plan.locator,
                 coalesce({RESTORED_NAME}, accepted.friendly_name, ''), {LAYOUT_COLUMNS}
             FROM plan CROSS JOIN sources ON id = plan.source LEFT JOIN accepted USING (key)
             WHERE plan.selected AND plan.friendly_name IS NULL AND key > ? ORDER BY key"""
         ):
-            yield [UnnamedBook(gid, layout_input(*rest)) for _, gid, *rest in rows]
+            yield [UnnamedBook(gid, book, layout_input(*rest)) for _, gid, book, *rest in rows]
 
     async def replacements(self) -> AsyncIterator[dict[str, LayoutInput]]:
         """Yield the winners that stay and get another book, by the name of the old one."""

@@ -41,10 +41,14 @@ async def claim_our_copies(store: Store) -> None:
             # An interrupted move leaves the gid's older book at the new path.
             older = await store.copies.artifacts_of(artifact_gid(artifact))
             candidates += [Placement(path, name) for name in older if name != artifact]
-        await store.copies.record(await to_thread.run_sync(_exact_copies, store, candidates))
+        await claim_exact_copies(store, candidates)
     async for missing_copies in store.missing_copies.untracked():
         reappeared = await to_thread.run_sync(_reappeared, store, missing_copies)
-        await store.copies.record(await to_thread.run_sync(_exact_copies, store, reappeared))
+        await claim_exact_copies(store, reappeared)
+
+
+async def claim_exact_copies(store: Store, candidates: list[Placement]) -> None:
+    await store.copies.record(await to_thread.run_sync(_exact_copies, store, candidates))
 
 
 def _existing(store: Store, books: list[Placement]) -> list[Placement]:

@@ -27,6 +27,9 @@ from h2hdb_ingest.steps.context import Pass
 
 # Fewer removals than this can be a small library being tidied by hand.
 SUSPICIOUS_REMOVALS = 10
+CHECK_MOUNTS = (
+    "Check its mounts. If you did remove them, run `h2hdb-ingest --once --allow-removals`."
+)
 _LET_GO = "or let it go with `h2hdb-ingest --once --allow-removals`."
 _LOCAL_BOOKS_OFF = GalleryError(
     "It is a local book, and paths.local_books is off", f"Set it to true again, {_LET_GO}"
@@ -127,13 +130,12 @@ async def _in_emptied_folder(run: Pass, requested: list[int]) -> AsyncIterator[R
         and not await absences.any_found_in(folder)
         and await to_thread.run_sync(run.tree.inspect, folder) is not None
     }
-    remedy = "Check its mount. If you did remove them, run `h2hdb-ingest --once --allow-removals`."
     async for locators in absences.vanished(requested):
         reasons = {}
         for locator in locators:
             if folder := next((f for f in _folders_down_to(locator) if f in emptied), None):
                 cause = f"{run.tree.path(folder)} is still there, but has lost all its galleries"
-                reasons[locator] = GalleryError(cause, remedy)
+                reasons[locator] = GalleryError(cause, CHECK_MOUNTS)
         yield reasons
 
 

@@ -7,10 +7,11 @@ from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.policy.overrides import Overrides
-from h2hdb_ingest.steps.absences import SUSPICIOUS_REMOVALS
+from h2hdb_ingest.steps.absences import CHECK_MOUNTS, SUSPICIOUS_REMOVALS
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.observe import observe_new_winners
 from h2hdb_ingest.steps.scan import Scan
+from h2hdb_ingest.store.artifacts import Store
 
 
 async def decide(run: Pass, scan: Scan) -> Plan:
@@ -31,6 +32,8 @@ async def _plan_all(run: Pass) -> Plan:
     plan = await Plan.from_scan(run.index.database)
     if not run.options.allow_removals:
         await _guard_against_lost_mount(run, plan)
+        if run.store and run.state.is_komga_ahead:
+            await _guard_unindexed_copies(run, run.store, plan)
     await plan.leave_out_spam(run.config.deduplication, run.overrides)
     return plan
 
@@ -57,5 +60,20 @@ async def _guard_against_lost_mount(run: Pass, plan: Plan) -> None:
     if vanished >= SUSPICIOUS_REMOVALS and 2 * vanished > published:
         raise RefusedError(
             f"{vanished} of {published} published galleries have vanished from {run.tree.root}",
-            "Check its mounts. If you did remove them, run `h2hdb-ingest --once --allow-removals`.",
+            CHECK_MOUNTS,
         )
+
+
+async def _guard_unindexed_copies(run: Pass, store: Store, plan: Plan) -> None:
+    """Protect the books that only Komga had when the index was lost, and that the scan missed.
+
+    Nothing says where their galleries were, so they cannot be held back one by one.
+    """
+    unindexed = await run.index.accepted.missing_gids(await store.copies.gids())
+    gids = await plan.snapshot.missing_gids(unindexed)
+    if len(gids) >= SUSPICIOUS_REMOVALS:
+        cause = f"{len(gids)} galleries that Komga has have vanished from {run.tree.root}"
+        raise RefusedError(cause, CHECK_MOUNTS)
+    for gid in gids:
+        async with store.lock():
+            await store.keep_as_history(await store.copies.artifacts_of(gid))

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from h2hdb_ingest.index.books import UnnamedBook
 from h2hdb_ingest.index.plan import Plan
-from h2hdb_ingest.komga.journal import free_paths
+from h2hdb_ingest.komga.journal import claim_exact_copies, free_paths
 from h2hdb_ingest.komga.layout import Layout
-from h2hdb_ingest.model import LayoutInput
+from h2hdb_ingest.model import Placement
 from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.names import friendly_names
 from h2hdb_ingest.steps.context import Pass
@@ -17,7 +17,7 @@ from h2hdb_ingest.store.artifacts import Store
 _PLAUSIBLE_NAMES = 32
 
 # Each book, with the names that it has yet to try.
-type _Choices = list[tuple[LayoutInput, Iterator[str]]]
+type _Choices = list[tuple[UnnamedBook, Iterator[str]]]
 
 
 async def name_books(run: Pass, plan: Plan) -> None:
@@ -41,18 +41,25 @@ async def name_books(run: Pass, plan: Plan) -> None:
     # Published books choose first, because Komga's read progress follows the name.
     for names_for in (published_name, all_names):
         async for books in plan.books.unnamed():
-            choices = [(book.layout, names_for(book)) for book in books]
+            choices = [(book, names_for(book)) for book in books]
             while choices:
-                choices = await _try_next_names(store, plan, layout, choices)
+                choices = await _try_next_names(run, store, plan, layout, choices)
 
 
-async def _try_next_names(store: Store, plan: Plan, layout: Layout, choices: _Choices) -> _Choices:
+async def _try_next_names(
+    run: Pass, store: Store, plan: Plan, layout: Layout, choices: _Choices
+) -> _Choices:
     """Give each book its next name if that is free. Return the books that must try again."""
-    tries = [(book._replace(name=n), rest) for book, rest in choices if (n := next(rest, None))]
-    books = [book for book, _ in tries]
+    tries = [(book, rest, name) for book, rest in choices if (name := next(rest, None))]
+    books = [book.layout._replace(name=name) for book, _, name in tries]
     paths = await layout.paths(books)
+    if run.options.rebuild_store:  # Komga may have copies of books that the catalog never got.
+        artifacts = (book.artifact for book, *_ in tries)
+        places = [Placement(p, name) for p, name in zip(paths, artifacts, strict=True) if name]
+        async with store.lock():
+            await claim_exact_copies(store, places)
     free = await free_paths(store, paths)
     named = await plan.books.try_names(
         {book.locator: book.name for book, path in zip(books, paths, strict=True) if path in free}
     )
-    return [(book, rest) for book, rest in tries if book.locator not in named]
+    return [(book, rest) for book, rest, _ in tries if book.layout.locator not in named]

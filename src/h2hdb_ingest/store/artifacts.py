@@ -168,6 +168,11 @@ class Store:
                 )
             await self.state.run("DELETE FROM protections WHERE protection_id = ?", protection)
 
+    async def keep_as_history(self, names: Sequence[str]) -> None:
+        """Keep these artifacts for as long as published ones, though no revision names them."""
+        query = f"UPDATE artifacts SET published = 1 WHERE name IN {LISTED}"
+        await self.state.run(query, listed(names))
+
     async def prune(self) -> BookTotals:
         """Delete the artifacts that are neither published nor in use, and return their totals."""
         freed = BookTotals()
