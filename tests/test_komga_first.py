@@ -173,7 +173,7 @@ def test_no_book_leaves_komga_when_a_disk_and_the_index_go_together(limited):
     limited.config.index_path.unlink()
     (limited.downloads / "disk").rename(limited.home / "disk")
     for _ in range(2):
-        with pytest.raises(RefusedError, match="10 galleries that Komga has"):
+        with pytest.raises(RefusedError, match="of 10 books in Komga"):
             limited.run()
     assert limited.komga_names() == names
     limited.sync(allow_removals=True)

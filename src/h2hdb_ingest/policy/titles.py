@@ -13,8 +13,6 @@ from typing import NamedTuple
 from h2hdb_ingest.policy.formats import ARCHIVE_SUFFIXES
 from h2hdb_ingest.policy.languages import language_code
 
-type _Patterns = Sequence[re.Pattern[str]]
-
 
 class ParsedTitle(NamedTuple):
     """What a title says. Numbers are ASCII with no leading zeros, such as "2", "10.5" or "1-3"."""
@@ -30,8 +28,9 @@ class ParsedTitle(NamedTuple):
     start_year: str = ""
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+def _any_of(*patterns: str) -> str:
+    # Left for `re` to compile on first use, since that is slow and most processes parse no title.
+    return f"(?i:{'|'.join(patterns)})"
 
 
 # Bounds the time that the patterns take. No file name is this long.
@@ -40,7 +39,7 @@ _SUFFIX = _any_of(*(f"{re.escape(suffix)}$" for suffix in ARCHIVE_SUFFIXES))
 _NOTE = _any_of(
     r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]", r"\((?:[^()]|\([^()]*\))*\)", r"\{[^{}]*\}", r"(?<!\S)=[^=]+="
 )
-_LEADING_NOTES = _any_of(rf"^(?: ?(?:{_NOTE.pattern}))*")
+_LEADING_NOTES = _any_of(rf"^(?: ?(?:{_NOTE}))*")
 _SUBTITLE = _any_of(r" ~.*", r"(?<=.)~.+~$", r" -\w.*-$", r"(?<=.)「.*」$")
 _PUNCTUATION = str.maketrans("_【】〜\u2013—│丨", " []~--||")
 _WIDE_BRACKETS = str.maketrans("【】\uff3b\uff3d\uff08\uff09\u3000", "[][]() ")
@@ -81,9 +80,9 @@ _PARTS = {
 }
 _LETTER_FRACTIONS = {"b": ".5", "c": ".6"}
 
-_CJK = r"[\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_CJK = r"(?-i:[\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af])"  # Folding its case is slow.
 _KANJI = "[零一二三四五六七八九十百千壱弐参]{1,7}"
-_PART = r"(?:(?<![一-龥])[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
+_PART = r"(?:(?<!(?-i:[一-龥]))[上中下前後后](?=[編篇巻卷])|\b[上中下]\b|zenpen|chuuhen|kouhen)"
 _START = r"(?<![a-zà-ÿ\u0430-\u044f'])"  # Unlike \b, it holds after a digit or a kanji.
 # What may follow a number that is not part of a name: nothing, a subtitle, or a release's details.
 _DETAIL = r"[ .](?:end|final|extra|omake|special|complete|fixed|eng|read online)|\.[a-z]"
@@ -138,7 +137,7 @@ _NUMBER_NOTE = _any_of(
     r"\((\d{1,3})(?: of \d+)?\)", rf"\[(?=0){_DIGITS}\]", rf".({_PART})[編篇巻卷]?."
 )
 # "[v2]" is a corrected release, and "(C99)" is an event.
-_MISLEADING_NOTE = re.compile(r"\[[vV]\d\]|\(v\d\)|.[CST]\d\w*.")
+_MISLEADING_NOTE = r"\[[vV]\d\]|\(v\d\)|.[CST]\d\w*."
 # Names that mean something only inside a series' folder.
 _GENERIC_NAME = _any_of(
     r"(?:extra|bonus|special|omake|side[ -]story|one-?shot|prologue|epilogue|afterword)s?",
@@ -146,9 +145,7 @@ _GENERIC_NAME = _any_of(
     r"番外編?|おまけ|特典|0\d+",
 )
 # Mihon names a chapter "Translator_Chapter 12". Other names with underscores have no spaces.
-_TRANSLATOR = re.compile(
-    r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.|#) \d|(?:Ch|Vol)\.[\d.]+(?: |$))"
-)
+_TRANSLATOR = r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.|#) \d|(?:Ch|Vol)\.[\d.]+(?: |$))"
 
 
 @functools.lru_cache(256)  # The books of a series share the folders above them.
@@ -159,7 +156,7 @@ def parse_title(text: str) -> ParsedTitle:
 
 def parse_path(locator: str) -> ParsedTitle:
     """Parse a relative path. The folders above a name with no series supply what it lacks."""
-    path = _SUFFIX.sub("", locator.rstrip("/"))
+    path = re.sub(_SUFFIX, "", locator.rstrip("/"))
     *folders, name = self_contained_path(path)
     title = _parse_inside_series(name) if folders else parse_title(name)
     for depth, folder in reversed(list(enumerate(folders))):
@@ -177,7 +174,7 @@ def parse_path(locator: str) -> ParsedTitle:
         )
     if title.artist and not (title.series or title.number):  # As in "[Series] v01".
         title = title._replace(series=title.artist, artist="")
-    years = (year for text, year in _START_YEAR.findall(path) if _is_same(text, title.series))
+    years = (year for text, year in re.findall(_START_YEAR, path) if _is_same(text, title.series))
     languages = filter(None, map(_folder_language, reversed(path.split("/")[:-1])))
     return title._replace(
         start_year=next(years, ""), language=title.language or next(languages, "")
@@ -195,7 +192,7 @@ def _folder_language(name: str) -> str:
 
 def split_credits(title: str) -> tuple[str, str]:
     """Return the notes that start a title, such as its event and its artist, and the rest."""
-    end = len(_LEADING_NOTES.findall(title[:_LONGEST_TITLE].translate(_WIDE_BRACKETS))[0])
+    end = len(re.findall(_LEADING_NOTES, title[:_LONGEST_TITLE].translate(_WIDE_BRACKETS))[0])
     name = title[end:].strip()
     return (title[:end], name) if name else ("", title)
 
@@ -213,8 +210,8 @@ def _parse_inside_series(name: str) -> ParsedTitle:
     """Parse a name that has a folder above it, which may be that of its series."""
     if name.lower() in _LANGUAGES:
         return ParsedTitle(language=name.lower())
-    title = parse_title(_TRANSLATOR.sub("", name))
-    if title.artist or not _GENERIC_NAME.fullmatch(title.series):
+    title = parse_title(re.sub(_TRANSLATOR, "", name))
+    if title.artist or not re.fullmatch(_GENERIC_NAME, title.series):
         return title
     is_prologue = title.series.casefold() == "prologue"
     return title._replace(series="", number="0" if is_prologue else title.number)
@@ -226,11 +223,11 @@ def _normalized(text: str) -> str:
     return " ".join(text.translate(_PUNCTUATION).replace("\ufeff", "").split())
 
 
-def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
-    notes = _NOTE.findall(text := _normalized(text))
+def _parse(text: str, other_numbers: Sequence[str]) -> ParsedTitle:
+    notes = re.findall(_NOTE, text := _normalized(text))
     names = _leading_names(text)
     # A bracket that is never closed was cut off with the end of a long name.
-    text = re.split(r"[\[(]", _NOTE.sub(" ", text))[0].strip()
+    text = re.split(r"[\[(]", re.sub(_NOTE, " ", text))[0].strip()
     if not text and names:  # As in "[Artist][Series][03]" or "[Series][03]".
         text = names.pop(min(1, len(names) - 1))
     original, _, translation = text.partition("|")
@@ -239,11 +236,12 @@ def _parse(text: str, other_numbers: _Patterns) -> ParsedTitle:
         series = names.pop(1)
     found = [(volume, number), _split(translation, other_numbers)[1:], *map(_note_numbers, notes)]
     group, _, artist = names[0].removesuffix(")").partition("(") if names else ("", "", "")
+    dates = (re.fullmatch(_DATE, note) for note in reversed(notes))
     return ParsedTitle(
         series=series,
         volume=next((volume for volume, _ in found if volume), ""),
         number=next((number for _, number in found if number), ""),
-        year=next((int(date[1]) for date in map(_DATE.fullmatch, reversed(notes)) if date), None),
+        year=next((int(date[1]) for date in dates if date), None),
         group=group.strip() if artist else "",
         artist=(artist or group).strip(),
         language=next(filter(None, map(_language, notes)), ""),
@@ -254,18 +252,19 @@ def _leading_names(text: str) -> list[str]:
     """Return what is in square brackets before any other text, if it may be a name."""
     return [
         note[1:-1].strip()
-        for note in _NOTE.findall(_LEADING_NOTES.findall(text)[0])
-        if note[0] == "[" and not (_language(note) or _CODE.match(note) or any(_note_numbers(note)))
+        for note in re.findall(_NOTE, re.findall(_LEADING_NOTES, text)[0])
+        if note[0] == "["
+        and not (_language(note) or re.match(_CODE, note) or any(_note_numbers(note)))
     ]
 
 
 def _language(note: str) -> str:
     text = note[1:-1].strip()
-    names = (name for name, pattern in _LANGUAGES.items() if pattern.search(text))
+    names = (name for name, pattern in _LANGUAGES.items() if re.search(pattern, text))
     return text.lower() if language_code(text) else next(names, "")
 
 
-def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
+def _split(text: str, other_numbers: Sequence[str]) -> tuple[str, str, str]:
     """Return the series, volume and number of a text that has no notes."""
     if not (text := " ".join(text.split())):
         return "", "", ""
@@ -276,29 +275,29 @@ def _split(text: str, other_numbers: _Patterns) -> tuple[str, str, str]:
     text = re.sub(r"(\d+) (том) (?=\d+ глава)", r"\2 \1, ", text)
     text = re.sub(r"^0\d+ (?=\w\D+ 0\d)", "", text)  # A place in a reading order,
     text = re.sub(rf"^{_YEAR_AND_MONTH} (?=\w\D+ #?\d)", "", text)  # or a date that gives one.
-    volume = _VOLUME.search(text)
+    volume = re.search(_VOLUME, text)
     start = volume.end() if volume else 0
-    number = _CHAPTER.search(text) or _first_match(_LABELLED_NUMBERS, text, start)
+    number = re.search(_CHAPTER, text) or _first_match(_LABELLED_NUMBERS, text, start)
     if not number and volume:
-        number = _NUMBER_AFTER_VOLUME.match(text, start)
-        number = number or _NUMBER_BEFORE_VOLUME.search(text[: volume.start()])
+        number = re.compile(_NUMBER_AFTER_VOLUME).match(text, start)
+        number = number or re.search(_NUMBER_BEFORE_VOLUME, text[: volume.start()])
     elif not number:
         number = _first_match(other_numbers, text, start)
     end = min((match.start() for match in (volume, number) if match), default=len(text))
-    series = _SUBTITLE.sub("", text[:end].rstrip())
+    series = re.sub(_SUBTITLE, "", text[:end].rstrip())
     return series.rstrip(" -,:.・").lstrip(" -"), _value(volume), _value(number)
 
 
 def _note_numbers(note: str) -> tuple[str, str]:
     """Return the volume and number of a note that holds nothing else, such as "(v02)"."""
-    if match := _NUMBER_NOTE.fullmatch(note):
+    if match := re.fullmatch(_NUMBER_NOTE, note):
         return "", _value(match)
     series, volume, number = _split(note[1:-1], [])
-    return ("", "") if series or _MISLEADING_NOTE.fullmatch(note) else (volume, number)
+    return ("", "") if series or re.fullmatch(_MISLEADING_NOTE, note) else (volume, number)
 
 
-def _first_match(patterns: _Patterns, text: str, start: int) -> re.Match[str] | None:
-    return next(filter(None, (pattern.search(text, start) for pattern in patterns)), None)
+def _first_match(patterns: Sequence[str], text: str, start: int) -> re.Match[str] | None:
+    return next(filter(None, (re.compile(each).search(text, start) for each in patterns)), None)
 
 
 def _value(match: re.Match[str] | None) -> str:

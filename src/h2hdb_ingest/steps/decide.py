@@ -72,7 +72,7 @@ async def _guard_unindexed_copies(run: Pass, store: Store, plan: Plan) -> None:
     unindexed = await run.index.accepted.missing_gids(await store.copies.gids())
     gids = await plan.snapshot.missing_gids(unindexed)
     if len(gids) >= SUSPICIOUS_REMOVALS:
-        cause = f"{len(gids)} galleries that Komga has have vanished from {run.tree.root}"
+        cause = f"The galleries of {len(gids)} books in Komga have vanished from {run.tree.root}"
         raise RefusedError(cause, CHECK_MOUNTS)
     for gid in gids:
         async with store.lock():
