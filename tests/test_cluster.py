@@ -323,6 +323,20 @@ def test_a_cpu_that_numpy_kills_can_still_offload(library, cluster, in_every_pro
 
 
 @pytest.mark.slow
+def test_a_service_that_offloads_can_also_look_for_lookalikes(library, cluster):
+    cluster.add_worker("one")
+    library.configure("schedule", similar_days=30)
+    library.configure("resident", settle_seconds=0)
+    service = scans(library).start()
+    wait_until(lambda: service.logged("Job done") or service.logged("Job failed"), 120)
+    assert service.logged("Job failed") == []
+    scans(library, count=1, pages=20, first=4)
+    wait_until(lambda: "Book [4].cbz" in library.komga_names(), 120)
+    assert (service.stop(), service.logged(OUTAGE)) == (0, [])
+    assert library.answer("status")["cluster"]["workers"] == {"one": 20}
+
+
+@pytest.mark.slow
 def test_workers_that_send_heartbeats_but_never_answer_are_not_waited_for(library, cluster):
     for name in ("one", "two"):
         cluster.add_worker(name, first=TAMPER.replace('b"scan"', 'b""').format("time.sleep(999)"))

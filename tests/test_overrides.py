@@ -188,6 +188,7 @@ def test_the_list_says_what_no_longer_matches_and_numbers_are_not_reused(chapter
     override(chapters, "keep-page", "Chapter [1]/2.jpg")
     override(chapters, "hide", 2)
     override(chapters, "undo", 3)
+    assert chapters.call("override", "distinct", 2, 2).returncode == 2
     override(chapters, "distinct", 2, 3)
     chapters.remove("Chapter [1]", queues=1)
     chapters.sync()

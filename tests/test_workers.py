@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -66,3 +68,9 @@ async def test_a_worker_that_died_while_idle_is_replaced():
         os.kill(pid := await pool.run(os.getpid), signal.SIGKILL)
         await wait_for_exit(pid)
         assert await pool.run(os.getpid) != pid
+
+
+def test_a_books_worker_starts_without_the_libraries_of_the_main_process():
+    code = "import sys, h2hdb_ingest.cbz.book, h2hdb_ingest.index.members; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"pydantic", "h2hdb", "structlog", "aiosqlite"}.isdisjoint(imported)

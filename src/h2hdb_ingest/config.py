@@ -255,9 +255,8 @@ class Cluster(_Section):
                 "address must be tls:// unless it is loopback, since whoever reaches a Dask "
                 "scheduler can run code on its workers and clients"
             )
-        if {file is not None for file in (self.ca_file, self.cert_file, self.key_file)} != {
-            self.uses_tls
-        }:
+        files = self.ca_file, self.cert_file, self.key_file
+        if any((file is not None) != self.uses_tls for file in files):
             raise ValueError("tls:// needs ca_file, cert_file and key_file, and tcp:// takes none")
         return self
 

@@ -254,3 +254,35 @@ class Snapshot(Protocol):
     ) -> AsyncIterator[Sequence[FileRow]]: ...
 
     async def spam_among(self, hashes: Sequence[str]) -> list[str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """A book's place in a series."""
+
+    name: str
+    # The name with all that tells it from other works and translations.
+    folder: str
+    volume: int | None
+    number: str
+    # Where the name came from: a metadata file's name, "title", "name", "parent folder" or "edits".
+    origin: str
+
+
+class BookMetadata(NamedTuple):
+    gid: int
+    title: str
+    tags: tuple[Tag, ...]
+    # Its language tags, and then any language that stands in for a missing one.
+    languages: tuple[str, ...]
+    # The ComicInfo elements that no tag or setting decides, and its source's `Page` attributes.
+    elements: Mapping[str, str]
+    pages: tuple[Mapping[str, str], ...]
+    # The `Year`, `Month` and `Day` of its upload or else of its publication, as far as known.
+    date: Mapping[str, str]
+    series: Series
+    # Which of `Series`, `Number` and `Volume` the user has set or cleared.
+    edited: Mapping[str, str]
+
+    def tag_values(self, *names: str) -> list[str]:
+        return [tag.value for tag in self.tags if tag.name in names]

@@ -106,6 +106,7 @@ class TestQuickstart:
         assert_refused(quickstart(library.downloads, tmp_path / "new"), "no gallery")
         library.add_many(1)
         assert_refused(quickstart(library.downloads, library.downloads / "x"), "never written to")
+        assert_refused(quickstart(tmp_path / "new/komga/raw", tmp_path / "new"), "needs for books")
         assert quickstart(library.downloads, tmp_path / "new").returncode == 0
         assert os.listdir(tmp_path / "new" / "komga") == ["Book [1].cbz"]
         assert_refused(quickstart(tmp_path, tmp_path / "new"), "already set up")

@@ -31,6 +31,14 @@ def test_the_last_good_copy_of_a_book_survives(library, change):
     library.check()
 
 
+def test_publishing_goes_on_if_komgas_folder_is_no_folder(library):
+    library.add_many(1)
+    library.komga.write_text("in the way")
+    assert (library.run().copy_errors, set(library.publications())) == (1, {1})
+    library.komga.unlink()
+    assert (library.sync().copy_errors, library.komga_names()) == (0, {COPY})
+
+
 def test_a_rename_moves_the_file(library, strike):
     [folder] = library.add_many(1)
     library.sync()

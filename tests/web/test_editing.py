@@ -235,7 +235,7 @@ def test_no_picture_opens_after_signing_out(library):
 def test_several_galleries_are_numbered_tagged_and_hidden_without_scripts(library):
     library.configure("paths", cbz_folders="{series}")
     for gid, title in enumerate(["Tide v. 10", "Tide v. 2", "Ebb"], start=1):
-        library.add(f"{title} [{gid}]", title=title, tags="other:old")
+        library.add(f"{title} [{gid}]", title=title.replace("2", "2 (A/B)"), tags="other:old")
     library.sync()
     with phone(web := Web(library), java_script_enabled=False) as tab:
         tab.goto("/edit?gid=1&gid=2&gid=3&gid=2&gid=99&back=/library%3Fq%3Dt")

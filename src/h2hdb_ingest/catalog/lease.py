@@ -72,7 +72,7 @@ class Turn:
         await self._end()
 
     async def release(self) -> None:
-        """End a turn that ingested nothing, unless a downloader would take its work for done."""
+        """End a turn that ingested nothing. One that a downloader handed over stays open."""
         if not self.ended and self.found_idle:
             self.stop_renewing()
             await self._end()

@@ -1,6 +1,7 @@
 """The catalog's two queues: requests to download a gallery, and to delete one."""
 
 import itertools
+from collections.abc import Container
 
 import anyio
 import h2hdb
@@ -48,9 +49,13 @@ async def withdraw_local_downloads(catalog: Catalog) -> None:
     """
     config = catalog.config
     if config.paths.local_books or await anyio.Path(local_ids_path(config)).exists():
-        for gid, token in (await download_tokens(catalog)).items():
-            if gid in LOCAL_IDS:
-                await withdraw_download(catalog, gid, token)
+        await withdraw_downloads(catalog, LOCAL_IDS)
+
+
+async def withdraw_downloads(catalog: Catalog, gids: Container[int]) -> None:
+    for gid, token in (await download_tokens(catalog)).items():
+        if gid in gids:
+            await withdraw_download(catalog, gid, token)
 
 
 async def has_stale_deletion_request(catalog: Catalog) -> bool:

@@ -18,9 +18,8 @@ from typing import IO, NamedTuple
 from h2hdb_ingest.cbz.comicinfo import comicinfo
 from h2hdb_ingest.cbz.stored import EarlierBook, EarlierPages, earlier_pages, files_digest
 from h2hdb_ingest.cbz.zipwriter import ZipWriter
-from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, Profile, SourceFile
+from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookMetadata, BookRecord, Profile, SourceFile
 from h2hdb_ingest.policy.formats import is_archive, is_page_archive
-from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.policy.pages import (
     MAX_PAGE_BYTES,

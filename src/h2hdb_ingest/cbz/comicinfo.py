@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from xml.etree import ElementTree
 
-from h2hdb_ingest.model import UNTAGGED, Member, Profile
+from h2hdb_ingest.model import UNTAGGED, BookMetadata, Member, Profile
 from h2hdb_ingest.policy.comicinfo import ELEMENTS, PAGE_SIZES, TAG_LISTS
 from h2hdb_ingest.policy.languages import language_code
-from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import leaf
 from h2hdb_ingest.policy.pages import may_be_page
 

@@ -9,10 +9,17 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from h2hdb_ingest.cbz.comicinfo import comicinfo
-from h2hdb_ingest.model import COMICINFO, GALLERYINFO, BookRecord, Member, Profile, SourceFile
+from h2hdb_ingest.model import (
+    COMICINFO,
+    GALLERYINFO,
+    BookMetadata,
+    BookRecord,
+    Member,
+    Profile,
+    SourceFile,
+)
 from h2hdb_ingest.policy.digests import ManifestDigest, compact_json, content_digest
 from h2hdb_ingest.policy.manifests import digests_in, has_pages_of
-from h2hdb_ingest.policy.metadata import BookMetadata
 from h2hdb_ingest.policy.names import artifact_sha256, leaf
 from h2hdb_ingest.policy.pages import image_suffix
 from h2hdb_ingest.sources.archive import DECOMPRESSION_ERRORS

@@ -179,13 +179,14 @@ def check_usage(parser: ArgumentParser, arguments: Namespace) -> None:
         parser.error(f"--once does not go with {arguments.command}")
     if arguments.web and (arguments.command or arguments.once):
         parser.error("--web goes only with the service; the web command serves the page alone")
-    has_dry_run = arguments.command == "prune" or getattr(arguments, "runs", None) == "edit"
+    verb = getattr(arguments, "verb", None)
+    has_dry_run = arguments.command == "prune" or verb in ("edit", "rename-tag")
     if arguments.dry_run and not (arguments.once or has_dry_run):
         parser.error("--dry-run needs --once")
     for name in _CONSENT_FLAGS:
         if getattr(arguments, name) and not arguments.once:
             parser.error(f"--{name.replace('_', '-')} needs --once")
-    prints_json = arguments.command in _WITH_JSON or getattr(arguments, "verb", None) == "list"
+    prints_json = arguments.command in _WITH_JSON or verb == "list"
     if arguments.json and not ((arguments.dry_run and arguments.once) or prints_json):
         parser.error("--json does not go with this; --log-json makes the log JSON")
 
@@ -280,7 +281,6 @@ def _add_edit_arguments(edit: ArgumentParser, rename: ArgumentParser) -> None:
     rename.add_argument("old", metavar="OLD", help="a tag, as NAME:VALUE")
     rename.add_argument("new", metavar="NEW", help="if it exists, the two are merged")
     for verb in (edit, rename):
-        verb.set_defaults(runs="edit")
         verb.add_argument(
             "--dry-run", action="store_true", default=SUPPRESS, help="say what would change"
         )
@@ -288,7 +288,7 @@ def _add_edit_arguments(edit: ArgumentParser, rename: ArgumentParser) -> None:
 
 
 def _parser(name: str, description: str, epilog: str) -> ArgumentParser:
-    # Flags cannot be abbreviated, so that a new flag never breaks a script.
+    # Its own flags cannot be abbreviated. Those of a command can, and scripts may rely on that.
     parser = ArgumentParser(
         name,
         description=description,

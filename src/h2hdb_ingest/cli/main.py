@@ -29,7 +29,6 @@ _MODULES = {
     "report": "report",
     "web": "web",
     "override": "overrides",
-    "edit": "edits",
     "remove": "overrides",
     "backup": "backup",
     "restore": "backup",
@@ -51,7 +50,6 @@ def execute(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
         # File names must be read as UTF-8 in any locale, which needs a new interpreter.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     name = arguments.command or ("dry_run" if arguments.dry_run else "ingest")
-    name = getattr(arguments, "runs", name)
     try:
         with _importing_without_gc() if argv is None else nullcontext():
             import anyio

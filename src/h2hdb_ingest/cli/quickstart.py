@@ -134,6 +134,11 @@ def _prepare_folders(home: Path, downloads: Path | None) -> Path:
             f"{home} would put books inside {downloads}, which is never written to",
             "Choose another folder with --into.",
         )
+    elif any(downloads.is_relative_to(home / name) for name in ("komga", "store")):
+        raise RefusedError(
+            f"{downloads} lies in a folder that {home} needs for books",
+            "Choose another folder with --into.",
+        )
     # Checked before the configuration is written, so that a mistyped path is not saved.
     tree = Tree(downloads, other_formats=True, local_books=True)
     tree.require_mounted(allow_empty=True)

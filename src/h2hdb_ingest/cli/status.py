@@ -10,7 +10,7 @@ from h2hdb_ingest.operations.explain import Explanation, explain
 from h2hdb_ingest.operations.health import Health
 from h2hdb_ingest.operations.status import Status, status
 from h2hdb_ingest.resident.jobs import JobStatus
-from h2hdb_ingest.runtime.words import byte_size, counted, local_time
+from h2hdb_ingest.runtime.words import byte_size, counted, first_few, local_time
 from h2hdb_ingest.store.artifacts import BookTotals
 
 _MAX_LISTED = 20
@@ -138,8 +138,7 @@ def _override_and_removal_lines(status: Status) -> Iterator[str]:
 
 
 def _gids(gids: list[int]) -> str:
-    more = f" and {len(gids) - _MAX_LISTED:,} more" if len(gids) > _MAX_LISTED else ""
-    return f"gid {', '.join(map(str, gids[:_MAX_LISTED]))}{more}"
+    return f"gid {first_few(gids, _MAX_LISTED)}"
 
 
 def _cause_lines(label: str, listing: Listing[Problem]) -> Iterator[str]:

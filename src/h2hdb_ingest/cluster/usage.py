@@ -7,12 +7,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from h2hdb_ingest.config import Config
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 from h2hdb_ingest.runtime.words import counted
 
 
-class ClusterUsage(StatusFile):
+class ClusterUsage(LibraryStatusFile):
+    suffix, mode = "cluster.json", 0o666
+
     version: Literal[1] = 1
     begun: datetime = Field(default_factory=lambda: datetime.now(UTC))
     # Pages encoded, by worker name.
@@ -38,10 +39,3 @@ class ClusterUsage(StatusFile):
         for name, pages in [*sorted(self.workers.items()), ("This machine", self.here)]:
             yield f"{name}: {counted(pages, 'page')}, {pages / (self.pages or 1):.0%}"
         yield from (f"{name} is not used: {why}" for name, why in sorted(self.unused.items()))
-
-    @classmethod
-    async def last(cls, config: Config) -> ClusterUsage | None:
-        return await cls.read(config.beside_index("cluster.json"))
-
-    async def save(self, config: Config) -> None:
-        await self.write(config.beside_index("cluster.json"))

@@ -17,6 +17,7 @@ from h2hdb_ingest.index.undo import RESTORED_NAME
 from h2hdb_ingest.model import (
     GALLERYINFO,
     Artifact,
+    BookMetadata,
     BookRecord,
     Header,
     LayoutInput,
@@ -26,7 +27,7 @@ from h2hdb_ingest.model import (
 from h2hdb_ingest.policy.costs import book_bytes
 from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.manifests import has_pages_of, manifest_matches
-from h2hdb_ingest.policy.metadata import BookMetadata, book_metadata
+from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.policy.names import artifact_gid, collision_key
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
 from h2hdb_ingest.policy.scope import book_rules

@@ -1,14 +1,16 @@
 """Reading the gallery records, for commands and the web page. Nothing here decides anything."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, get_args
 
+from h2hdb_ingest.index.database import IS_PAGE
 from h2hdb_ingest.index.listing import Listing, Window, select
 from h2hdb_ingest.index.sources import load_header
 from h2hdb_ingest.model import Header
+from h2hdb_ingest.policy.overrides import GalleryOverride, Override, PageOverride
 from h2hdb_ingest.policy.pages import NO_PAGES
 from h2hdb_ingest.runtime.sqlite import LISTED, Database, Row, listed
 
@@ -173,7 +175,7 @@ class Galleries:
         return [by_gid[gid] for gid in dict.fromkeys(gids) if gid in by_gid]
 
     async def duplicates(self, window: Window) -> Listing[GalleryRecord]:
-        """List the losers in groups of rivals. Another winner leaves a group in its place."""
+        """List the duplicates by winner. A group keeps its position when its winner changes."""
         query = """SELECT locator, min(min(locator, winner)) OVER (PARTITION BY winner) AS first
         FROM galleries WHERE state = 'duplicate'"""
         locators = await select(
@@ -299,3 +301,31 @@ def _record(row: Row) -> GalleryRecord:
         header=row["header"] and load_header(row["header"]),
         bytes=row["bytes"],
     )
+
+
+_WITH_RIVALS = f"""WITH named AS MATERIALIZED (
+    SELECT locator, winner FROM galleries WHERE gid IN {LISTED}
+    OR EXISTS (SELECT 1 FROM json_each(overrides) WHERE value ->> 0 IN {LISTED})
+), winners AS (SELECT coalesce(winner, locator) FROM named)
+SELECT locator FROM named
+UNION SELECT locator FROM galleries WHERE locator IN winners OR winner IN winners"""
+_WITH_PAGES = f"""SELECT locator FROM {GALLERIES} WHERE {SOURCE} IN (
+    SELECT source FROM files WHERE sha256 IN ({{}}) AND {IS_PAGE}
+)"""
+
+
+async def overridden_locators(database: Database, entries: Collection[Override]) -> set[str]:
+    """Return the galleries that have the pages, or are hidden or preferred, and their rivals."""
+    found = set[str]()
+    if galleries := [entry for entry in entries if isinstance(entry, GalleryOverride)]:
+        gids, ids = [entry.gid for entry in galleries], [entry.id for entry in galleries]
+        found.update(await database.column(_WITH_RIVALS, listed(gids), listed(ids)))
+    if pages := [bytes.fromhex(e.sha256) for e in entries if isinstance(e, PageOverride)]:
+        query = _WITH_PAGES.format(", ".join("?" * len(pages)))
+        found.update(await database.column(query, *pages))
+    return found
+
+
+async def locators_with_page(database: Database, sha256: str, window: Window) -> Listing[str]:
+    query = _WITH_PAGES.format("?")
+    return await select(database, str, query, bytes.fromhex(sha256), window=window)

@@ -149,7 +149,7 @@ class LocalIds:
     async def assign(self, to_delete: list[int], in_use: Iterable[int]) -> None:
         """Give each book an ID, and save it before any plan can use it.
 
-        An ID in `to_delete` stays where it was, since no other book must be listed for deletion.
+        An ID in `to_delete` is not moved to another book, which would be listed for deletion.
         """
         database, requested = self._database, listed(to_delete)
         await database.run(
@@ -180,7 +180,7 @@ class LocalIds:
         await self._write_headers()
 
     async def release_copies(self, to_delete: list[int]) -> int:
-        """Have each copy of a vanished book read again without its ID. Return how many.
+        """Clear the IDs of a vanished book's copies, so that one gets its ID. Return how many.
 
         A move between disks is a copy and then a removal, and a pass may come between the two.
         """

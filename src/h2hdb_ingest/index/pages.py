@@ -55,7 +55,7 @@ class Pages:
     async def numbered(
         self, source: int | None, window: Window, *, only_dropped: bool, kept: Iterable[str] = ()
     ) -> Listing[tuple[int, Page]]:
-        """List a source's images with their numbers. Those in `kept` pass for dropped ones."""
+        """List a source's images with their numbers. `only_dropped` also lists those in `kept`."""
         return await select(
             self._database,
             lambda number, *page: (int(number), _page(*page)),
@@ -107,7 +107,7 @@ class Pages:
         )
 
     async def dropped(self, window: Window, sha256: str | None = None) -> Listing[SpamPage]:
-        """List the dropped files, unnamed. Those with the fewest artists come first."""
+        """List the dropped files, with empty names. Those with the fewest artists come first."""
         return await select(
             self._database,
             _spam_page,

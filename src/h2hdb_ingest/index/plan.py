@@ -126,7 +126,7 @@ class Plan:
 
     @classmethod
     async def from_scan(cls, database: Database) -> Plan:
-        """Plan every gallery that stays or joins. A published one keeps its catalog name."""
+        """Plan the galleries that the scan found or held back. A published one keeps its name."""
         plan = await cls.empty(database)
         await database.run(
             f"""{_ADD} SELECT key, name, locator, coalesce(galleries.source, known.source),

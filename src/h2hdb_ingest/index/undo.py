@@ -46,12 +46,12 @@ async def find_restored(database: Database, overrides: Overrides) -> None:
 
 
 async def note_restored_books(database: Database, names: dict[str, str | None]) -> None:
-    """Let a backup's winners win their ties and have their file names, until a pass has ended."""
+    """Save a backup's winners and file names. The next pass prefers them in ties and naming."""
     await set_meta(database, "restored books", json.dumps(names))
 
 
 async def record_displaced(database: Database, overrides: Overrides) -> None:
-    """Save the accepted rows that the plan changes, if it has new overrides or leaves them out."""
+    """Save the accepted rows that a new override changes, or that are about to be left out."""
     new = overrides.ids - await _accepted_ids(database)
     await database.run(
         f"""INSERT INTO displaced SELECT ?1, ?2, {_COLUMNS} FROM accepted AS old

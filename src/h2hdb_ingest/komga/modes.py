@@ -39,7 +39,7 @@ async def change_modes(store: Store, mode: int | None, *, inodes: bool) -> dict[
 
 
 def open_folders(store: Store, paths: Iterable[str], mode: int | None) -> None:
-    """Let whoever may read these copies reach them. Komga's folder itself is never closed."""
+    """Open these copies' folders to all who may read them. Komga's own only gains rights."""
     if mode is None:
         return
     may_enter = (mode & 0o044) >> 2  # An execute bit for each read bit.

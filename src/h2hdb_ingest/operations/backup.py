@@ -98,7 +98,7 @@ def _check_target(config: Config, path: Path) -> Path:
 
 
 def _require_replaceable(path: Path, new: Backup) -> None:
-    """Refuse to replace any file but a backup that knows no more than the new one."""
+    """Refuse to overwrite a file that is no backup, or that has IDs which the new one lacks."""
     if not path.exists():
         return
     old = Backup.read(path)
@@ -111,17 +111,15 @@ def _require_replaceable(path: Path, new: Backup) -> None:
 
 
 async def _file_names(catalog: Catalog) -> dict[str, str | None]:
-    """Return each winner's file name by locator. The index has the later ones, if it is sound."""
+    """Return each winner's file name by locator, from the index or else from the catalog."""
     if await anyio.Path(catalog.config.index_path).exists():
         with suppress(IndexDamagedError):
             async with Index.open_read_only(catalog.config) as index:
                 return await index.galleries.file_names()
     if (build_id := await published.active_build_id(catalog)) is None:
         return {}
-    sources, books = (
-        published.source_records(catalog, build_id),
-        published.published_books(catalog, build_id),
-    )
+    sources = published.source_records(catalog, build_id)
+    books = published.published_books(catalog, build_id)
     locators = {source.name: source.locator async for page in sources for source in page}
     return {locators[b.gallery_name]: b.friendly_name async for page in books for b in page}
 
@@ -154,7 +152,7 @@ async def restore(catalog: Catalog, path: Path, *, overwrite: bool = False) -> R
 
 
 def _refuse_old_copies(config: Config, backup: Backup) -> None:
-    """A new store would take them for the user's own files, and put each book beside its copy."""
+    """Refuse if Komga's folder has the lost store's books, which a new store would duplicate."""
     store, library = config.paths.artifact_store_path, config.paths.cbz_path
     names = set(filter(None, backup.books.values()))
     if store and library and not has_state(store) and holds_any(library, names):

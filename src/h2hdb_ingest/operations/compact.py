@@ -31,7 +31,6 @@ from h2hdb_ingest.steps.downloads import forget_returned_galleries
 _WAIT_SECONDS = 30
 # A downloader polls until it sees its turn completed, which a new catalog would never show.
 _DOWNLOADER_POLL_SECONDS = 10
-_RUN_A_PASS = "Run `h2hdb-ingest --once` first."
 
 
 class Compaction(BaseModel):
@@ -101,7 +100,7 @@ class _Compactor:
         build = await Build.active(turn)
         if build is None or build.scope != build_scope(run.config):
             cause = f"No pass has published {run.config.catalog_address} with these settings"
-            raise RefusedError(cause, _RUN_A_PASS)
+            raise RefusedError(cause, "Run `h2hdb-ingest --once` first.")
         if run.store:
             await require_not_older(run.store, await current_revision(run.catalog))
         await rebuild_if_outdated(run.index.database, run.catalog, run.overrides, run.progress)
@@ -116,7 +115,7 @@ class _Compactor:
         await check_schema(new)
         _, result = await self._copy_to(new)
         await self._make_state_portable()
-        await compaction.copy_requests(old, new)  # Last, to leave behind as few as can be.
+        await compaction.copy_requests(old, new)  # Last, to include those made meanwhile.
         return result
 
     async def replace(self, backup_of: Callable[[Path], Path]) -> Compaction:

@@ -6,13 +6,10 @@ from typing import Literal
 from anyio import to_thread
 from pydantic import BaseModel, Field
 
-from h2hdb_ingest.config import Config
 from h2hdb_ingest.model import Placement, Signature
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 from h2hdb_ingest.store.artifacts import Store
 from h2hdb_ingest.store.files import holds_artifact, signature_at
-
-_FILE = "damage.json"
 
 
 class BookFile(BaseModel):
@@ -44,16 +41,11 @@ class BookFile(BaseModel):
         return await self.is_tracked(store)
 
 
-class KnownDamage(StatusFile):
+class KnownDamage(LibraryStatusFile):
+    suffix, flush = "damage.json", True
+
     version: Literal[1] = 1
     files: list[BookFile] = Field(default_factory=list)
-
-    @classmethod
-    async def of(cls, config: Config) -> KnownDamage:
-        return await cls.read(config.beside_index(_FILE)) or cls()
-
-    async def save(self, config: Config) -> None:
-        await self.write(config.beside_index(_FILE), mode=0o600, flush=True)
 
     async def refresh(self, store: Store) -> None:
         """Drop the files that have been dealt with. Only those that have changed are hashed."""

@@ -1,10 +1,7 @@
 """The dry run: the steps of a pass up to its plan, on copies of the index and the store's state."""
 
-import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator
-from functools import partial
-from pathlib import Path
 from typing import get_args
 
 from pydantic import BaseModel
@@ -57,19 +54,18 @@ async def dry_run(catalog: Catalog, options: Options, progress: Progress) -> Dry
 async def _dry_run(
     catalog: Catalog, options: Options, progress: Progress, *, without_index: bool
 ) -> DryRun:
-    with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
-        async with (
-            open_store(catalog, options, partial(dry_run_store, scratch=Path(scratch))) as store,
-            Index.open_copy(catalog.config, empty=without_index) as index,
-        ):
-            run = await Pass.begin(catalog, index, store, progress, options)
-            await recover(run)
-            plan = await decide(run, await scan_downloads(run))
-            missing = await find_books(run, plan)
-            await name_books(run, plan)
-            changes = [change async for batch in _changes(run, plan) for change in batch]
-            lost_places = [book async for book in _lost_places(run, plan)]
-            _, size = await missing.estimate(run.config.profile) if missing else (0, 0)
+    async with (
+        open_store(catalog, options, dry_run_store) as store,
+        Index.open_copy(catalog.config, empty=without_index) as index,
+    ):
+        run = await Pass.begin(catalog, index, store, progress, options)
+        await recover(run)
+        plan = await decide(run, await scan_downloads(run))
+        missing = await find_books(run, plan)
+        await name_books(run, plan)
+        changes = [change async for batch in _changes(run, plan) for change in batch]
+        lost_places = [book async for book in _lost_places(run, plan)]
+        _, size = await missing.estimate(run.config.profile) if missing else (0, 0)
     counts = Counter(change.effect for change in changes)
     return DryRun(
         changes=sorted(changes, key=lambda change: (change.effect, change.locator)),

@@ -15,6 +15,7 @@ from h2hdb_ingest.policy.edits import Edits, describe, parse_tag
 from h2hdb_ingest.policy.languages import language_name
 from h2hdb_ingest.policy.names import UNPRINTABLE
 from h2hdb_ingest.policy.overrides import Edit, EditedField, RenameTag
+from h2hdb_ingest.runtime.words import first_few
 from h2hdb_ingest.store.overrides import read_overrides
 
 _MAX_TEXT = 1000
@@ -59,9 +60,7 @@ async def new_edit(
     for gallery in galleries:
         locator, identity = await resolve_gallery(config, gallery, any_folder=True)
         locators[identity.gid] = locator
-    names = ", ".join([*locators.values()][:_NAMED_GALLERIES])
-    if len(locators) > _NAMED_GALLERIES:
-        names += f" and {len(locators) - _NAMED_GALLERIES:,} more"
+    names = first_few([*locators.values()], _NAMED_GALLERIES)
     return edit.model_copy(update={"gids": tuple(locators), "about": f"{names}: {describe(edit)}"})
 
 

@@ -15,8 +15,9 @@ from h2hdb_ingest.index.galleries import AppliedOverride, DuplicateReason, Galle
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import SpamPage
+from h2hdb_ingest.model import BookMetadata, Series
 from h2hdb_ingest.policy.edits import NO_EDITS, Edits, describe
-from h2hdb_ingest.policy.metadata import BookMetadata, Series, book_metadata
+from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.policy.names import as_text, leaf
 from h2hdb_ingest.resident.history import next_revision_due
 from h2hdb_ingest.runtime.words import local_time
@@ -134,7 +135,7 @@ async def read_queues(catalog: Catalog) -> Queues:
 
 
 async def read_edits(config: Config) -> Edits:
-    with suppress(RefusedError):  # A damaged file fails the passes, and must not stop a look.
+    with suppress(RefusedError):  # Passes report a damaged file, and this only reads.
         return Edits((await read_overrides(config.overrides_path)).edits())
     return NO_EDITS
 

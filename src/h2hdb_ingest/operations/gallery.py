@@ -8,17 +8,16 @@ from h2hdb_ingest.index.galleries import GalleryRecord
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page
-from h2hdb_ingest.model import Header
+from h2hdb_ingest.model import Header, Series
 from h2hdb_ingest.operations.explain import (
     Explanation,
     Queues,
     explain_gallery,
-    read_edits,
     series_in_use,
 )
 from h2hdb_ingest.policy.edits import Edits
 from h2hdb_ingest.policy.languages import NOT_LANGUAGES
-from h2hdb_ingest.policy.metadata import Series, book_metadata, first_by_alphabet
+from h2hdb_ingest.policy.metadata import book_metadata, first_by_alphabet
 from h2hdb_ingest.policy.overrides import Edit, EditedField
 from h2hdb_ingest.store.overrides import read_overrides
 
@@ -56,9 +55,10 @@ async def gallery_details(
     *,
     only_dropped: bool = False,
 ) -> GalleryDetails | None:
-    edits = await read_edits(config)
+    overrides = await read_overrides(config.overrides_path)
+    edits = Edits(overrides.edits())
     # A page that the user keeps stays among the dropped ones, so that the list does not shift.
-    kept = (await read_overrides(config.overrides_path)).pages("keep-page")
+    kept = overrides.pages("keep-page")
     for gallery in await index.galleries.records(locator):
         header, source = gallery.header, gallery.source
         return GalleryDetails(

@@ -25,13 +25,13 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogBusyError, IngestError, RefusedError, as_ingest_error
 from h2hdb_ingest.operations.damage import KnownDamage
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.resident.history import PassHistory
+from h2hdb_ingest.resident.history import PassHistory, read_history
 from h2hdb_ingest.resident.jobs import JobStatus, job_statuses
-from h2hdb_ingest.resident.places import has_entries
 from h2hdb_ingest.resident.process import FailedStart, is_running, read_heartbeat
+from h2hdb_ingest.runtime.durable import has_entries
 from h2hdb_ingest.runtime.progress import IDLE_SECONDS, Heartbeat, Progress
 from h2hdb_ingest.runtime.tasks import probe
-from h2hdb_ingest.runtime.words import counted, local_time
+from h2hdb_ingest.runtime.words import counted, first_few, local_time
 from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Options, Summary, Waiting
 from h2hdb_ingest.steps.recover import require_store
@@ -101,7 +101,7 @@ async def assess(catalog: Catalog) -> Health:
     """Return all that is wrong or waits, even if the catalog or a mount does not answer."""
     config, health = catalog.config, Health()
     try:
-        with suppress(CatalogBusyError):  # Most likely by the service itself, so it works.
+        with suppress(CatalogBusyError):  # It answers, and the service is probably using it.
             await catalog.check_ready()
     except IngestError as error:
         health.add(Condition.of("unhealthy", "catalog", error))
@@ -118,8 +118,8 @@ async def assess(catalog: Catalog) -> Health:
         name = "store" if isinstance(error, RefusedError) else "catalog"
         health.add(Condition.of("unhealthy", name, error))
     try:
-        history = await PassHistory.of(config)
-        health.add(*await to_thread.run_sync(list, _folders(config, history)))
+        history = await read_history(config)
+        health.add(*await to_thread.run_sync(list, _folder_conditions(config, history)))
         await _assess_service(config, health, history)
         with suppress(RefusedError):  # A damaged state file fails the passes, which say so.
             health.add(*_changed_copies(await StateFile.read(config.state_path)))
@@ -142,13 +142,13 @@ async def _require_answers(config: Config) -> None:
             raise IngestError(f"{folder} does not answer", "Check its disk or its mount.") from None
 
 
-def _folders(config: Config, history: PassHistory) -> Iterator[Condition]:
+def _folder_conditions(config: Config, history: PassHistory) -> Iterator[Condition]:
     paths = config.paths
     try:
         Tree(paths.download_path, paths.ignore).require_mounted()
     except RefusedError as error:
         yield Condition.of("unhealthy", "download_folder", error)
-    if (komga := paths.cbz_path) and history.has_filled(komga) and not has_entries(komga):
+    if (komga := paths.cbz_path) and history.left_books_in(komga) and not has_entries(komga):
         cause = f"Komga's folder {as_text(str(komga))} is missing, empty or unreadable"
         yield Condition(
             "unhealthy", "komga_folder", cause, "Check its mount; a pass copies the books again."
@@ -175,8 +175,8 @@ async def _assess_service(config: Config, health: Health, history: PassHistory) 
     heartbeat = await read_heartbeat(config, "service")
     if is_running(config, "service"):
         health.service = "running"
-        health.add(*await to_thread.run_sync(_silence, config, heartbeat))
-    elif failed := await FailedStart.last(config):
+        health.add(*await to_thread.run_sync(_heartbeat_conditions, config, heartbeat))
+    elif failed := await FailedStart.load(config):
         health.service = "not running"
         cause = f"the service could not start at {local_time(failed.at)}: {failed.cause}"
         health.add(Condition("unhealthy", "start", cause, failed.remedy))
@@ -187,7 +187,7 @@ async def _assess_service(config: Config, health: Health, history: PassHistory) 
     if heartbeat:
         progress = heartbeat.progress
         health.activity = progress.blocked_by or f"{progress.phase} {progress.amount}".rstrip()
-        health.add(*_work(progress))
+        health.add(*_progress_conditions(progress))
     if not health.named("passes") and history.passes and (error := history.passes[-1].error):
         health.add(Condition("attention", "passes", "the last pass failed", error))
     once = await read_heartbeat(config, "once")
@@ -195,7 +195,7 @@ async def _assess_service(config: Config, health: Health, history: PassHistory) 
     health.add(*_waiting(passes, history.last or Summary()))
 
 
-def _silence(config: Config, heartbeat: Heartbeat | None) -> list[Condition]:
+def _heartbeat_conditions(config: Config, heartbeat: Heartbeat | None) -> list[Condition]:
     """Return why a running service has written no heartbeat lately, if it has not."""
     silent = time.time() - heartbeat.written_at if heartbeat else None
     if silent is not None and silent <= _LATE_SECONDS:
@@ -208,7 +208,7 @@ def _silence(config: Config, heartbeat: Heartbeat | None) -> list[Condition]:
     return [Condition(level, "service", f"the service has not answered for {silent:,.0f} s")]
 
 
-def _work(progress: Progress) -> Iterator[Condition]:
+def _progress_conditions(progress: Progress) -> Iterator[Condition]:
     if progress.failures >= _REPEATED_FAILURES:
         cause = f"{progress.failures} passes in a row failed"
         yield Condition("unhealthy", "passes", cause, progress.last_error or "")
@@ -252,8 +252,7 @@ def _changed_copies(state: StateFile) -> Iterator[Condition]:
 
 
 def _list_files(paths: list[str]) -> str:
-    names, more = ", ".join(paths[:_NAMED_FILES]), len(paths) - _NAMED_FILES
-    return f"{names} and {more:,} more, which the log names" if more > 0 else names
+    return first_few(paths, _NAMED_FILES, ", which the log names")
 
 
 def _failed_jobs(jobs: list[JobStatus]) -> Iterator[Condition]:
@@ -264,7 +263,7 @@ def _failed_jobs(jobs: list[JobStatus]) -> Iterator[Condition]:
 
 
 async def _damage(config: Config) -> list[Condition]:
-    known, paths = await KnownDamage.of(config), []
+    known, paths = await KnownDamage.load(config) or KnownDamage(), []
     if known.files:
         with suppress(IngestError):  # A damaged store fails the passes, which say so.
             async with read_store(config) as store:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.galleries import GalleryRecord
@@ -10,9 +12,10 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.index.pages import Page
 from h2hdb_ingest.index.search import Filter, search_galleries, series_candidates
+from h2hdb_ingest.model import BookMetadata, Series
 from h2hdb_ingest.operations.explain import read_edits
 from h2hdb_ingest.policy.edits import Edits
-from h2hdb_ingest.policy.metadata import Series, book_metadata
+from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.policy.names import fold, leaf
 from h2hdb_ingest.policy.titles import parse_title, split_credits
 
@@ -85,3 +88,19 @@ def _is_part(series: Series) -> bool:
     """False for a book that may stand alone, which is the first part of a series of its own."""
     is_named = series.origin not in ("title", "name")
     return is_named or series.number != "1" or series.volume is not None
+
+
+class Selected(NamedTuple):
+    gallery: GalleryRecord
+    metadata: BookMetadata
+    cover: Page | None
+
+
+async def select_galleries(config: Config, index: Index, gids: Iterable[int]) -> list[Selected]:
+    records, edits = await index.galleries.of_gids(gids), await read_edits(config)
+    covers = await index.pages.covers(record.source for record in records)
+    return [
+        Selected(r, book_metadata(r.header, r.locator, config.profile, edits), covers.get(r.source))
+        for r in records
+        if r.header
+    ]

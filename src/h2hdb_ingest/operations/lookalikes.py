@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from h2hdb_ingest.config import Config
 from h2hdb_ingest.model import Relation
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 
 
 class Evidence(BaseModel):
@@ -32,14 +31,9 @@ class Pair(BaseModel):
     translation: bool = False
 
 
-class SearchResult(StatusFile):
+class SearchResult(LibraryStatusFile):
+    suffix = "lookalikes.json"
+
     version: Literal[1] = 1
     searched: datetime
     pairs: list[Pair]
-
-    @classmethod
-    async def last(cls, config: Config) -> SearchResult | None:
-        return await cls.read(config.beside_index("lookalikes.json"))
-
-    async def save(self, config: Config) -> None:
-        await self.write(config.beside_index("lookalikes.json"), mode=0o600)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import IndexDamagedError, RefusedError
-from h2hdb_ingest.index.galleries import Identity
+from h2hdb_ingest.index.galleries import GalleryRecord, Identity
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.preview import BookChange
 from h2hdb_ingest.model import Signature
@@ -63,7 +63,7 @@ async def resolve_gallery(
         found = {
             place: known
             for place in places
-            # Acting on 21001 because 1001 is gone would be worse than asking again.
+            # A gid must match exactly, or 1001 could select 21001.
             if (known := await index.galleries.identity_of(place))
             and (not path.isdigit() or path == str(known.gid))
             and place in await index.galleries.locators_of(known.gid)
@@ -166,10 +166,34 @@ async def _preview(config: Config, entry: Override) -> list[BookChange] | None:
     return await preview(config, present, present.plus(entry))
 
 
+async def new_hides(index: Index, galleries: Iterable[GalleryRecord]) -> list[GalleryOverride]:
+    """Return the overrides for `hide_all`."""
+    made = datetime.now(UTC).replace(microsecond=0)
+    return [
+        GalleryOverride(verb="hide", about=gallery.locator, made=made, **identity._asdict())
+        for gallery in galleries
+        if (identity := await index.galleries.identity_of(gallery.locator))
+    ]
+
+
+async def preview_hides(config: Config, hides: list[GalleryOverride]) -> list[BookChange] | None:
+    present = await current_overrides(config)
+    return await preview(config, present, present.plus_hides(hides))
+
+
+async def hide_all(config: Config, hides: list[GalleryOverride]) -> int | None:
+    """Hide the galleries as one override. Return the ID of the latest that hides any of them."""
+    saved = await update_overrides(config, lambda present: present.plus_hides(hides))
+    gids = {entry.gid for entry in hides}
+    return max((entry.id for entry in saved.galleries("hide") if entry.gid in gids), default=None)
+
+
 async def mark_distinct(config: Config, one: str | GalleryRef, other: str | GalleryRef) -> Override:
     (first, a), (second, b) = [
         await resolve_gallery(config, name, any_folder=True) for name in (one, other)
     ]
+    if a.gid == b.gid:
+        raise RefusedError(f"Both are the gallery {a.gid}", "Name the two books of a pair.")
     return await add_override(
         config, Distinct(verb="distinct", gids=(a.gid, b.gid), about=f"{first} and {second}")
     )
@@ -183,7 +207,7 @@ class Undone(NamedTuple):
 
 
 async def undo(config: Config, number: int | None) -> Undone:
-    """Undo one override, or all for None, which accepts a lost file."""
+    """Undo the override with this ID. None undoes all, even if the overrides file is lost."""
 
     def remove(overrides: Overrides) -> Overrides:
         if number is None:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from h2hdb_ingest.config import Config
-from h2hdb_ingest.index.galleries import GalleryRecord
+from h2hdb_ingest.index.galleries import GalleryRecord, overridden_locators
 from h2hdb_ingest.index.index import Index
-from h2hdb_ingest.index.overridden import overridden_locators
 from h2hdb_ingest.index.undo import accepted_overrides
 from h2hdb_ingest.policy.edits import parse_tag, tag_key
 from h2hdb_ingest.policy.overrides import Edit, Override, RenameTag

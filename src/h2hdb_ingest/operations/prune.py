@@ -1,8 +1,5 @@
 """Deleting the books that have not been current for some time."""
 
-import tempfile
-from pathlib import Path
-
 from h2hdb_ingest.catalog.core import Catalog
 from h2hdb_ingest.steps.history import prune_history, prune_open_store
 from h2hdb_ingest.store.artifacts import BookTotals, dry_run_store
@@ -18,6 +15,5 @@ async def prune(catalog: Catalog, days: float, *, dry_run: bool = False) -> Book
     await catalog.check_ready()
     if not dry_run:
         return await prune_history(catalog, root, library, days)
-    with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
-        async with dry_run_store(root, library, Path(scratch)) as store:
-            return await prune_open_store(catalog, store, days)
+    async with dry_run_store(root, library) as store:
+        return await prune_open_store(catalog, store, days)

@@ -12,10 +12,10 @@ from h2hdb_ingest.index.galleries import (
     GalleryRecord,
     GalleryWarning,
     Problem,
+    locators_with_page,
 )
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
-from h2hdb_ingest.index.overridden import locators_with_page
 from h2hdb_ingest.index.pages import Page, SpamPage
 from h2hdb_ingest.operations.explain import read_edits
 from h2hdb_ingest.operations.gallery import edited
@@ -108,7 +108,7 @@ async def lookalikes(
 
 async def unpublished_copies(config: Config, index: Index, gid: int) -> list[str]:
     """Return a gallery's look-alikes, if hiding it would leave none of them in the library."""
-    last, made = await SearchResult.last(config), await read_overrides(config.overrides_path)
+    last, made = await SearchResult.load(config), await read_overrides(config.overrides_path)
     locators = [
         locator
         for pair in (last.pairs if last and not made.about(("hide", gid)) else [])
@@ -118,7 +118,7 @@ async def unpublished_copies(config: Config, index: Index, gid: int) -> list[str
     ]
     for copy in await index.galleries.records(*locators):
         applied = [each.override for each in copy.overrides]
-        # One that is hidden by no override any more is about to return.
+        # A copy whose hiding was undone counts too, since the next pass restores it.
         if copy.state in ("published", "hidden") and not made.applying_to(
             "hide", copy.gid or 0, copy.locator, applied
         ):
@@ -127,7 +127,7 @@ async def unpublished_copies(config: Config, index: Index, gid: int) -> list[str
 
 
 async def target_of(index: Index, entries: list[Override]) -> Target:
-    """The entries have one ID. There are several if galleries were hidden together."""
+    """Return what one override is about, given all the entries that have its ID."""
     entry = entries[0]
     if isinstance(entry, RenameTag):
         return Target(Listing(0, []), [])

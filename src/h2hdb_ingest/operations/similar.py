@@ -131,7 +131,10 @@ async def _record(store: Path, cache: Fingerprints, taken: dict[str, Fingerprint
 async def find_candidates(
     cache: Fingerprints, run: Callable[..., Awaitable[Any]] = to_thread.run_sync
 ) -> list[tuple[str, str]]:
-    """`run` runs the search. A worker, unlike a thread, can be stopped and returns its memory."""
+    """Return the pairs of books with similar pages.
+
+    `run` executes the search. A worker, unlike a thread, can be stopped and returns its memory.
+    """
     names, counts, hashes = await cache.all_hashes()
     found = await run(candidate_pairs, np.frombuffer(hashes, np.uint64), np.array(counts, np.int64))
     return [(names[one], names[other]) for one, other in found]

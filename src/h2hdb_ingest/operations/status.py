@@ -113,7 +113,7 @@ async def _read_figures(catalog: Catalog, limit: int) -> Status:
         deletion_requests=sorted(await deletion_requests(catalog)),
     )
     status.running, status.jobs = await running_passes(config), await job_statuses(config)
-    status.cluster = await ClusterUsage.last(config) if config.cluster.address else None
+    status.cluster = await ClusterUsage.load(config) if config.cluster.address else None
     if status.has_index:
         async with Index.open_read_only(config) as index:
             await _read_index(status, catalog, index, Window(limit))
@@ -132,10 +132,8 @@ async def _read_index(status: Status, catalog: Catalog, index: Index, window: Wi
     counts = await galleries.counts()
     status.publications, status.duplicates = counts["published"], counts["duplicate"]
     status.galleries, status.hidden = status.publications + status.duplicates, counts["hidden"]
-    status.duplicate_bytes, status.superseded = (
-        await galleries.duplicate_bytes(),
-        counts["superseded"],
-    )
+    status.superseded = counts["superseded"]
+    status.duplicate_bytes = await galleries.duplicate_bytes()
     if last_pass := await index.get("last pass"):
         status.last_pass = Summary.model_validate_json(last_pass)
         status.waiting = status.last_pass.waiting

@@ -36,10 +36,10 @@ async def find_untracked(store: Store) -> list[str]:
 
 
 async def delete_untracked(store: Store, paths: list[str]) -> set[str]:
-    """Delete those that have an exact, intact twin in the store. Return the paths deleted."""
+    """Delete those whose exact bytes the store has too. Return the paths deleted."""
     artifacts = {artifact_sha256(name): name async for batch in store.published() for name in batch}
 
-    def has_twin(path: str) -> bool:
+    def is_in_store(path: str) -> bool:
         with suppress(OSError), (store.library / path).open("rb") as file:
             name = artifacts.get(hashlib.file_digest(file, "sha256").hexdigest())
             return name is not None and holds_artifact(store.root / name, name)
@@ -49,7 +49,7 @@ async def delete_untracked(store: Store, paths: list[str]) -> set[str]:
     for batch in itertools.batched(paths, BATCH_ROWS, strict=False):
         async with store.lock():  # A pass may have taken a path since it was listed.
             untracked = await store.copies.untracked_among(batch)
-            twins = await to_thread.run_sync(set, filter(has_twin, untracked))
-            failures = await to_thread.run_sync(durable.remove_files, store.library, twins)
-        deleted |= twins - failures.keys()
+            in_store = await to_thread.run_sync(set, filter(is_in_store, untracked))
+            failures = await to_thread.run_sync(durable.remove_files, store.library, in_store)
+        deleted |= in_store - failures.keys()
     return deleted

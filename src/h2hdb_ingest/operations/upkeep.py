@@ -22,7 +22,7 @@ from h2hdb_ingest.operations.scheduled_verify import verify_slice
 from h2hdb_ingest.operations.status import measure_catalog
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.resident.jobs import Job, JobRecord, Outcome
-from h2hdb_ingest.resident.places import has_entries
+from h2hdb_ingest.runtime.durable import has_entries
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.tasks import probe
@@ -123,6 +123,8 @@ async def _find_lookalikes(catalog: Catalog, progress: Progress, _: JobRecord) -
     # On some CPUs, importing NumPy kills the process. So another one tries it first.
     if (await anyio.run_process([sys.executable, "-c", "import numpy"], check=False)).returncode:
         raise IngestError("NumPy does not run on this machine", "Remove schedule.similar_days.")
+    if sys.modules.get("numpy", sys) is None:  # Offloading has blocked its import.
+        del sys.modules["numpy"]
     from h2hdb_ingest.operations.similar import similar
 
     pairs = await similar(catalog, progress, new_only=True)

@@ -6,10 +6,8 @@ ComicInfo.xml, Komga's folders and `explain` all read this record. It depends on
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, Header, Profile, Tag
+from h2hdb_ingest.model import COMICINFO, UNKNOWN_UPLOAD, BookMetadata, Header, Profile, Series
 from h2hdb_ingest.policy.comicinfo import DATE, date_elements, series_is_title
 from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.formats import without_archive_suffix
@@ -27,38 +25,6 @@ _SCANLATION = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _NAME_SEPARATOR = re.compile(r"[,、&\u00d7]")
-
-
-@dataclass(frozen=True, slots=True)
-class Series:
-    """A book's place in a series."""
-
-    name: str
-    # The name with all that tells it from other works and translations.
-    folder: str
-    volume: int | None
-    number: str
-    # Where the name came from: a metadata file's name, "title", "name", "parent folder" or "edits".
-    origin: str
-
-
-class BookMetadata(NamedTuple):
-    gid: int
-    title: str
-    tags: tuple[Tag, ...]
-    # Its language tags, and then any language that stands in for a missing one.
-    languages: tuple[str, ...]
-    # The ComicInfo elements that no tag or setting decides, and its source's `Page` attributes.
-    elements: Mapping[str, str]
-    pages: tuple[Mapping[str, str], ...]
-    # The `Year`, `Month` and `Day` of its upload or else of its publication, as far as known.
-    date: Mapping[str, str]
-    series: Series
-    # Which of `Series`, `Number` and `Volume` the user has set or cleared.
-    edited: Mapping[str, str]
-
-    def tag_values(self, *names: str) -> list[str]:
-        return [tag.value for tag in self.tags if tag.name in names]
 
 
 def book_metadata(
@@ -126,12 +92,12 @@ def _parse(header: Header, locator: str, stated: str) -> tuple[ParsedTitle, str]
     if by_path.series and not by_title.series:
         parts = self_contained_path(without_archive_suffix(locator))
         origin = "name" if len(parts) == 1 else "parent folder"
-        return _completed(by_title, by_path), origin
+        return _merged(by_title, by_path), origin
     is_same_work = stated or by_path.series.casefold() == by_title.series.casefold()
-    return _completed(by_title, by_path) if is_same_work else by_title, "title"
+    return _merged(by_title, by_path) if is_same_work else by_title, "title"
 
 
-def _completed(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
+def _merged(first: ParsedTitle, second: ParsedTitle) -> ParsedTitle:
     return ParsedTitle._make(own or other for own, other in zip(first, second, strict=True))
 
 

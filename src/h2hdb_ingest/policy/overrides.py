@@ -50,13 +50,12 @@ class GalleryOverride(_Entry):
         """Score how well a gallery matches, even if renamed or downloaded again. 0 is no match."""
         if gid != self.gid:
             return 0
-        matches = (
-            raw_content in self.contents,
-            leaf(locator) == leaf(self.about),
-            resample_of(locator) == resample_of(self.about),
-            locator == self.about,
+        return (
+            8 * (raw_content in self.contents)
+            + SAME_NAME_SCORE * (leaf(locator) == leaf(self.about))
+            + 2 * (resample_of(locator) == resample_of(self.about))
+            + (locator == self.about)
         )
-        return sum(match << weight for weight, match in enumerate(reversed(matches)))
 
 
 class Distinct(_Entry):
@@ -73,7 +72,7 @@ class _Correction(_Entry):
 
     @property
     def subject(self) -> object:
-        return object()
+        return object()  # Equal to no other subject.
 
 
 class Edit(_Correction):

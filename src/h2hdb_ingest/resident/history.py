@@ -11,7 +11,7 @@ from h2hdb_ingest.catalog.compaction import backup_size
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 from h2hdb_ingest.steps.context import Summary
 from h2hdb_ingest.store.artifacts import Store, StoreSize
 
@@ -54,8 +54,10 @@ class Usage(BaseModel):
         )
 
 
-class PassHistory(StatusFile):
+class PassHistory(LibraryStatusFile):
     """The status file of passes and disk usage, each listed oldest first."""
+
+    suffix = "passes.json"
 
     version: Literal[1] = 1
     passes: list[PassEntry] = Field(default_factory=list)
@@ -65,25 +67,21 @@ class PassHistory(StatusFile):
     last: Summary | None = None
     komga_folder: str | None = None
 
-    def has_filled(self, komga_folder: Path) -> bool:
+    def left_books_in(self, komga_folder: Path) -> bool:
         return self.komga_folder == as_text(str(komga_folder))
 
     @property
     def failures_in_a_row(self) -> int:
         return sum(entry.times for entry in takewhile(lambda e: e.error, reversed(self.passes)))
 
-    @classmethod
-    async def of(cls, config: Config) -> PassHistory:
-        return await cls.read(history_path(config)) or cls()
 
-
-def history_path(config: Config) -> Path:
-    return config.beside_index("passes.json")
+async def read_history(config: Config) -> PassHistory:
+    return await PassHistory.load(config) or PassHistory()
 
 
 async def next_revision_due(config: Config) -> datetime | None:
     """Return when the catalog is to get the changes that the last pass left waiting."""
-    last = (await PassHistory.of(config)).last
+    last = (await read_history(config)).last
     return last.waiting.until if last and last.waiting else None
 
 
@@ -99,7 +97,7 @@ async def _append(
     config: Config, entry: PassEntry, store: Store | None = None, summary: Summary | None = None
 ) -> None:
     try:
-        history = await PassHistory.of(config)
+        history = await read_history(config)
         last = history.passes[-1] if history.passes else None
         if last and last.changed_nothing and entry.changed_nothing and last.error == entry.error:
             entry.times += history.passes.pop().times
@@ -115,6 +113,6 @@ async def _append(
         elif not history.usage or history.usage[-1].at.date() != entry.finished.date():
             usage = Usage.now(config, await store.size() if store else None)
             history.usage = [*history.usage, usage][-_MAX_DAYS:]
-        await history.write(history_path(config), mode=0o600)
+        await history.save(config)
     except OSError as error:  # The pass itself reports a full or missing disk.
         log.debug("Cannot write the list of passes", cause=error.strerror)

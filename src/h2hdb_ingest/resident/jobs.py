@@ -15,11 +15,10 @@ from h2hdb_ingest.errors import LeaseBusyError, causes, describe_error, tracebac
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.progress import Progress
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.runtime.words import local_time
 
-_FILE = "jobs.json"
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 30, 3600
 # However short an interval is, the service rests in between.
 _MIN_PAUSE_SECONDS = 0.5
@@ -49,13 +48,11 @@ class JobRecord(BaseModel):
         return self.finished + timedelta(seconds=max(seconds, _MIN_PAUSE_SECONDS))
 
 
-class _Records(StatusFile):
+class _Records(LibraryStatusFile):
+    suffix, flush = "jobs.json", True
+
     version: Literal[1] = 1
     jobs: dict[str, JobRecord] = Field(default_factory=dict)
-
-    @classmethod
-    async def of(cls, config: Config) -> _Records:
-        return await cls.read(config.beside_index(_FILE)) or cls()
 
 
 class JobStatus(BaseModel):
@@ -74,7 +71,7 @@ class JobStatus(BaseModel):
 
 async def job_statuses(config: Config) -> list[JobStatus]:
     """Return the last result and the next run of each job that is scheduled."""
-    records, now = await _Records.of(config), datetime.now(UTC)
+    records, now = await _Records.load(config) or _Records(), datetime.now(UTC)
     return [
         JobStatus(
             name=name,
@@ -98,7 +95,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """`run` may update its record's position, and raises LeaseBusyError to wait for a pass."""
+    """A periodic job. `run` may update its record's position, or raise LeaseBusyError to wait."""
 
     name: str
     interval: float
@@ -128,7 +125,7 @@ class Jobs:
     async def resume(self) -> None:
         """Call after each full pass that succeeds."""
         if self._queue:
-            self._records = self._records or await _Records.of(self._config)
+            self._records = self._records or await _Records.load(self._config) or _Records()
             self._ready = {job.name for job in self._queue}
 
     def suspend(self) -> None:
@@ -194,6 +191,6 @@ class Jobs:
     async def _save(self) -> None:
         assert self._records
         try:
-            await self._records.write(self._config.beside_index(_FILE), mode=0o600, flush=True)
+            await self._records.save(self._config)
         except OSError as error:  # The next pass reports a full or missing disk.
             log.debug("Cannot write the record of jobs", cause=error.strerror)

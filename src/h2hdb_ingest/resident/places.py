@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.machine import mount_points
+from h2hdb_ingest.runtime.durable import has_entries
 
 type _Identity = tuple[int, int, bool] | None
 
@@ -32,12 +33,6 @@ class Places(NamedTuple):
             _identity(paths.cbz_path),
             catalog is None or os.path.exists(catalog),
         )
-
-
-def has_entries(folder: Path) -> bool:
-    with suppress(OSError), os.scandir(folder) as entries:
-        return any(entries)
-    return False
 
 
 def _identity(folder: Path | None) -> _Identity:

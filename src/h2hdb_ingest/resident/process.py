@@ -22,18 +22,19 @@ from h2hdb_ingest.runtime.locks import ProcessLock, is_locked
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.runtime.ownership import create_owned
 from h2hdb_ingest.runtime.progress import Heartbeat, Progress, Role, keep_heartbeat, write_heartbeat
-from h2hdb_ingest.runtime.status_files import StatusFile
+from h2hdb_ingest.runtime.status_files import LibraryStatusFile
 from h2hdb_ingest.runtime.tasks import in_background
 from h2hdb_ingest.scan.walk import Tree
 
 # `docker stop` kills after ten seconds.
 _GRACE_SECONDS = 9
 _TRIGGER_FILE = "trigger"
-_FAILED_START_FILE = "failed-start.json"
 
 
-class FailedStart(StatusFile):
+class FailedStart(LibraryStatusFile):
     """The status file that says why the service could not start. Docker and systemd hide that."""
+
+    suffix = "failed-start.json"
 
     version: Literal[1] = 1
     at: datetime
@@ -41,20 +42,16 @@ class FailedStart(StatusFile):
     remedy: str
 
     @classmethod
-    async def last(cls, config: Config) -> FailedStart | None:
-        return await cls.read(config.beside_index(_FAILED_START_FILE))
-
-    @classmethod
     async def record(cls, config: Config, error: Exception) -> None:
         known = as_ingest_error(error) or IngestError(describe_error(error))
         failed = cls(at=datetime.now(UTC), cause=as_text(known.cause), remedy=as_text(known.remedy))
         with suppress(OSError):  # Its folder is not created, since it may only be unmounted.
-            await failed.write(config.beside_index(_FAILED_START_FILE), mode=0o600)
+            await failed.save(config)
 
-    @staticmethod
-    def clear(config: Config) -> None:
+    @classmethod
+    def clear(cls, config: Config) -> None:
         with suppress(OSError):
-            config.beside_index(_FAILED_START_FILE).unlink()
+            config.beside_index(cls.suffix).unlink()
 
 
 def launcher() -> list[str]:

@@ -17,7 +17,7 @@ _FIRST_RETRY_SECONDS = 15
 
 
 class Schedule:
-    """Its times are those of the event loop's clock."""
+    """Decides when the next full or partial pass is due, by the event loop's clock."""
 
     def __init__(self, config: Config, watcher: Watcher) -> None:
         # The files as the last pass left them, if a partial pass may follow it.

@@ -6,7 +6,7 @@ import functools
 import os
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedRandom
 from pathlib import Path
 from typing import IO
@@ -91,6 +91,12 @@ def rename(temporary: Path, target: Path) -> None:
 def nearest_folder(path: Path) -> Path:
     """Return `path` if it is a folder, or else its nearest ancestor that exists."""
     return next(folder for folder in (path, *path.parents) if folder.is_dir())
+
+
+def has_entries(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return any(entries)
+    return False
 
 
 def make_folder(folder: Path) -> None:

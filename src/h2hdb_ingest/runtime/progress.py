@@ -80,7 +80,7 @@ class Progress:
             self.later_galleries, self.has_more_rounds, self.space = 0, False, []
         self.advance(0)
 
-    def count_other_rounds(self, earlier: int, later: int) -> None:
+    def count_other_instalments(self, earlier: int, later: int) -> None:
         """Add the items of the other instalments to this phase, so that its count only grows."""
         self.done, self.total = earlier, earlier + (self.total or 0) + later
         self.counts_all_rounds = True

@@ -4,13 +4,14 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import aiofiles
 import aiofiles.os
 from anyio import to_thread
 from pydantic import BaseModel, ValidationError
 
+from h2hdb_ingest.config import Config
 from h2hdb_ingest.runtime.ownership import open_owned
 
 
@@ -32,3 +33,18 @@ class StatusFile(BaseModel):
                 await file.flush()
                 await to_thread.run_sync(os.fsync, file.fileno())
         await aiofiles.os.replace(temporary, path)
+
+
+class LibraryStatusFile(StatusFile):
+    """A status file that a library has once, beside its index."""
+
+    suffix: ClassVar[str]
+    mode: ClassVar[int] = 0o600
+    flush: ClassVar[bool] = False
+
+    @classmethod
+    async def load(cls, config: Config) -> Self | None:
+        return await cls.read(config.beside_index(cls.suffix))
+
+    async def save(self, config: Config) -> None:
+        await self.write(config.beside_index(self.suffix), mode=self.mode, flush=self.flush)

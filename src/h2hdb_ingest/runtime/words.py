@@ -1,6 +1,7 @@
 """Formatting counts, sizes, durations and times for people to read."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from humanize import precisedelta
@@ -13,6 +14,12 @@ def counted(count: int, noun: str) -> str:
     """Return "1 copy", "2 copies" or "1,000 days". The noun must have a regular plural."""
     plural = re.sub("(?<=[^aeiou])y$", "ie", noun) + "s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def first_few(items: Sequence[object], limit: int, note: str = "") -> str:
+    """Return "a, b and 3 more", with `note` after it if any are left out."""
+    listed, more = ", ".join(map(str, items[:limit])), len(items) - limit
+    return f"{listed} and {more:,} more{note}" if more > 0 else listed
 
 
 def byte_size(count: float) -> str:

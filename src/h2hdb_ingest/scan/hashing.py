@@ -68,6 +68,7 @@ class ListedFile:
     content: bytes | None = None
     sha256: str = ""
     was_read: bool = False
+    # True if it was read so soon after a write that its hash must not be cached.
     racy: bool = False
     problem: GalleryError | None = None
 

@@ -283,7 +283,7 @@ class Tree:
             and any(os.path.isfile(self.path(folder.locator + end)) for end in READABLE_SUFFIXES)
         )
 
-    def _lends_metadata(self, listing: FolderListing) -> bool:
+    def _has_metadata_for_archive(self, listing: FolderListing) -> bool:
         """True if the folder's metadata also applies to the archive that has its name."""
         # While pages are still being packed, the archive would otherwise pass for a local book.
         return self._describes_archive(listing) or (
@@ -298,7 +298,7 @@ class Tree:
             self._lister.add_path(archive, locator)
             has_folder &= locator.endswith(READABLE_SUFFIXES)
             beside = self._lister.listing(without_archive_suffix(locator)) if has_folder else None
-            if beside and archive.file_count and self._lends_metadata(beside):
+            if beside and archive.file_count and self._has_metadata_for_archive(beside):
                 for name in beside.folder.metadata:
                     self._lister.add_path(archive, f"{beside.folder.locator}/{name}")
         elif is_readable_archive(locator):

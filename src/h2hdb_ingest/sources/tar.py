@@ -5,8 +5,10 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
+from h2hdb_ingest.errors import GalleryError
 from h2hdb_ingest.sources.archive import (
     DECOMPRESSION_ERRORS,
+    REPACK,
     cut_short,
     damaged,
     member_label,
@@ -43,7 +45,8 @@ def members(request: Request) -> Generator[Entry]:
         if rest.strip(b"\0"):
             raise damaged(request.name, "a member's header cannot be read")
         if len(rest) == _MAX_PADDING_BYTES:
-            raise cut_short(request.name, "tar", "the rest of it is zeros")
+            cause = f"{request.name} is cut short or oddly padded: the rest of it is zeros"
+            raise GalleryError(cause, f"Let it finish. If it is whole: {REPACK}")
 
 
 def _blocks(request: Request, archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:

@@ -5,9 +5,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +17,6 @@ from anyio import to_thread
 from h2hdb_ingest.cbz import pool
 from h2hdb_ingest.cbz.book import BookJob, BuiltBook
 from h2hdb_ingest.cbz.stored import EarlierBook
-from h2hdb_ingest.cluster.usage import ClusterUsage
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import GalleryError, IngestError, NoSpaceError
 from h2hdb_ingest.index.books import Book, BookSpec, MissingBooks
@@ -29,7 +27,6 @@ from h2hdb_ingest.policy.manifests import book_manifest
 from h2hdb_ingest.policy.names import group_folder
 from h2hdb_ingest.runtime.durable import temporary_path
 from h2hdb_ingest.runtime.logs import log
-from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size
 from h2hdb_ingest.sources.source import GalleryFiles
 from h2hdb_ingest.steps.context import Pass, PlanAgainError
@@ -56,7 +53,7 @@ async def build_books(run: Pass, scan: Scan, plan: Plan, missing: MissingBooks |
     run.progress.begin(
         "building books", count, "books", work=missing.workload.plus(scan.postponed).work
     )
-    run.progress.count_other_rounds(run.summary.books_built, scan.postponed.galleries)
+    run.progress.count_other_instalments(run.summary.books_built, scan.postponed.galleries)
     builder = _Builder(run, run.store, scan, plan, missing)
     await builder.build(
         min(run.paths.cbz_workers, count), offload=await _is_worth_offloading(run.config, missing)
@@ -117,10 +114,16 @@ class _Builder:
     async def build(self, workers: int, *, offload: bool) -> None:
         run, self._is_alone = self.run, workers == 1 and not offload
         self._source_bytes = self._book_bytes = 0
-        on_cluster = partial(_build_with_cluster, run.config, run.cluster_usage)
         with PageBudget.open(run.paths.page_memory_mb, workers) as budget:
-            build = on_cluster if offload else pool.build_books
-            await build(self._jobs(budget), self.record, run.progress, workers=workers)
+            jobs = self._jobs(budget)
+            if offload:
+                await to_thread.run_sync(_load_dask, abandon_on_cancel=True)  # It takes seconds.
+                from h2hdb_ingest.cluster.offload import Offloader
+
+                offloader = Offloader(run.config, run.cluster_usage, jobs, run.progress)
+                await offloader.build_books(self.record, workers)
+            else:
+                await pool.build_books(jobs, self.record, run.progress, workers=workers)
 
     async def record(self, outcomes: list[pool.Outcome]) -> None:
         """Store the finished books. If this is cancelled, it is called again with the same list."""
@@ -216,22 +219,6 @@ async def _is_worth_offloading(config: Config, missing: MissingBooks) -> bool:
     if config.cluster.address is None or config.books.format == "original":
         return False
     return await missing.have_more_new_pages_than(_FEW_PAGES, config.profile)
-
-
-async def _build_with_cluster(
-    config: Config,
-    usage: ClusterUsage,
-    jobs: AsyncIterator[BookJob],
-    record: Callable[[list[pool.Outcome]], Awaitable[None]],
-    progress: Progress,
-    *,
-    workers: int,
-) -> None:
-    """Like `pool.build_books`, but let the cluster encode as many of the pages as it can."""
-    await to_thread.run_sync(_load_dask, abandon_on_cancel=True)  # It takes seconds on a NAS.
-    from h2hdb_ingest.cluster.offload import Offloader
-
-    await Offloader(config, usage, jobs, progress).build_books(record, workers)
 
 
 def _load_dask() -> None:

@@ -2,6 +2,7 @@
 
 from h2hdb_ingest.catalog.builds import Build
 from h2hdb_ingest.catalog.lease import Turn
+from h2hdb_ingest.catalog.requests import withdraw_downloads
 from h2hdb_ingest.errors import IngestError
 from h2hdb_ingest.index.plan import Plan
 from h2hdb_ingest.index.sources import forget_unused_sources
@@ -9,7 +10,7 @@ from h2hdb_ingest.index.undo import forget_displaced
 from h2hdb_ingest.komga.projection import CopyErrors
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
-from h2hdb_ingest.steps.downloads import forget_returned_galleries, withdraw_hidden_downloads
+from h2hdb_ingest.steps.downloads import forget_returned_galleries
 from h2hdb_ingest.steps.project import ask_komga_to_scan, last_copy_errors
 from h2hdb_ingest.steps.rate_limit import postpone_revision
 from h2hdb_ingest.steps.scan import Scan
@@ -49,7 +50,9 @@ async def clean_up(
 async def _clean_catalog(run: Pass, turn: Turn, plan: Plan, staged: Staged) -> None:
     if not staged.waiting:
         named = {entry.gid for entry in run.overrides.galleries("hide")}  # Even if they are gone.
-        await withdraw_hidden_downloads(run.catalog, named | await plan.hidden_gids())
+        # The core can hide a gallery only by removing it, for which it queues a download.
+        if hidden := named | await plan.hidden_gids():
+            await withdraw_downloads(run.catalog, hidden)
     await forget_returned_galleries(run)
     await ask_komga_to_scan(run)
     await retire_builds(turn, run.store)

@@ -56,7 +56,7 @@ class Waiting(BaseModel):
 
 
 class Summary(BaseModel):
-    """What a pass did. Work adds up over its rounds; the library's counts are the last ones."""
+    """What a pass did. Work adds up over its instalments, and the counts are the last ones."""
 
     revision: int = 0
     galleries: int = 0
@@ -65,7 +65,7 @@ class Summary(BaseModel):
     changed: int = 0
     removed: int = 0
     held_back: int = 0
-    # The cause and remedy that most of the galleries share which the scan held back.
+    # The most common cause and remedy among the held-back galleries.
     held_back_reason: str | None = None
     settling: int = 0
     not_imported: int = 0

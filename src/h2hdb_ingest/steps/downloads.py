@@ -7,13 +7,6 @@ from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.state_file import StateFile
 
 
-async def withdraw_hidden_downloads(catalog: Catalog, hidden_gids: set[int]) -> None:
-    # The core can hide a gallery only by removing it, for which it queues a download.
-    queued = await download_tokens(catalog) if hidden_gids else {}
-    for gid in hidden_gids & queued.keys():
-        await withdraw_download(catalog, gid, queued[gid])
-
-
 async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:
     """Return the tokens of the requests that our removals caused and that are still queued."""
     ours = state.queued_downloads
@@ -23,7 +16,7 @@ async def our_downloads(catalog: Catalog, state: StateFile) -> dict[int, str]:
 
 
 async def forget_returned_galleries(run: Pass) -> None:
-    """Withdraw the downloads that we caused of galleries that are published or superseded."""
+    """Withdraw the downloads that our removals queued, for galleries that have come back."""
     state, ours = run.state, await our_downloads(run.catalog, run.state)
     still_gone = await run.index.absences.still_gone({*ours, *state.removed})
     for gid in ours.keys() - still_gone:

@@ -20,7 +20,7 @@ from h2hdb_ingest.policy.manifests import book_manifest, digests_in, manifest_ma
 from h2hdb_ingest.policy.names import is_in_legacy_order
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.artifacts import Store
-from h2hdb_ingest.store.files import describe
+from h2hdb_ingest.store.files import artifact_at
 
 
 async def find_books(run: Pass, plan: Plan) -> MissingBooks | None:
@@ -78,7 +78,7 @@ class _Matcher:
         stored = self.names_by_gid.get(spec.header.gid, [])
         restored = [name for name in stored if name == spec.restored]
         for name in dict.fromkeys([*restored, *sizes, *stored]):
-            artifact = describe(path := self.store.file_of(name), name)
+            artifact = artifact_at(path := self.store.file_of(name), name)
             if artifact and sizes.get(name, artifact.size) == artifact.size:
                 manifest = read_manifest(path)
                 if self._is_match(spec, name, manifest):
@@ -110,7 +110,7 @@ class _Matcher:
         source, content = digests_in(manifest)
         old = spec.published if spec.published and spec.published.artifact == name else None
         for members in (spec.members, old.members if old else ()):
-            # Such a book does not say in which order it has the pages, so it is built again.
+            # A book with no record does not state its page order, so it is rebuilt if in doubt.
             if not is_in_legacy_order(file.disk_name for file, _ in members):
                 return None
         profile = self.config.profile  # No edits apply, since such a book is older than any.

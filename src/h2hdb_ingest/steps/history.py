@@ -27,7 +27,7 @@ async def prune_history(catalog: Catalog, root: Path, library: Path, days: float
             await to_thread.run_sync(validate_state, root, library)
             await require_not_older(store, await current_revision(catalog))
             freed = await store.make_room(_current_books(catalog, store), days)
-        if freed.books and is_too_full(root):  # All that was due is gone; a later prune notes it.
+        if freed.books and is_too_full(root):  # A later prune records these deletions.
             return freed
     async with Store.open(root, library) as store:
         return freed + await prune_open_store(catalog, store, days)
@@ -45,7 +45,7 @@ async def prune_if_full(catalog: Catalog) -> None:
     paths, days = catalog.config.paths, catalog.config.retention.history_days
     root, library = paths.artifact_store_path, paths.cbz_path
     if root and library and days is not None and is_too_full(root, _ROOM_FOR_A_PASS):
-        with suppress(RefusedError):  # The pass refuses too, unless it has the user's consent.
+        with suppress(RefusedError):  # The pass reports the same refusal.
             if (freed := await prune_history(catalog, root, library, days)).books:
                 log.info("Pruned history", books=freed.books, bytes=freed.bytes)
 

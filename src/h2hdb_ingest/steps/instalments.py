@@ -1,4 +1,4 @@
-"""How many new galleries one instalment takes. The rest wait for the next round of the pass."""
+"""How many new galleries one instalment takes. The rest wait for the next."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -11,9 +11,9 @@ from h2hdb_ingest.steps.context import Pass
 
 # Seconds of work on a server, and well under a minute on a NAS.
 FIRST_BYTES = 256 << 20
-# Each round restages all earlier ones, so together they cost the core a third more.
+# Each instalment restages all earlier ones, so together they cost the core a third more.
 _GROWTH = 4
-# Limits the first round to 64 galleries, however small they are.
+# Limits the first instalment to 64 galleries, however small they are.
 _GALLERY_BYTES = 4 << 20
 # Building this much takes several times as long as restaging one published gallery.
 _RESTAGING_BYTES = 2 << 20

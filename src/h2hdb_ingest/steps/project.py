@@ -22,6 +22,7 @@ from h2hdb_ingest.komga.modes import change_modes
 from h2hdb_ingest.komga.projection import CANNOT_PLACE, CopyErrors, apply_changes
 from h2hdb_ingest.machine import mount_points
 from h2hdb_ingest.policy.names import as_text
+from h2hdb_ingest.runtime.durable import has_entries
 from h2hdb_ingest.runtime.logs import log
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.steps.scan import Scan
@@ -167,13 +168,9 @@ async def _is_unmounted(run: Pass, library: Path) -> bool:
     folder, old_point, disk = run.state.komga_mount or current
     # A container's mount stays in place when the host's is missing, but it shows another disk.
     has_other_disk = old_point != "/" and as_text(mounts.get(old_point, "")) != disk
-    if folder == current[0] and has_other_disk and await to_thread.run_sync(_is_empty, library):
+    is_suspect = folder == current[0] and has_other_disk
+    if is_suspect and not await to_thread.run_sync(has_entries, library):
         return True
     run.state.komga_mount = current
     await run.save_state()
     return False
-
-
-def _is_empty(folder: Path) -> bool:
-    _, folders, files = next(folder.walk(), (folder, [], []))
-    return not (folders or files)

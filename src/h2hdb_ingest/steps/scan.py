@@ -113,7 +113,7 @@ async def scan_downloads(
 
 
 async def _walk_and_read(run: Pass, quota: Quota, folders: frozenset[str] | None = None) -> _Walk:
-    """Walk and read, and start again with more if what was left out turns out to matter."""
+    """Walk the folders and read the changed ones. Repeat with more if the rest could matter."""
     index, allow_empty = run.index, run.options.allow_removals
     await to_thread.run_sync(lambda: run.tree.require_mounted(allow_empty=allow_empty))
     await index.scan.begin(scan_scope(run.config))
@@ -240,7 +240,7 @@ async def _read_queued(run: Pass, walk: _Walk) -> None:
     """Read the queued folders that have settled."""
     queued = walk.queued
     run.progress.begin("reading", queued.galleries, "galleries", work=queued.work)
-    run.progress.count_other_rounds(run.summary.added, walk.postponed.galleries)
+    run.progress.count_other_instalments(run.summary.added, walk.postponed.galleries)
     scan = run.index.scan
     run.summary.settling = 0
     async for locators in scan.queued(max(queued.files, queued.galleries * _USUAL_FILES)):
@@ -282,7 +282,7 @@ async def _read(run: Pass, folders: list[Folder]) -> None:
         ]
         skipped = [result for result in results if isinstance(result.error, NotImportedError)]
         await scan.record([result for result in results if result not in skipped], chunks)
-        # Without its stamp, one that may become readable as it is gets read on each pass.
+        # A transient error gets no stamp, so that the next pass reads the folder again.
         await scan.skip(
             [r._replace(stamp=None) if r.error and r.error.transient else r for r in skipped]
         )

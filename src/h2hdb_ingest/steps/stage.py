@@ -45,7 +45,7 @@ async def stage(run: Pass, turn: Turn, scan: Scan, plan: Plan) -> Staged:
 
 
 async def _is_rate_limited(run: Pass, scan: Scan, active: Build | None) -> bool:
-    """True if the rate limit applies. Komga never waits for an import, setting or override."""
+    """True if the rate limit applies. It delays no instalment, and no change of `urgent_rules`."""
     if not (run.options.rate_limited and active) or scan.has_more or scan.instalment:
         return False
     if active.scope != build_scope(run.config):

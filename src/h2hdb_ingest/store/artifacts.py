@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -355,12 +356,15 @@ def read_store(config: Config) -> AbstractAsyncContextManager[Store | None]:
 
 
 @asynccontextmanager
-async def dry_run_store(root: Path, library: Path, scratch: Path) -> AsyncIterator[Store]:
-    if await to_thread.run_sync(validate_state, root, library):
-        async with Store.open_read_only(root, library) as real:
-            await real.state.copy_to(scratch / DATABASE)
-    else:
-        await to_thread.run_sync(create_state, root, library, scratch)
-    async with Database.open(scratch / DATABASE, unsafe_state) as state:
-        await state.run_script(ADDED_TABLES)
-        yield _DryRunStore(root, library, state)
+async def dry_run_store(root: Path, library: Path) -> AsyncIterator[Store]:
+    """Open the store with a temporary copy of its state. No file in it is changed."""
+    with tempfile.TemporaryDirectory(prefix="h2hdb-ingest-") as scratch:
+        copy = Path(scratch, DATABASE)
+        if await to_thread.run_sync(validate_state, root, library):
+            async with Store.open_read_only(root, library) as real:
+                await real.state.copy_to(copy)
+        else:
+            await to_thread.run_sync(create_state, root, library, copy.parent)
+        async with Database.open(copy, unsafe_state) as state:
+            await state.run_script(ADDED_TABLES)
+            yield _DryRunStore(root, library, state)

@@ -18,7 +18,7 @@ SYMLINK_CAUSE = "is a symbolic link, which could lead out of its root"
 SYMLINK_REMEDY = "Put a real folder in its place, or mount the other one there."
 ARTIFACT_PREFIX = ".h2hdb-ingest-artifact-"
 PROJECTION_PREFIX = ".h2hdb-ingest-projection-"
-MARKER_PREFIX = ".h2hdb-ingest-state-"
+SMALL_FILE_PREFIX = ".h2hdb-ingest-state-"
 STATE_PREFIX = ".h2hdb-ingest-state-db-"
 
 _TEMPORARY_NAME = re.compile(r"(.*-)[0-9a-f]{32}\.tmp")
@@ -37,7 +37,7 @@ def make_real_folder(folder: Path) -> None:
 def replace_file(path: Path, content: bytes) -> None:
     """Write a small owner-only file atomically and durably."""
     durable.make_folder(path.parent)
-    temporary_file = durable.temporary_path(path.parent, MARKER_PREFIX)
+    temporary_file = durable.temporary_path(path.parent, SMALL_FILE_PREFIX)
     with durable.private_file(temporary_file) as file:
         file.write(content)
     durable.rename(temporary_file, path)
@@ -57,7 +57,7 @@ def signature_at(path: Path) -> Signature | None:
     return Signature.of(status) if status else None
 
 
-def describe(path: Path, name: str) -> Artifact | None:
+def artifact_at(path: Path, name: str) -> Artifact | None:
     status = regular_file(path)
     return status and as_artifact(name, status)
 
@@ -86,14 +86,14 @@ def remove_stale_temporary_files(store: Path, library: Path, age_seconds: float)
     Hold the store's lock. A newer file may belong to another publisher that is still writing it.
     """
     cutoff = time.time() - age_seconds
-    in_store = _remove_stale(store, cutoff, ARTIFACT_PREFIX, MARKER_PREFIX, STATE_PREFIX)
+    in_store = _remove_stale(store, cutoff, ARTIFACT_PREFIX, SMALL_FILE_PREFIX, STATE_PREFIX)
     return in_store + _remove_stale(library, cutoff, PROJECTION_PREFIX)
 
 
 def _remove_stale(folder: Path, cutoff: float, any_depth: str, *top_only: str) -> int:
     removed = 0
-    # A folder that we cannot read is the user's, and holds none of our files.
-    with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
+    # A folder that cannot be read is reported if a book is to go there.
+    with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 removed += _remove_stale(Path(entry.path), cutoff, any_depth)

@@ -15,7 +15,7 @@ from h2hdb_ingest.operations.preview import describe, preview
 from h2hdb_ingest.policy.overrides import Gid, Override, Sha256
 from h2hdb_ingest.resident.process import read_heartbeat, request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
-from h2hdb_ingest.web.request import Handler, RequestContext
+from h2hdb_ingest.web.request import RequestContext
 
 _NAMED_BOOKS = 2
 
@@ -167,14 +167,3 @@ async def _takes_effect(config: Config) -> str:
     if service.phase != "idle":
         return "It takes effect with the scan that is running, or the next."
     return "It takes effect with the scan that starts now."
-
-
-ROUTES: dict[str, Handler] = {
-    "POST /decide/page": decide_page,
-    "POST /decide/gallery": decide_gallery,
-    "POST /decide/pair": decide_pair,
-    "POST /undo": undo,
-    "POST /pass": trigger_pass,
-    "POST /search": start_search,
-    "GET /stamp": stamp,
-}

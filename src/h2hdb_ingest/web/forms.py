@@ -13,11 +13,11 @@ from h2hdb_ingest.web.request import RequestContext
 
 
 class Unsaved(NamedTuple):
-    """Why a form is shown again. With no mistake and no question, it changed nothing."""
+    """A form that was not saved: it is invalid, needs confirmation, or changes nothing."""
 
     form: dict[str, str]
     mistake: RefusedError | None = None
-    # What saving would do to the books. The user must confirm that `question` is understood.
+    # The books that saving would change, and a digest of them, which confirming sends back.
     books: Sequence[BookChange] = ()
     question: str = ""
 

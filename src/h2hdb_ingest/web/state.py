@@ -28,7 +28,7 @@ from h2hdb_ingest.operations.status import Statistics, collect_statistics
 from h2hdb_ingest.operations.thumbnails import Thumbnails
 from h2hdb_ingest.policy.names import as_text
 from h2hdb_ingest.policy.overrides import Override
-from h2hdb_ingest.resident.history import history_path
+from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.process import launcher, running_passes
 from h2hdb_ingest.store.files import signature_at
 
@@ -166,7 +166,7 @@ class AppState:
     async def _assess(self) -> Health:
         health = await assess(self._catalog)
         if health.service == "not running":
-            try:  # A service that cannot read its settings does not know where to leave a trace.
+            try:  # A service with an invalid configuration cannot write its status file.
                 await to_thread.run_sync(load_config, self._config_file)
             except RefusedError as error:
                 health.conditions.insert(0, Condition.of("unhealthy", "configuration", error))
@@ -198,4 +198,4 @@ class AppState:
         return signature_at(self.config.overrides_path), self._last_pass(), phases
 
     def _last_pass(self) -> Signature | None:
-        return signature_at(history_path(self.config))
+        return signature_at(self.config.beside_index(PassHistory.suffix))

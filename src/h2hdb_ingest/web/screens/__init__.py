@@ -1,1 +1,1 @@
-"""The screens, each with its routes."""
+"""One module for each screen."""

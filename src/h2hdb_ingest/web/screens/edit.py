@@ -7,13 +7,13 @@ from starlette.responses import RedirectResponse, Response
 
 from h2hdb_ingest.errors import RefusedError
 from h2hdb_ingest.index.galleries import GalleryRecord
-from h2hdb_ingest.operations import selection
-from h2hdb_ingest.operations.selection import Selected
+from h2hdb_ingest.operations import overrides
+from h2hdb_ingest.operations.library import Selected, select_galleries
 from h2hdb_ingest.policy.names import reading_order
 from h2hdb_ingest.policy.overrides import Gid
 from h2hdb_ingest.web.decisions import render_with_overrides
 from h2hdb_ingest.web.forms import Unsaved, ask_about, lines, save_edit
-from h2hdb_ingest.web.request import Handler, RequestContext
+from h2hdb_ingest.web.request import RequestContext
 
 
 class _Selection(BaseModel):
@@ -26,7 +26,7 @@ async def edit(ctx: RequestContext, unsaved: Unsaved | None = None) -> Response:
         return RedirectResponse(ctx.url_with(gid=" ".join(map(str, gids))), 303)
     selected = await _selected(ctx)
     tags = Counter(":".join(tag) for each in selected for tag in each.metadata.tags)
-    by_title = sorted(selected, key=lambda each: reading_order(f"{each.metadata.title}.cbz"))
+    by_title = sorted(selected, key=_title_order)
     response = await render_with_overrides(
         ctx,
         "edit",
@@ -66,15 +66,19 @@ async def save(ctx: RequestContext) -> Response:
 async def _hide(ctx: RequestContext, galleries: list[GalleryRecord]) -> int | Unsaved | None:
     config, form = ctx.app.config, await ctx.form()
     async with ctx.app.index() as index:
-        hides = await selection.new_hides(index, galleries)
+        hides = await overrides.new_hides(index, galleries)
     async with ctx.app.index_lock():
-        changes = await selection.preview_hides(config, hides)
-        return ask_about(form, changes or ()) or await selection.hide_all(config, hides)
+        changes = await overrides.preview_hides(config, hides)
+        return ask_about(form, changes or ()) or await overrides.hide_all(config, hides)
 
 
 def _gids(ctx: RequestContext) -> list[int]:
     given = " ".join(ctx.request.query_params.getlist("gid")).split()
     return list(dict.fromkeys(ctx.params(_Selection, gid=given).gid))
+
+
+def _title_order(each: Selected) -> bytes:
+    return reading_order(f"{each.metadata.title.replace('/', ' ')}.cbz")
 
 
 def _joined(selected: list[Selected]) -> str:
@@ -83,10 +87,4 @@ def _joined(selected: list[Selected]) -> str:
 
 async def _selected(ctx: RequestContext) -> list[Selected]:
     async with ctx.app.index() as index:
-        return await selection.select_galleries(ctx.app.config, index, _gids(ctx))
-
-
-ROUTES: dict[str, Handler] = {
-    "GET /edit": edit,
-    "POST /edit": save,
-}
+        return await select_galleries(ctx.app.config, index, _gids(ctx))

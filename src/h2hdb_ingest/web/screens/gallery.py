@@ -11,7 +11,7 @@ from h2hdb_ingest.operations.thumbnails import find_original
 from h2hdb_ingest.policy.overrides import Gid, Sha256
 from h2hdb_ingest.web.decisions import render_with_overrides
 from h2hdb_ingest.web.forms import Unsaved, lines, save_edit
-from h2hdb_ingest.web.request import WAIT_SECONDS, Handler, Paged, RequestContext
+from h2hdb_ingest.web.request import WAIT_SECONDS, Paged, RequestContext
 
 _FILES = 48
 _THUMBNAIL_SIDES = {"small": 280, "large": 1000}
@@ -100,10 +100,3 @@ async def thumbnail(ctx: RequestContext) -> Response:
         if not (jpeg := page and await app.thumbnails.thumbnail(page, side)):
             return RedirectResponse("/static/no-preview.svg")
     return Response(jpeg, headers=headers, media_type="image/jpeg")
-
-
-ROUTES: dict[str, Handler] = {
-    "GET /gallery": gallery,
-    "POST /gallery": save,
-    "GET /pictures/{gid}/{sha256}": thumbnail,
-}

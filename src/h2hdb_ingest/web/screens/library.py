@@ -9,7 +9,7 @@ from h2hdb_ingest.index.galleries import STATES
 from h2hdb_ingest.index.search import Filter
 from h2hdb_ingest.operations.library import search, series_parts
 from h2hdb_ingest.web.decisions import render_with_overrides
-from h2hdb_ingest.web.request import Handler, Paged, RequestContext
+from h2hdb_ingest.web.request import Paged, RequestContext
 
 _COVERS = 48
 
@@ -49,9 +49,3 @@ async def series(ctx: RequestContext) -> Response:
     async with ctx.app.index() as index:
         covers = await series_parts(ctx.app.config, index, params.name, window)
     return await render_with_overrides(ctx, "series", params=params, window=window, covers=covers)
-
-
-ROUTES: dict[str, Handler] = {
-    "GET /library": library,
-    "GET /series": series,
-}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from h2hdb_ingest.catalog.compaction import backup_of
-from h2hdb_ingest.resident.history import PassHistory, Usage
+from h2hdb_ingest.resident.history import Usage, read_history
 from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import is_pass_requested, running_passes
-from h2hdb_ingest.web.request import WAIT_SECONDS, Handler, RequestContext
+from h2hdb_ingest.web.request import WAIT_SECONDS, RequestContext
 
 _LAYERS = ("current", "historical", "catalog")
 
@@ -17,7 +17,7 @@ _LAYERS = ("current", "historical", "catalog")
 async def overview(ctx: RequestContext) -> Response:
     config = ctx.app.config
     health, statistics = await ctx.app.report(WAIT_SECONDS)
-    history = await PassHistory.of(config)
+    history = await read_history(config)
     usage = sorted(filter(None, [*history.usage, statistics.usage]), key=lambda day: day.at)
     running, catalog = await running_passes(config), config.sqlite_path
     # An import with `--once` or the quickstart does not need the service.
@@ -55,8 +55,3 @@ def plot(usage: list[Usage]) -> Plot:
         outline = [*zip(across, top, strict=True), *reversed([*zip(across, floor, strict=True)])]
         areas[layer], floor = " ".join(f"{x:.2f},{y:.2f}" for x, y in outline), top
     return Plot(most, areas)
-
-
-ROUTES: dict[str, Handler] = {
-    "GET /": overview,
-}

@@ -15,7 +15,7 @@ from h2hdb_ingest.policy.overrides import Override, Sha256
 from h2hdb_ingest.resident.process import read_heartbeat
 from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.web.decisions import ResultParams, render_with_overrides
-from h2hdb_ingest.web.request import Handler, Paged, RequestContext
+from h2hdb_ingest.web.request import Paged, RequestContext
 
 # How many items one screen lists.
 _PAGES, _GALLERIES_PER_PAGE, _PAIRS, _LINES = 20, 5, 10, 50
@@ -74,7 +74,7 @@ async def lookalikes(ctx: RequestContext) -> Response:
     app, window = ctx.app, ctx.params(Paged).window(_PAIRS)
     # Read first, so that a search that ends meanwhile is not shown as done with the old pairs.
     is_starting, heartbeat = app.search.is_running, await read_heartbeat(app.config, "similar")
-    last = await SearchResult.last(app.config)
+    last = await SearchResult.load(app.config)
     async with app.index() as index:
         found = await review.lookalikes(app.config, index, last.pairs if last else [], window)
     await review.measure(found.items, app.thumbnails)
@@ -128,13 +128,3 @@ async def decisions(ctx: RequestContext) -> Response:
         targets=targets,
         unmatched={entry.id for entry in listed if not entry.matches},
     )
-
-
-ROUTES: dict[str, Handler] = {
-    "GET /review/pages": pages,
-    "GET /review/pages/{sha256}": page,
-    "GET /review/duplicates": duplicates,
-    "GET /review/lookalikes": lookalikes,
-    "GET /review/problems": problems,
-    "GET /review/decisions": decisions,
-}
