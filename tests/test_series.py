@@ -7,9 +7,11 @@ from xml.etree import ElementTree
 import pytest
 
 from h2hdb_ingest.model import FIRST_LOCAL_ID, UNKNOWN_UPLOAD, Header, Profile
+from h2hdb_ingest.policy.edits import NO_EDITS, Edits
 from h2hdb_ingest.policy.formats import without_archive_suffix
 from h2hdb_ingest.policy.metadata import book_metadata
 from h2hdb_ingest.policy.names import leaf
+from h2hdb_ingest.policy.overrides import Edit
 from h2hdb_ingest.scan.metadata.common import parse_tags
 from support import let_files_age
 from support.downloaders import pages, write, zipped
@@ -19,8 +21,8 @@ TIME = datetime(2020, 1, 2, tzinfo=UTC)
 GROUPED = Profile(768, series="grouped")
 
 
-def series_of(header, locator):
-    return book_metadata(header, locator, GROUPED).series
+def series_of(header, locator, edits=NO_EDITS):
+    return book_metadata(header, locator, GROUPED, edits).series
 
 
 def gallery(title, tags="", locator="4001", **elements):
@@ -31,11 +33,11 @@ def gallery(title, tags="", locator="4001", **elements):
     return series_of(header, locator)
 
 
-def local(locator, **elements):
+def local(locator, edits=NO_EDITS, **elements):
     title = elements.get("Title") or without_archive_suffix(leaf(locator))
     times = UNKNOWN_UPLOAD, TIME, TIME
     header = Header(FIRST_LOCAL_ID, title, "", "", *times, (), "", "", elements, "ComicInfo.xml")
-    return series_of(header, locator)
+    return series_of(header, locator, edits)
 
 
 def test_the_parts_of_a_work_meet():
@@ -108,6 +110,12 @@ def test_a_restart_is_told_by_the_year_on_its_folder_or_before_its_number():
     }
     assert {locator: local(locator).folder for locator in folders} == folders
     assert local("Hawk (2016)/Hawk 2.cbz", Series="Hawk").folder == "Hawk (2016)"
+
+
+def test_a_chapter_that_gets_a_title_stays_in_its_series():
+    edits = Edits([Edit(verb="edit", gids=(FIRST_LOCAL_ID,), title="The Beginning")])
+    assert local("Saga/Chapter 2.cbz", edits) == local("Saga/Chapter 2.cbz")
+    assert local("Misc/scan.cbz", edits).name == "The Beginning"
 
 
 def test_a_stated_series_keeps_its_name_but_not_its_folder():

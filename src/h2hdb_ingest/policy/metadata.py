@@ -30,8 +30,12 @@ _NAME_SEPARATOR = re.compile(r"[,、&\u00d7]")
 def book_metadata(
     header: Header, locator: str, profile: Profile, edits: Edits = NO_EDITS
 ) -> BookMetadata:
-    header, edited = edits.apply(header)
-    parsed, origin = _parse(header, locator, edited.get("Series") or _stated_series(header))
+    source, (header, edited) = header, edits.apply(header)
+    series = edited.get("Series") or _stated_series(header)
+    parsed, origin = _parse(source, locator, series)
+    # A chapter that gets a title stays in the series of its folder.
+    if header != source and origin != "parent folder":
+        parsed, origin = _parse(header, locator, series)
     languages, default = header.tag_values("language"), default_language(profile)
     tagged = first_by_alphabet({*languages} - NOT_LANGUAGES)
     stated = tagged or language_name(header.elements.get("LanguageISO", ""))
