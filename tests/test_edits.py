@@ -155,6 +155,26 @@ def test_a_held_back_gallery_keeps_its_book_until_it_can_be_read(library):
     assert info(library, "A [1].cbz")["Title"] == "New"
 
 
+@pytest.mark.slow
+def test_the_page_and_status_follow_edits_through_an_undo_and_a_lost_file(three):
+    for gid, number, volume in ((1, 2, 1), (2, 1, 2)):
+        override(three, "edit", gid, "--series", "Sea", "--number", number, "--volume", volume)
+    three.sync()
+    assert three.answer("status")["overrides"] == 2
+    web = Web(three)
+    [link, _] = web.page("/library", q="sea boats").xpath(
+        "//a[starts-with(@href, '/series')]/@href"
+    )
+    assert web.page(link).xpath("//input[@name='gid']/@value") == ["2", "1"]
+
+    away = three.config.overrides_path.rename(three.home / "away")
+    assert "is gone" in web.client.get("/review/decisions").text
+    assert "Pending" not in text_of(web.page("/library"))
+    away.rename(three.config.overrides_path)
+    [form, _] = web.page("/review/decisions").xpath("//form[button = 'Undo']")
+    assert "Komga loses the reader's place" in text_of(web.click(form, "Undo"))
+
+
 def test_a_local_book_keeps_its_edit_when_it_is_moved(library):
     library.configure("paths", local_books=True, cbz_folders="{series}")
     stated = "<ComicInfo><Series>Gate 7</Series><Number>4</Number><Tags>a, b</Tags></ComicInfo>"

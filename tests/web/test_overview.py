@@ -13,7 +13,7 @@ from h2hdb_ingest.resident.process import heartbeat_file
 from h2hdb_ingest.runtime.progress import Progress
 from h2hdb_ingest.runtime.words import byte_size
 from support import wait_until
-from support.web import Web, text_of
+from support.web import TOKEN, Web, text_of
 
 
 def verdict(web):
@@ -87,8 +87,12 @@ def test_the_service_restarts_its_page_and_takes_it_along_when_it_ends(library, 
     os.kill(server, signal.SIGKILL)
     web.process.wait_for("The web page stopped, and is started again")
     assert web.stranger().get("/sign-in").status_code == 200
+    web.client.post("/sign-in", data={"token": TOKEN})
+    [cover] = web.page("/library").xpath("//a[@class='cover']//img/@src")
+    assert web.client.get(cover).headers["Content-Type"] == "image/jpeg"
     assert web.process.stop(stop) == (0 if stop == signal.SIGTERM else -stop)
     wait_until(lambda: not web.process.family())
+    assert stop == signal.SIGKILL or "leaked" not in web.process.log.read_text()
     with pytest.raises(httpx.ConnectError):
         web.stranger().get("/")
 

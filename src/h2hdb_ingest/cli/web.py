@@ -2,6 +2,7 @@
 
 import multiprocessing
 import secrets
+import signal
 import socket
 import sys
 from argparse import Namespace
@@ -21,7 +22,7 @@ from h2hdb_ingest.web.app import listen, serve
 from h2hdb_ingest.workers.process import follow_parent
 
 _SAFE_LENGTH = 16
-_RESTART_SECONDS = 5
+_RESTART_SECONDS, _STOP_SECONDS = 5, 3
 
 
 async def run_web(arguments: Namespace) -> int:
@@ -49,6 +50,8 @@ async def serving_in_child(config: Config, arguments: Namespace) -> AsyncIterato
             try:
                 await anyio.wait_readable(child.sentinel)
             finally:
+                child.terminate()
+                child.join(_STOP_SECONDS)
                 child.kill()
                 child.join()
             log.error("The web page stopped, and is started again", exit_code=child.exitcode)
@@ -61,10 +64,15 @@ async def serving_in_child(config: Config, arguments: Namespace) -> AsyncIterato
 
 
 def _serve_as_child(config: Config, file: Path, token: str, listener: socket.socket) -> None:
+    async def serve_until_terminated() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM) as signals:
+            async with in_background(lambda: serve(catalog, file, token, listener)):
+                await anext(signals)
+
     follow_parent()
     catalog = Catalog(config)
     catalog.silence_logging()
-    anyio.run(serve, catalog, file, token, listener)
+    anyio.run(serve_until_terminated)
 
 
 def _announce(config: Config, listener: socket.socket) -> str:

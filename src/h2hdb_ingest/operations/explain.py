@@ -179,7 +179,8 @@ async def find_galleries(
     if required and not locators:
         raise IngestError(
             f"No gallery in {config.paths.download_path} has the gid or name {text!r}",
-            "It may be newer than the last pass, or matched by paths.ignore.",
+            "Give a part of its folder's or file's name. It may also be newer than the last pass, "
+            "or matched by paths.ignore.",
         )
     return locators
 

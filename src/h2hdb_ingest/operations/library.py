@@ -51,8 +51,9 @@ async def series_parts(config: Config, index: Index, folder: str, window: Window
         if fold((series := book_metadata(header, locator, config.profile, edits).series).folder)
         == fold(folder)
     }
-    # Numbers may restart in each volume, but the latest chapters often have no volume yet.
-    by_volume = all(series.volume is not None for series in parts.values())
+    # Readers sort by number, but that will not do where it restarts in each volume.
+    has_repeats = len({series.number for series in parts.values()}) < len(parts)
+    by_volume = has_repeats and all(series.volume is not None for series in parts.values())
 
     def place(locator: str) -> tuple[int, float, int, str]:
         volume = parts[locator].volume or 0
@@ -79,7 +80,9 @@ async def _covers(
         credits, name = split_credits((book and book.title) or leaf(gallery.locator) or ".")
         series = book.series if book and fold(book.series.folder) in folders else None
         if series and series.origin != "title" and not parse_title(name).series:
-            name = f"{series.name} {name}".removeprefix(f"{name} ")  # As for "Chapter 4".
+            name = f"{series.name} {name}".removeprefix(
+                f"{name} "
+            )  # A bare "Chapter 4" says little.
         covers.append(Cover(gallery, pages.get(gallery.source), credits, name, series))
     return Listing(locators.total, covers)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import anyio
+
 from h2hdb_ingest.config import Config
 from h2hdb_ingest.index.galleries import GalleryRecord, overridden_locators
 from h2hdb_ingest.index.index import Index
@@ -40,12 +42,13 @@ class Pending:
 
 
 async def pending(config: Config, index: Index) -> Pending:
+    applied = await accepted_overrides(index.database)
+    # Losing the file undoes nothing, since passes are then refused.
+    exists = await anyio.Path(config.overrides_path).exists()
+    made = await read_overrides(config.overrides_path) if exists else applied
     wanted, accepted = (
         {entry for entry in overrides.overrides if entry.verb != "distinct"}
-        for overrides in (
-            await read_overrides(config.overrides_path),
-            await accepted_overrides(index.database),
-        )
+        for overrides in (made, applied)
     )
     changed = wanted ^ accepted
     renames = [entry for entry in changed if isinstance(entry, RenameTag)]

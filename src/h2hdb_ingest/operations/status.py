@@ -22,6 +22,7 @@ from h2hdb_ingest.errors import IngestError, as_ingest_error
 from h2hdb_ingest.index.galleries import GalleryWarning, Problem, State
 from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.index.listing import Listing, Window
+from h2hdb_ingest.index.undo import accepted_overrides
 from h2hdb_ingest.komga.projection import CopyError
 from h2hdb_ingest.operations.health import Health, assess
 from h2hdb_ingest.operations.untracked import find_untracked
@@ -142,7 +143,9 @@ async def _read_index(status: Status, catalog: Catalog, index: Index, window: Wi
     status.held_back = await galleries.problems("held back", window)
     status.not_imported = await galleries.problems("not imported", window)
     status.warnings = await galleries.warnings(window)
-    status.overrides = len({entry.override for entry in await galleries.applied_overrides()})
+    applied = {entry.override for entry in await galleries.applied_overrides()}
+    edits = (await accepted_overrides(index.database)).edits()
+    status.overrides = len(applied | {edit.id for edit in edits})
     status.removed = Listing.of(state.latest_removed(), window)
     status.queued_downloads = sorted(await our_downloads(catalog, state))
     reasons = await galleries.on_deletion_view(status.deletion_requests)

@@ -67,6 +67,8 @@ class Query:
 
     def __init__(self, text: str) -> None:
         terms = _TERM.findall(_DOUBLE_QUOTE.sub('"', text))
+        # As in "Series - Chapter 1", which is the name of a book and not of its gallery.
+        terms = [term for term in terms if term != "-"] or terms
         self._terms = [(fold_for_search(term), '"' in term) for term in terms]
         self.gids = {int(term) for term, _ in self._terms if re.fullmatch("[0-9]{1,18}", term)}
 

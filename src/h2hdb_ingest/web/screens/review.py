@@ -9,11 +9,10 @@ from starlette.responses import Response
 from h2hdb_ingest.index.listing import Listing, Window
 from h2hdb_ingest.operations import review
 from h2hdb_ingest.operations.lookalikes import SearchResult
-from h2hdb_ingest.operations.overrides import list_overrides
+from h2hdb_ingest.operations.overrides import current_overrides, list_overrides
 from h2hdb_ingest.operations.pending import pending
 from h2hdb_ingest.policy.overrides import Override, Sha256
 from h2hdb_ingest.resident.process import read_heartbeat
-from h2hdb_ingest.store.overrides import read_overrides
 from h2hdb_ingest.web.decisions import ResultParams, render_with_overrides
 from h2hdb_ingest.web.request import Paged, RequestContext
 
@@ -105,7 +104,7 @@ async def problems(ctx: RequestContext) -> Response:
 
 async def decisions(ctx: RequestContext) -> Response:
     app, params = ctx.app, ctx.params(_DecisionsParams)
-    entries = [*(await read_overrides(app.config.overrides_path)).overrides]
+    entries = [*(await current_overrides(app.config)).overrides]
     # The one just undone keeps its row, or the next one's button would come under the pointer.
     if undone := app.undone.get(params.undone or 0):
         entries.append(undone.override)
