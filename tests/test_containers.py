@@ -182,8 +182,10 @@ async def test_a_pdf_beside_pages_or_their_archive_is_an_extra(tmp_path):
 def test_a_pdf_beside_only_its_cover_gives_the_pages(any_format):
     any_format.add("Book [1]", {"cover.jpg": page(1), "a.pdf": pdf([page(2)], [page(10)])})
     any_format.add("Book [2]", {"cover.jpg": page(3), "a.epub": b"x"})
+    any_format.add("Book [3]", {"Art.jpg": page(4), "Art.zip": zipped({"layers/a.psd": b"x"})})
     any_format.sync()
     assert (pages_of(any_format, 1), pages_of(any_format, 2)) == (IN_ORDER, [page(3)])
+    assert "extra-0001-Art.zip" in any_format.members(3)
 
 
 @pytest.mark.slow

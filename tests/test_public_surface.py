@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 
 import h2hdb_ingest
+from h2hdb_ingest.scan import ScanOptions, scan
+from support.downloaders import comicinfo, pages, write
 
 PROMISED = {
     "h2hdb_ingest": {"__version__"},
@@ -25,3 +27,11 @@ def test_exactly_the_promised_names_are_exported():
         if hasattr(module, "__all__")
     }
     assert exported == PROMISED
+
+
+async def test_what_a_scan_returns_can_be_hashed_and_unpacked(tmp_path):
+    stated = comicinfo(7, more='<Pages><Page Image="0" Type="FrontCover"/></Pages>')
+    write(tmp_path / "Book", {"ComicInfo.xml": stated} | pages(1, 2))
+    [gallery] = (await scan(tmp_path, options=ScanOptions(other_formats=True))).galleries
+    assert {gallery: gallery.header}[gallery] in {gallery.header}
+    assert {disk_name for _, disk_name, _, _ in gallery.files} >= {"001.jpg", "002.jpg"}

@@ -67,8 +67,6 @@ class SourceFile(NamedTuple):
     disk_name: str
     sha256: str
     signature: Signature
-    # The path whose place in natural order it takes, if the metadata states another order.
-    sorts_as: str | None = None
 
 
 class Member(NamedTuple):
@@ -99,10 +97,10 @@ class Header:
     category: str = ""
     url: str = ""
     # The valid ComicInfo elements that its source states, and the file that states them.
-    elements: Mapping[str, str] = field(default_factory=dict)
+    elements: Mapping[str, str] = field(default_factory=dict, hash=False)
     elements_from: str = ""
     # The attributes of each `Page` in its ComicInfo.xml.
-    pages: tuple[Mapping[str, str], ...] = ()
+    pages: tuple[Mapping[str, str], ...] = field(default=(), hash=False)
     # Its title in the original language, usually Japanese. Only the search uses it.
     original_title: str = ""
 
@@ -133,6 +131,8 @@ class GalleryChunk:
     files: tuple[SourceFile, ...]
     seal: Seal | None
     warnings: tuple[str, ...]
+    # If the metadata states an order, the path whose place in natural order each page takes.
+    sorts_as: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)

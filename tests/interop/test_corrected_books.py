@@ -135,3 +135,21 @@ def test_without_other_formats_only_half_chapters_change(library):
     library.add("Thumb [15]", named(15, "00000001.jpg", "thumb.jpg") | {".ehviewer": ehviewer(15)})
     summary = assert_corrects(library, publish_with_release(library), {6})
     assert (summary.books_built, summary.files_hashed, summary.changed) == (1, 0, 1)
+
+
+def test_metadata_that_it_did_not_read_changes_no_book(library):
+    library.configure("paths", other_formats=True)
+    parent = library.add("Parent [1]")
+    write(parent / "ch2", with_sidecars(1, pages("ch2 a", "ch2 b")))
+    write(parent / "ch3", {".ehviewer": binary_ehviewer(2)} | pages(*labels(2)))
+    both = {"info.json": eze(3, title="Another title"), "info.txt": info_txt(3)}
+    write(library.downloads / "Both", both | pages(*labels(3)))
+    packed = {"info.json": info_json(4)} | pages(*labels(4))
+    write(library.downloads, {"B.cbz": zipped(packed), "B/info.txt": info_txt(5)})
+    packed = {".ehviewer": ehviewer(6)} | pages(*labels(6))
+    write(library.downloads, {"C.cbz": zipped(packed, comment=info_txt(6, title="Comment"))})
+    let_files_age()
+    library.cli("--once", python=released_python("1.1.0"))
+    before = signatures(library.komga)
+    assert set(library.publications()) == {1, 3, 4, 6}
+    assert (library.sync().books_built, signatures(library.komga)) == (0, before)

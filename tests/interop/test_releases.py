@@ -35,6 +35,8 @@ for part in ("", ".bootstrap", ".errors", ".scan"):
     module = importlib.import_module("h2hdb_ingest" + part)
     for name in module.__all__:
         surface[f"{part}.{name}"] = parameters(thing := getattr(module, name))
+        # A program may unpack a tuple, so that must not grow.
+        surface[f"{part}.{name} length"] = [len(getattr(thing, "_fields", ()))]
         for member in dir(thing) if inspect.isclass(thing) else ():
             if not member.startswith("_"):
                 surface[f"{part}.{name}.{member}"] = parameters(getattr(thing, member))

@@ -108,7 +108,8 @@ def test_no_break_spaces_do_not_hide_the_download_time():
 
 def test_a_binary_ehviewer_file_says_the_same_as_a_text_one():
     binary = downloaders.binary_ehviewer(7)
-    assert ehviewer.read(binary, CONTEXT) == ehviewer.read(CLEAN[ehviewer], CONTEXT)
+    as_text = ehviewer.read(CLEAN[ehviewer], CONTEXT)
+    assert ehviewer.read(binary, CONTEXT) == as_text._replace(is_fallback=True)
 
 
 @given(st.integers(1, 70), st.integers(0, 12), st.binary(max_size=12))

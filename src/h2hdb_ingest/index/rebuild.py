@@ -120,7 +120,7 @@ async def _copy_files(
     folder = catalog.config.paths.download_path / record.locator
     digest, metadata = ObservationDigest(), NO_METADATA
     async for files in published.source_files(catalog, build_id, record):
-        await add_files(database, [(source, file) for file in files])
+        await add_files(database, [(source, file, file.disk_name) for file in files])
         await database.run_many(
             "INSERT OR IGNORE INTO hashes VALUES (?, ?, ?)",
             [

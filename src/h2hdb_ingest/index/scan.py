@@ -215,7 +215,12 @@ class ScanRecorder:
         new = [(c.locator, c.header, c.warnings) for c in chunks if c.locator not in ids]
         for (locator, *_), source in zip(new, await add_sources(database, new), strict=True):
             ids[locator] = source
-        await add_files(database, ((ids[c.locator], file) for c in chunks for file in c.files))
+        files = (
+            (ids[chunk.locator], file, chunk.sorts_as.get(file.disk_name, file.disk_name))
+            for chunk in chunks
+            for file in chunk.files
+        )
+        await add_files(database, files)
         await seal_sources(database, {ids[c.locator]: (c.header, c.seal) for c in chunks if c.seal})
 
     async def _add_results(self, results: Sequence[ScanResult]) -> None:

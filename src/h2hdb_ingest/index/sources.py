@@ -87,20 +87,21 @@ async def add_search_texts(database: Database, sources: Iterable[int]) -> None:
     )
 
 
-async def add_files(database: Database, files: Iterable[tuple[int, SourceFile]]) -> None:
+async def add_files(database: Database, files: Iterable[tuple[int, SourceFile, str]]) -> None:
+    """Add each file to its source, at the place that the given path has in reading order."""
     await database.run_many(
         "INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?)",
         [
             (
                 source,
-                reading_order(file.sorts_as or file.disk_name),
+                reading_order(sorts_as),
                 file.name,
                 os.fsencode(file.disk_name),
                 bytes.fromhex(file.sha256),
                 file.signature.size,
                 file.signature.encode(),
             )
-            for source, file in files
+            for source, file, sorts_as in files
         ],
     )
 

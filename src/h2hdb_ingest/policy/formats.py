@@ -78,6 +78,10 @@ def is_page_archive(name: str) -> bool:
     return (container := container_of(name)) is not None and not container.is_often_extra
 
 
+def is_named_as_book(name: str) -> bool:
+    return name.lower().endswith((".cbz", ".cbr", ".cb7", ".cbt", ".pdf"))
+
+
 def is_first_volume(name: str) -> bool:
     return name.lower().endswith(_FIRST_VOLUMES)
 

@@ -80,14 +80,20 @@ class ArchiveContents:
     def metadata(self) -> dict[str, ListedFile]:
         """Return the metadata files in the gallery's folder or above it, the innermost of each."""
         names = (name for name in self._names if _is_metadata(name))
-        files = {
+        return {
             leaf(name).lower(): self._listed_file(name)
             for name in sorted(names, key=len)
             if self._root_prefix.startswith(_folder_of(name))
         }
-        if _INFO_TXT_MARK in self._archive.comment:
-            files.setdefault(info_txt.NAME, self._comment_as_file())
-        return files
+
+    def comment(self) -> dict[str, ListedFile]:
+        """Like `metadata`, for an info.txt that is in the archive's comment."""
+        archive, name = self._archive, self._root_prefix + info_txt.NAME
+        if _INFO_TXT_MARK not in archive.comment:
+            return {}
+        signature = archive.signature._replace(size=len(archive.comment))
+        file = ListedFile(f"{archive.path}/{name}", signature, name, content=archive.comment)
+        return {info_txt.NAME: file}
 
     def files(self) -> Iterator[ListedFile]:
         for name in self._names:
@@ -135,11 +141,6 @@ class ArchiveContents:
             file.sha256 = sha256
             file.mark_read(archive.opened_ns)
         return file
-
-    def _comment_as_file(self) -> ListedFile:
-        archive, name = self._archive, self._root_prefix + info_txt.NAME
-        signature = archive.signature._replace(size=len(archive.comment))
-        return ListedFile(f"{archive.path}/{name}", signature, name, content=archive.comment)
 
 
 class FolderWithArchive(FolderContents):

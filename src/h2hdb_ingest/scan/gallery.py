@@ -12,7 +12,7 @@ from h2hdb_ingest.policy.formats import is_partial_download, without_archive_suf
 from h2hdb_ingest.policy.names import as_text, folded_stem, leaf, reading_order, storable_name
 from h2hdb_ingest.policy.pages import is_named_thumbnail, may_be_page
 from h2hdb_ingest.scan import limits, local_books
-from h2hdb_ingest.scan.contents import Contents, FolderContents, open_contents
+from h2hdb_ingest.scan.contents import ArchiveContents, Contents, FolderContents, open_contents
 from h2hdb_ingest.scan.folder import NO_GID, Folder, unfinished
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.metadata import comicinfo, ehviewer, info_json
@@ -70,15 +70,16 @@ class GalleryReader:
         files = []
         for listed in self.listed:
             name = GALLERYINFO if listed is self.info else storable_name(listed.disk_name)
-            place = self._sorts_as.get(listed.disk_name)
-            files.append(SourceFile(name, listed.disk_name, listed.sha256, listed.signature, place))
+            files.append(SourceFile(name, listed.disk_name, listed.sha256, listed.signature))
             self._digest.add(name, listed.sha256, listed.signature.size)
             self.racy |= listed.racy
         seal = None
         if self.finished:
             metadata = self.info.sha256 if self.info else NO_METADATA
             seal = Seal(self._digest.count, metadata, self._digest.finish(metadata))
-        return GalleryChunk(self.folder.locator, self._header, tuple(files), seal, self._warnings)
+        return GalleryChunk(
+            self.folder.locator, self._header, tuple(files), seal, self._warnings, self._sorts_as
+        )
 
     def close(self) -> None:
         if contents := self._contents:
@@ -104,7 +105,8 @@ class GalleryReader:
         return file.disk_name not in self._thumbnails
 
     def _read_header(self, contents: Contents) -> ListedFile | None:
-        files = self._metadata_files(contents)
+        inside, outside = contents.metadata(), self._metadata_outside(contents)
+        files = outside | inside
         # Other downloaders write their metadata before the pages, or omit the download time.
         has_others = self._tree.other_formats and files.keys() != {GALLERYINFO}
         needs_stats = has_others or contents.gid_in_name is None
@@ -119,6 +121,7 @@ class GalleryReader:
                 contents.gid_in_name,
                 stats.newest_ns,
                 may_be_local=self.folder.may_be_local,
+                fallbacks=outside.keys() - inside.keys(),
             )
         finally:
             self.racy = any(file.racy for file in files.values())
@@ -153,11 +156,12 @@ class GalleryReader:
         if count < (stated or 1):
             raise unfinished(f"it has {count:,} of {stated or 'its'} pages")
 
-    def _metadata_files(self, contents: Contents) -> dict[str, ListedFile]:
-        if not (self.folder.is_archive and self.folder.metadata):
-            return contents.metadata()
+    def _metadata_outside(self, contents: Contents) -> dict[str, ListedFile]:
+        """Return the metadata in the folder of an archive's name, and in its comment."""
+        if not isinstance(contents, ArchiveContents):
+            return {}
         beside = Folder(without_archive_suffix(self.folder.locator), metadata=self.folder.metadata)
-        return FolderContents(self._tree, beside).metadata() | contents.metadata()
+        return FolderContents(self._tree, beside).metadata() | contents.comment()
 
 
 class _PageStats:

@@ -12,6 +12,7 @@ from h2hdb_ingest.policy.formats import (
     READABLE_SUFFIXES,
     archive_with_pages,
     is_archive,
+    is_named_as_book,
     is_page_archive,
     is_readable_archive,
     without_archive_suffix,
@@ -29,6 +30,7 @@ from h2hdb_ingest.scan.folder import (
 )
 from h2hdb_ingest.scan.hashing import ListedFile
 from h2hdb_ingest.scan.listing import Files, FolderListing, Lister, is_gone
+from h2hdb_ingest.scan.metadata.common import Metadata
 from h2hdb_ingest.scan.metadata.readers import read_metadata
 from h2hdb_ingest.scan.options import Ignored
 
@@ -160,7 +162,11 @@ class Tree:
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
         folder.may_be_local = self.local_books and bool(folder.locator)
-        if folder.locator and (folder.has_galleryinfo or self._metadata_gives_gid(listing)):
+        # Only where something could be part of it is its metadata worth reading now.
+        has_contents = listing.subfolders or listing.archives
+        if folder.locator and (
+            folder.has_galleryinfo or (has_contents and self._metadata(listing))
+        ):
             self._classify_with_metadata(listing)
         elif self.local_books:
             self._classify_local(listing)
@@ -218,10 +224,12 @@ class Tree:
 
     @staticmethod
     def _has_loose_pages(listing: FolderListing) -> bool:
-        """True if a gallery has any image but the cover of its archive."""
+        """True if a gallery has any image but the cover of a CBZ, PDF or the like in it."""
         folder = listing.folder
-        pages = local_books.count_pages(folder.locator, listing.files, listing.archives)
-        return folder.images > 1 or bool(folder.images and pages)
+        # A plain ZIP beside one picture may just as well hold that picture's layers.
+        if folder.images != 1 or not all(map(is_named_as_book, listing.archives)):
+            return folder.images > 0
+        return local_books.count_pages(folder.locator, listing.files, listing.archives) > 0
 
     def _set_not_imported(self, listing: FolderListing) -> None:
         if (folder := listing.folder).is_candidate:
@@ -236,22 +244,20 @@ class Tree:
         elif folder.images:
             folder.not_imported = NO_GID
 
-    def _metadata_gives_gid(self, listing: FolderListing, *, always_read: bool = False) -> bool:
-        """True if another downloader's metadata file in the folder gives a gid.
+    def _metadata(self, listing: FolderListing) -> Metadata | None:
+        """Return another downloader's metadata in the folder, if it gives a gid.
 
-        A folder of galleries can have an info.txt too, so the file must be read. Unless
-        `always_read` is set, a folder with no subfolder or archive gives False without a read.
+        A folder of galleries can have an info.txt too, so the file must be read.
         """
         folder = listing.folder
         if not (self.other_formats and folder.metadata):
-            return False
-        if not (always_read or listing.subfolders or listing.archives):
-            return False
+            return None
         with suppress(GalleryError):
             path = self.path(folder.locator)
             files = {name.lower(): ListedFile.stat(path, name) for name in folder.metadata}
-            return read_metadata(files, leaf(folder.locator), None) is not None
-        return False
+            if found := read_metadata(files, leaf(folder.locator), None):
+                return found[1]
+        return None
 
     def _pages_below(self, locator: str, subfolders: list[str], prefix: str = "") -> Files:
         for name in subfolders:
@@ -267,7 +273,9 @@ class Tree:
                 yield from self._pages_below(below, deeper, f"{prefix}{name}/")
 
     def _is_separate_gallery(self, listing: FolderListing) -> bool:
-        return listing.folder.has_galleryinfo or self._metadata_gives_gid(listing, always_read=True)
+        if listing.folder.has_galleryinfo:
+            return True
+        return (metadata := self._metadata(listing)) is not None and not metadata.is_fallback
 
     def _describes_archive(self, listing: FolderListing) -> bool:
         """True if the folder holds only the metadata of an archive that has its name.
@@ -287,7 +295,7 @@ class Tree:
         """True if the folder's metadata also applies to the archive that has its name."""
         # While pages are still being packed, the archive would otherwise pass for a local book.
         return self._describes_archive(listing) or (
-            self.local_books and self._metadata_gives_gid(listing, always_read=True)
+            self.local_books and self._metadata(listing) is not None
         )
 
     def _archive(self, locator: str, has_folder: bool) -> Folder | None:

@@ -45,6 +45,9 @@ class Metadata(NamedTuple):
     # The pages' file names in reading order, if the file states them.
     page_names: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # True for a kind that release 1.1.0 did not read. So that an upgrade changes no book, it
+    # yields to the other kinds, and does not make a gallery's subfolder a gallery of its own.
+    is_fallback: bool = False
 
 
 def gallery_url(gid: int | str, token: str | None) -> str:

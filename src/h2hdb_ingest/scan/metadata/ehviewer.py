@@ -20,11 +20,13 @@ _CBOR_MAP = re.compile(rb"[\xa0-\xbf]")
 
 
 def read(data: bytes, context: GalleryContext) -> Metadata:
-    gid, token, page_count = _binary_fields(data) if _CBOR_MAP.match(data) else _text_fields(data)
+    is_binary = bool(_CBOR_MAP.match(data))
+    gid, token, page_count = _binary_fields(data) if is_binary else _text_fields(data)
     if gid is None or not re.fullmatch("[0-9a-f]{10}", token):
         raise parse_error(NAME, None, "its gid and token are not where they belong")
     title = context.name.removeprefix(f"{gid}-")
-    return Metadata(context.header(gid, title=title, url=gallery_url(gid, token)), page_count)
+    header = context.header(gid, title=title, url=gallery_url(gid, token))
+    return Metadata(header, page_count, is_fallback=is_binary)
 
 
 def _text_fields(data: bytes) -> tuple[int | None, str, int | None]:

@@ -94,7 +94,7 @@ def _from_gallery_dl(fields: dict[str, object], context: GalleryContext) -> Meta
         category=info.eh_category,
         url=gallery_url(info.gid, info.token),
     )
-    return Metadata(header, info.filecount)
+    return Metadata(header, info.filecount, is_fallback=is_sidecar(context.file_name))
 
 
 def _from_eze(fields: dict[str, object], context: GalleryContext) -> Metadata:
@@ -110,7 +110,7 @@ def _from_eze(fields: dict[str, object], context: GalleryContext) -> Metadata:
         category=(info.category or "").title().replace(" Cg", " CG"),
         url=gallery_url(info.gid, info.token),
     )
-    return Metadata(header)
+    return Metadata(header, is_fallback=True)
 
 
 def _validate[T: BaseModel](model: type[T], fields: dict[str, object], name: str) -> T:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from h2hdb_ingest.errors import GalleryError
@@ -50,17 +50,19 @@ def read_metadata(
     newest_page_ns: int = 0,
     *,
     may_be_local: bool = False,
+    fallbacks: Collection[str] = (),
 ) -> tuple[ListedFile | None, Metadata] | None:
     """Return the first file that gives a gid, with its metadata.
 
     If none does, return None, or with `may_be_local` the metadata of a local book with no ID.
 
-    `files` is keyed by lower-case name. Any JSON file of a page is tried last. This blocks.
+    `files` is keyed by lower-case name. Any JSON file of a page is tried last, and `fallbacks`
+    count only if no other gives a gid. This blocks.
     """
     newest_page = file_time(max(newest_page_ns, _EARLIEST_NS))
     context = GalleryContext(name, gid_in_name, newest_page, newest_page, may_be_local=may_be_local)
     found: dict[str, Metadata] = {}
-    source = comicinfo_error = None
+    with_gid, comicinfo_error = [], None
     kinds = [kind for kind in METADATA_READERS if kind in files]
     for kind in kinds + sorted(files.keys() - METADATA_READERS.keys()):
         try:
@@ -68,12 +70,13 @@ def read_metadata(
                 found[kind] = metadata
                 # A file that states the gid 0 counts, so that it is refused for that.
                 if metadata.header.gid != NO_ID or not (may_be_local or kind == comicinfo.NAME):
-                    source = source or kind
+                    with_gid.append(kind)
         except GalleryError as error:
             if kind == comicinfo.NAME and not error.transient:
                 comicinfo_error = error
-            elif kind == comicinfo.NAME or not source:
+            elif kind == comicinfo.NAME or not with_gid:
                 raise
+    source = min(with_gid, key=lambda k: k in fallbacks or found[k].is_fallback, default=None)
     if source:
         metadata = _with_missing_fields(found[source], found)
     elif may_be_local:
