@@ -97,7 +97,7 @@ def test_pages_are_kept_and_dropped_and_that_is_undone(web):
     library = web.library
     doubtful, advert = web.page("/review/pages").xpath("//article")
     assert text_of(doubtful).startswith("In 3 galleries by 3 artists")
-    everywhere = web.page(advert.xpath(".//a[starts-with(text(), 'All 8')]/@href")[0])
+    everywhere = web.page(advert.xpath(".//a[starts-with(text(), 'All galleries')]/@href")[0])
     assert len(everywhere.xpath("//article//li")) == 8
     after = web.click(doubtful, "Keep")
     assert "The service is not running, so it takes effect with the next scan" in text_of(after)
