@@ -298,6 +298,8 @@ def test_brackets_give_the_people_the_language_and_the_year(name, details):
         ("Salt Road/Unknown_# 12.cbz", ("Salt Road", "", "12")),
         ("Salt Road/French/Chapter 5", ("Salt Road", "", "5", None, "", "", "french")),
         ("Source (FR)/Salt Road/Chapter 5", ("Salt Road", "", "5", None, "", "", "french")),
+        ("Manga/Saltroad_Ch.12", ("Saltroad", "", "12")),
+        ("Manga/Salt Road_Vol.2", ("Salt Road", "2")),
         ("Manga/Saltroad_Chapter_12", ("Saltroad", "", "12")),
         ("Salt Road/0002 Chapter 2", ("Salt Road", "", "2")),
         ("Salt Road/Chapters/Mission 2", ("Salt Road", "", "2")),

@@ -145,7 +145,10 @@ _GENERIC_NAME = _any_of(
     r"番外編?|おまけ|特典|0\d+",
 )
 # Mihon names a chapter "Translator_Chapter 12". Other names with underscores have no spaces.
-_TRANSLATOR = r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.|#) \d|(?:Ch|Vol)\.[\d.]+(?: |$))"
+_TRANSLATOR = (
+    r"^[^_]+_(?=(?:Chapter|Episode|Ch\.|Vol\.|#) \d|(?:Ch|Vol)\.[\d.]+ )"
+    r"|^[^_ ]+ [^_]+_(?=Ch\.[\d.]+$)"
+)
 
 
 @functools.lru_cache(256)  # The books of a series share the folders above them.

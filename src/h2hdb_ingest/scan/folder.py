@@ -78,7 +78,7 @@ class Folder:
         if changed_ns > self.newest_ns:
             self.newest_ns = changed_ns
         if (lower := name.lower()).endswith(IMAGE_SUFFIXES):
-            self.images += name[0] != "t" or not is_named_thumbnail(name)
+            self.images += not is_named_thumbnail(name)
         elif lower == GALLERYINFO:
             self.has_galleryinfo = True
         elif lower in METADATA_READERS:
