@@ -102,6 +102,14 @@ def test_a_bleed_or_a_slight_stretch_costs_no_loss_but_half_a_spread_is_drawn(tm
     assert Image.open(io.BytesIO(half)).width == 50
 
 
+def test_an_image_beside_its_page_is_not_copied(tmp_path):
+    def move_the_page(writer):
+        writer.pages[0].mediabox = RectangleObject([-305, 0, -5, 400])
+
+    [data] = read(tmp_path, edited(pdf([encoded(Image.new("RGB", (10, 400)))]), move_the_page))
+    assert Image.open(io.BytesIO(data)).convert("L").getextrema() == (255, 255)
+
+
 def test_a_white_shape_over_the_image_is_drawn(tmp_path):
     [data] = read(tmp_path, edited(pdf([NOISE]), lambda w: paint(w, after=b" 1 g 0 0 9 9 re f")))
     assert Image.open(io.BytesIO(data)).width == 50

@@ -137,6 +137,7 @@ class _Page:
             matrix.b == matrix.c == 0 < min(matrix.a, matrix.d)
             and math.isclose(matrix.a * rows, matrix.d * columns, rel_tol=_TOLERANCE)
             and min(left, top, 1 - right, 1 - bottom) > -_TOLERANCE
+            and min(right, bottom, 1 - left, 1 - top) > 0
             and max(right - left, bottom - top) >= _MIN_SPAN
         )
 
