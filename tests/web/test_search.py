@@ -52,7 +52,8 @@ def test_spellings_find_each_other(one, other):
     [
         *((text, False) for text in ("ハンタ", "ハ", "바", "мои", "“day best”", '"ever パンダ"')),
         *((text, False) for text in ('"male:tall"', 'artist:"harbour"')),
-        *((text, True) for text in ("day - best", "«best day»", '"best', "artist:harb", "мой")),
+        *((text, True) for text in ("day best", "«best day»", '"best', "artist:harb", "мой")),
+        ("day - best", True),
         *((text, True) for text in ('artist:"harbour studio"', '"re:tide"', '"tales: the"')),
     ],
 )
