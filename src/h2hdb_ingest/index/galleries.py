@@ -39,6 +39,15 @@ SELECT locator, coalesce(accepted.gid, {_CURRENT_GID}, {_IN_CATALOG("gid")}) AS 
     (SELECT bytes FROM sources WHERE id = {SOURCE}) AS bytes
 FROM {GALLERIES} WHERE locator IN (SELECT value FROM json_each(?))
 """
+_WITH_RIVALS = f"""WITH named AS MATERIALIZED (
+    SELECT locator, winner FROM galleries WHERE gid IN {LISTED}
+    OR EXISTS (SELECT 1 FROM json_each(overrides) WHERE value ->> 0 IN {LISTED})
+), winners AS (SELECT coalesce(winner, locator) FROM named)
+SELECT locator FROM named
+UNION SELECT locator FROM galleries WHERE locator IN winners OR winner IN winners"""
+_WITH_PAGES = f"""SELECT locator FROM {GALLERIES} WHERE {SOURCE} IN (
+    SELECT source FROM files WHERE sha256 IN ({{}}) AND {IS_PAGE}
+)"""
 _LATER = """SELECT 1 FROM published AS other
 CROSS JOIN sources AS theirs ON theirs.id = other.source
 WHERE other.gid = published.gid AND other.key != published.key
@@ -301,17 +310,6 @@ def _record(row: Row) -> GalleryRecord:
         header=row["header"] and load_header(row["header"]),
         bytes=row["bytes"],
     )
-
-
-_WITH_RIVALS = f"""WITH named AS MATERIALIZED (
-    SELECT locator, winner FROM galleries WHERE gid IN {LISTED}
-    OR EXISTS (SELECT 1 FROM json_each(overrides) WHERE value ->> 0 IN {LISTED})
-), winners AS (SELECT coalesce(winner, locator) FROM named)
-SELECT locator FROM named
-UNION SELECT locator FROM galleries WHERE locator IN winners OR winner IN winners"""
-_WITH_PAGES = f"""SELECT locator FROM {GALLERIES} WHERE {SOURCE} IN (
-    SELECT source FROM files WHERE sha256 IN ({{}}) AND {IS_PAGE}
-)"""
 
 
 async def overridden_locators(database: Database, entries: Collection[Override]) -> set[str]:

@@ -25,7 +25,7 @@ from h2hdb_ingest.config import Config
 from h2hdb_ingest.errors import CatalogBusyError, IngestError, RefusedError, as_ingest_error
 from h2hdb_ingest.operations.damage import KnownDamage
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.resident.history import PassHistory, read_history
+from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.jobs import JobStatus, job_statuses
 from h2hdb_ingest.resident.process import FailedStart, is_running, read_heartbeat
 from h2hdb_ingest.runtime.durable import has_entries
@@ -118,7 +118,7 @@ async def assess(catalog: Catalog) -> Health:
         name = "store" if isinstance(error, RefusedError) else "catalog"
         health.add(Condition.of("unhealthy", name, error))
     try:
-        history = await read_history(config)
+        history = await PassHistory.load_or_empty(config)
         health.add(*await to_thread.run_sync(list, _folder_conditions(config, history)))
         await _assess_service(config, health, history)
         with suppress(RefusedError):  # A damaged state file fails the passes, which say so.
@@ -263,7 +263,7 @@ def _failed_jobs(jobs: list[JobStatus]) -> Iterator[Condition]:
 
 
 async def _damage(config: Config) -> list[Condition]:
-    known, paths = await KnownDamage.load(config) or KnownDamage(), []
+    known, paths = await KnownDamage.load_or_empty(config), []
     if known.files:
         with suppress(IngestError):  # A damaged store fails the passes, which say so.
             async with read_store(config) as store:

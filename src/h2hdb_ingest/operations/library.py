@@ -80,9 +80,8 @@ async def _covers(
         credits, name = split_credits((book and book.title) or leaf(gallery.locator) or ".")
         series = book.series if book and fold(book.series.folder) in folders else None
         if series and series.origin != "title" and not parse_title(name).series:
-            name = f"{series.name} {name}".removeprefix(
-                f"{name} "
-            )  # A bare "Chapter 4" says little.
+            # Put the series before a bare name such as "Chapter 4".
+            name = f"{series.name} {name}".removeprefix(f"{name} ")
         covers.append(Cover(gallery, pages.get(gallery.source), credits, name, series))
     return Listing(locators.total, covers)
 

@@ -69,7 +69,7 @@ def _change(config: Config, book: LayoutInput, *both: Edits) -> BookChange | Non
     return BookChange("rebuild", book.locator, False, moves_to)
 
 
-def count_moves(changes: list[BookChange]) -> Iterator[str]:
+def describe_moves(changes: list[BookChange]) -> Iterator[str]:
     """Warn if books change their path and their bytes together."""
     if moved := sum(change.new_folder is not None for change in changes):
         yield f"Moves {counted(moved, 'book')}, in which Komga loses the reader's place"

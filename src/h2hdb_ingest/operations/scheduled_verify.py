@@ -74,10 +74,8 @@ async def verify_slice(catalog: Catalog, progress: Progress, record: JobRecord) 
 async def _check_books(
     config: Config, store: Store, progress: Progress, current: _Round, due: int
 ) -> None:
-    known, deadline = (
-        await KnownDamage.load(config) or KnownDamage(),
-        anyio.current_time() + _MAX_SECONDS,
-    )
+    known = await KnownDamage.load_or_empty(config)
+    deadline = anyio.current_time() + _MAX_SECONDS
     if known.files:
         await known.refresh(store)
         await known.save(config)

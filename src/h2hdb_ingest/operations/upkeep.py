@@ -123,7 +123,8 @@ async def _find_lookalikes(catalog: Catalog, progress: Progress, _: JobRecord) -
     # On some CPUs, importing NumPy kills the process. So another one tries it first.
     if (await anyio.run_process([sys.executable, "-c", "import numpy"], check=False)).returncode:
         raise IngestError("NumPy does not run on this machine", "Remove schedule.similar_days.")
-    if sys.modules.get("numpy", sys) is None:  # Offloading has blocked its import.
+    # Before a pass imports Dask, it sets this entry to None to keep NumPy out.
+    if sys.modules.get("numpy", "absent") is None:
         del sys.modules["numpy"]
     from h2hdb_ingest.operations.similar import similar
 

@@ -84,7 +84,7 @@ TAG_LISTS = {
     "Tags": (UNTAGGED,),
 }
 # These may also list tags with their names, as in "female:hat".
-MIXED_LISTS = ("Genre", "Tags")
+ANY_TAG_LISTS = ("Genre", "Tags")
 PAGE_SIZES = ("ImageSize", "ImageWidth", "ImageHeight")
 PAGE_ATTRIBUTES: dict[str, _Cleaner] = {
     "Image": _integer,

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from h2hdb_ingest.model import UNTAGGED, Header, Tag
-from h2hdb_ingest.policy.comicinfo import MIXED_LISTS, TAG_LISTS, series_is_title
+from h2hdb_ingest.policy.comicinfo import ANY_TAG_LISTS, TAG_LISTS, series_is_title
 from h2hdb_ingest.policy.languages import NOT_LANGUAGES
 from h2hdb_ingest.policy.names import fold
 from h2hdb_ingest.policy.overrides import Edit, RenameTag
@@ -192,7 +192,7 @@ def _with_tags(header: Header, tags: list[Tag], follow: Callable[[Tag], Tag | No
 
 def _edited_entry(element: str, entry: str, follow: Callable[[Tag], Tag | None]) -> str:
     """Return what becomes of one entry of a list such as `Writer`. It is "" if it leaves."""
-    names, takes_any_tag = TAG_LISTS[element], element in MIXED_LISTS
+    names, takes_any_tag = TAG_LISTS[element], element in ANY_TAG_LISTS
     meanings = [Tag(name, entry) for name in names]
     if takes_any_tag and ":" in entry:
         meanings = [parse_tag(entry)]

@@ -9,6 +9,7 @@ HEAD_BYTES = 1024
 
 class Container(NamedTuple):
     name: str
+    # The last of these is the one that books have.
     suffixes: tuple[str, ...]
     # A pattern for its first bytes.
     signature: bytes
@@ -79,7 +80,8 @@ def is_page_archive(name: str) -> bool:
 
 
 def is_named_as_book(name: str) -> bool:
-    return name.lower().endswith((".cbz", ".cbr", ".cb7", ".cbt", ".pdf"))
+    """True for a suffix such as `.cbz` or `.pdf`, and False for one such as `.zip`."""
+    return any(name.lower().endswith(container.suffixes[-1]) for container in CONTAINERS)
 
 
 def is_first_volume(name: str) -> bool:

@@ -50,7 +50,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"
 _DATE = _any_of(rf".(?:{_MONTH}|\d\d?\b|[ ,./-])*({_YEAR})[\d ./-]*.")
 _START_YEAR = _any_of(rf"(?:^|/)([^/(\[]+) \(({_YEAR})\)(?=/|[^/(\[]*\d)")
 # A shop's product code, or a date.
-_CODE = _any_of(r"\[(?:[rbv]j)?\d{6,8}\]")
+_PRODUCT_CODE = _any_of(r"\[(?:[rbv]j)?\d{6,8}\]")
 _LANGUAGES = {
     "chinese": _any_of(r"中[国國][翻語]|中文|[汉漢]化|[简繁][体體中]|^(?:chs|cht|chi|cn|zh)$"),
     "english": _any_of(r"英[訳語]|^eng?$"),
@@ -177,15 +177,15 @@ def parse_path(locator: str) -> ParsedTitle:
         )
     if title.artist and not (title.series or title.number):  # As in "[Series] v01".
         title = title._replace(series=title.artist, artist="")
-    years = (year for text, year in re.findall(_START_YEAR, path) if _is_same(text, title.series))
+    years = (
+        year
+        for text, year in re.findall(_START_YEAR, path)
+        if _normalized(text).casefold() == title.series.casefold()
+    )
     languages = filter(None, map(_folder_language, reversed(path.split("/")[:-1])))
     return title._replace(
         start_year=next(years, ""), language=title.language or next(languages, "")
     )
-
-
-def _is_same(text: str, series: str) -> bool:
-    return _normalized(text).casefold() == series.casefold()
 
 
 def _folder_language(name: str) -> str:
@@ -257,7 +257,7 @@ def _leading_names(text: str) -> list[str]:
         note[1:-1].strip()
         for note in re.findall(_NOTE, re.findall(_LEADING_NOTES, text)[0])
         if note[0] == "["
-        and not (_language(note) or re.match(_CODE, note) or any(_note_numbers(note)))
+        and not (_language(note) or re.match(_PRODUCT_CODE, note) or any(_note_numbers(note)))
     ]
 
 

@@ -75,13 +75,9 @@ class PassHistory(LibraryStatusFile):
         return sum(entry.times for entry in takewhile(lambda e: e.error, reversed(self.passes)))
 
 
-async def read_history(config: Config) -> PassHistory:
-    return await PassHistory.load(config) or PassHistory()
-
-
 async def next_revision_due(config: Config) -> datetime | None:
     """Return when the catalog is to get the changes that the last pass left waiting."""
-    last = (await read_history(config)).last
+    last = (await PassHistory.load_or_empty(config)).last
     return last.waiting.until if last and last.waiting else None
 
 
@@ -97,7 +93,7 @@ async def _append(
     config: Config, entry: PassEntry, store: Store | None = None, summary: Summary | None = None
 ) -> None:
     try:
-        history = await read_history(config)
+        history = await PassHistory.load_or_empty(config)
         last = history.passes[-1] if history.passes else None
         if last and last.changed_nothing and entry.changed_nothing and last.error == entry.error:
             entry.times += history.passes.pop().times

@@ -71,7 +71,7 @@ class JobStatus(BaseModel):
 
 async def job_statuses(config: Config) -> list[JobStatus]:
     """Return the last result and the next run of each job that is scheduled."""
-    records, now = await _Records.load(config) or _Records(), datetime.now(UTC)
+    records, now = await _Records.load_or_empty(config), datetime.now(UTC)
     return [
         JobStatus(
             name=name,
@@ -125,7 +125,7 @@ class Jobs:
     async def resume(self) -> None:
         """Call after each full pass that succeeds."""
         if self._queue:
-            self._records = self._records or await _Records.load(self._config) or _Records()
+            self._records = self._records or await _Records.load_or_empty(self._config)
             self._ready = {job.name for job in self._queue}
 
     def suspend(self) -> None:

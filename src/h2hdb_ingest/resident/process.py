@@ -51,7 +51,7 @@ class FailedStart(LibraryStatusFile):
     @classmethod
     def clear(cls, config: Config) -> None:
         with suppress(OSError):
-            config.beside_index(cls.suffix).unlink()
+            cls.path(config).unlink()
 
 
 def launcher() -> list[str]:

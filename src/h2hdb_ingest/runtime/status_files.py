@@ -43,8 +43,16 @@ class LibraryStatusFile(StatusFile):
     flush: ClassVar[bool] = False
 
     @classmethod
+    def path(cls, config: Config) -> Path:
+        return config.beside_index(cls.suffix)
+
+    @classmethod
     async def load(cls, config: Config) -> Self | None:
-        return await cls.read(config.beside_index(cls.suffix))
+        return await cls.read(cls.path(config))
+
+    @classmethod
+    async def load_or_empty(cls, config: Config) -> Self:
+        return await cls.load(config) or cls()
 
     async def save(self, config: Config) -> None:
-        await self.write(config.beside_index(self.suffix), mode=self.mode, flush=self.flush)
+        await self.write(self.path(config), mode=self.mode, flush=self.flush)

@@ -28,8 +28,8 @@ _ARTWORK = re.compile(
     r"(.*[ _.-])?(cover|poster|banner|thumb(nail)?|fanart|backdrop|logo|表紙)s?[ _.-]?\d*"
     r"|(folder|default|series|front|back|background)[ _.-]?\d*"
 )
-# Beyond two for each book, more images that are named like covers are pages after all.
-_MAX_ARTWORK = 8
+# A folder with more images named like covers than these allow is a book of covers.
+_COVERS_PER_BOOK, _COVERS_PER_FOLDER = 2, 8
 # Komga numbers the further covers of a book.
 _COVER_NUMBER = re.compile(r"-[0-9]+\Z")
 _EXTRAS = re.compile(r"_?(extras?|omake|bonus|credits?|covers?|textless|おまけ|特典)")
@@ -52,7 +52,8 @@ def count_pages(locator: str, files: Collection[str], books: Collection[str]) ->
     )
     pages = [stem for stem in stems if not (stem in titles or _ARTWORK.fullmatch(stem))]
     pages = [stem for stem in pages if _COVER_NUMBER.sub("", stem) not in titles]
-    return len(pages) if len(stems) - len(pages) <= 2 * len(books) + _MAX_ARTWORK else len(stems)
+    most_covers = _COVERS_PER_BOOK * len(books) + _COVERS_PER_FOLDER
+    return len(pages) if len(stems) - len(pages) <= most_covers else len(stems)
 
 
 def why_not_a_book(locator: str, pages: int, books: Collection[str]) -> NotImportedError | None:

@@ -162,7 +162,7 @@ class Tree:
         folder = listing.folder
         folder.is_other_format = self.other_formats and bool(folder.metadata and folder.locator)
         folder.may_be_local = self.local_books and bool(folder.locator)
-        # Only where something could be part of it is its metadata worth reading now.
+        # The metadata decides whether these are part of it. Without any, it is not read here.
         has_contents = listing.subfolders or listing.archives
         if folder.locator and (
             folder.has_galleryinfo or (has_contents and self._metadata(listing))

@@ -151,6 +151,12 @@ class Pass:
     def lock_store(self) -> AbstractAsyncContextManager[None]:
         return self.store.lock() if self.store else nullcontext()
 
+    async def unindexed_gids(self) -> list[int]:
+        """Return the gids that Komga has and the index lacks, as after losing it while ahead."""
+        if not (self.store and self.state.is_komga_ahead):
+            return []
+        return await self.index.accepted.missing_gids(await self.store.copies.gids())
+
     async def save_state(self) -> None:
         await self.state.write(self.config.state_path)
         await self.index.set("migrated state", None)

@@ -32,7 +32,7 @@ async def _plan_all(run: Pass) -> Plan:
     plan = await Plan.from_scan(run.index.database)
     if not run.options.allow_removals:
         await _guard_against_lost_mount(run, plan)
-        if run.store and run.state.is_komga_ahead:
+        if run.store:
             await _guard_unindexed_copies(run, run.store, plan)
     await plan.leave_out_spam(run.config.deduplication, run.overrides)
     return plan
@@ -69,8 +69,7 @@ async def _guard_unindexed_copies(run: Pass, store: Store, plan: Plan) -> None:
 
     Nothing says where their galleries were, so they cannot be held back one by one.
     """
-    unindexed = await run.index.accepted.missing_gids(await store.copies.gids())
-    gids = await plan.snapshot.missing_gids(unindexed)
+    gids = await plan.snapshot.missing_gids(await run.unindexed_gids())
     if len(gids) >= SUSPICIOUS_REMOVALS:
         cause = f"The galleries of {len(gids)} books in Komga have vanished from {run.tree.root}"
         raise RefusedError(cause, CHECK_MOUNTS)

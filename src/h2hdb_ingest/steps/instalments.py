@@ -60,9 +60,7 @@ async def quota_for(run: Pass, instalment: int) -> Quota:
     published, _ = await run.index.published.size()
     if not published and await current_revision(run.catalog):
         return Quota()  # An older program's galleries would be queued for download if left out.
-    required = set(await deletion_requests(run.catalog))
-    if run.store and run.state.is_komga_ahead:  # A lost index knew these, and they must stay.
-        required.update(await run.index.accepted.missing_gids(await run.store.copies.gids()))
+    required = {*await deletion_requests(run.catalog), *await run.unindexed_gids()}
     return Quota(
         size=max(FIRST_BYTES * _GROWTH**instalment, published * _RESTAGING_BYTES),
         required_gids=required,

@@ -12,7 +12,7 @@ from h2hdb_ingest.scan.walk import Tree
 from h2hdb_ingest.steps.context import Pass
 from h2hdb_ingest.store.local_ids import local_ids_path
 
-_LET_GO = "or make this a local book with `h2hdb-ingest --once --allow-removals`."
+_MAKE_LOCAL = "or make this a local book with `h2hdb-ingest --once --allow-removals`."
 
 
 async def identify_local_books(run: Pass, *, is_partial: bool) -> None:
@@ -54,9 +54,9 @@ def _lost_gid(gid: int, old: str, new: str) -> GalleryError:
     cause = f"It was published with the gid {gid}, but"
     if gid_hint(old) == gid != gid_hint(new):
         return GalleryError(
-            f"{cause} its name has lost that", f"Put [{gid}] back, with any metadata, {_LET_GO}"
+            f"{cause} its name has lost that", f"Put [{gid}] back, with any metadata, {_MAKE_LOCAL}"
         )
-    return GalleryError(f"{cause} that metadata is missing now", f"Restore it, {_LET_GO}")
+    return GalleryError(f"{cause} that metadata is missing now", f"Restore it, {_MAKE_LOCAL}")
 
 
 def _still_there(tree: Tree, locators: list[str]) -> set[str]:

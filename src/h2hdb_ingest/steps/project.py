@@ -168,8 +168,8 @@ async def _is_unmounted(run: Pass, library: Path) -> bool:
     folder, old_point, disk = run.state.komga_mount or current
     # A container's mount stays in place when the host's is missing, but it shows another disk.
     has_other_disk = old_point != "/" and as_text(mounts.get(old_point, "")) != disk
-    is_suspect = folder == current[0] and has_other_disk
-    if is_suspect and not await to_thread.run_sync(has_entries, library):
+    has_lost_disk = folder == current[0] and has_other_disk
+    if has_lost_disk and not await to_thread.run_sync(has_entries, library):
         return True
     run.state.komga_mount = current
     await run.save_state()

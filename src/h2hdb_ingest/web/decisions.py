@@ -11,7 +11,7 @@ from h2hdb_ingest.index.index import Index
 from h2hdb_ingest.operations import overrides, review
 from h2hdb_ingest.operations.overrides import Decision, GalleryRef
 from h2hdb_ingest.operations.pending import pending
-from h2hdb_ingest.operations.preview import count_moves, describe, preview
+from h2hdb_ingest.operations.preview import describe, describe_moves, preview
 from h2hdb_ingest.policy.overrides import Gid, Override, Sha256
 from h2hdb_ingest.resident.process import read_heartbeat, request_pass, running_passes
 from h2hdb_ingest.store.overrides import read_overrides
@@ -151,7 +151,7 @@ async def render_with_overrides(
         message = _Message(
             entry,
             not done,
-            [*describe(changes, _NAMED_BOOKS), *count_moves(changes)] if changes else [],
+            [*describe(changes, _NAMED_BOOKS), *describe_moves(changes)] if changes else [],
             await _takes_effect(app.config) if is_pending else None,
         )
     return ctx.render(template, overrides=made, pending=waiting, message=message, **context)

@@ -13,7 +13,7 @@ from prometheus_client import (
 from starlette.responses import JSONResponse, Response
 
 from h2hdb_ingest.policy.names import as_text
-from h2hdb_ingest.resident.history import read_history
+from h2hdb_ingest.resident.history import PassHistory
 from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import running_passes
 from h2hdb_ingest.web.request import RequestContext
@@ -37,7 +37,7 @@ async def api_status(ctx: RequestContext) -> Response:
 async def metrics(ctx: RequestContext) -> Response:
     """Return the metrics. An unknown figure is left out, so that no alert takes it for zero."""
     health, statistics = await ctx.app.report(_WAIT_SECONDS)
-    history, registry = await read_history(ctx.app.config), CollectorRegistry()
+    history, registry = await PassHistory.load_or_empty(ctx.app.config), CollectorRegistry()
 
     def gauge(name: str, description: str, value: float | None) -> None:
         if value is not None:

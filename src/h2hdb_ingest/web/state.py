@@ -198,4 +198,4 @@ class AppState:
         return signature_at(self.config.overrides_path), self._last_pass(), phases
 
     def _last_pass(self) -> Signature | None:
-        return signature_at(self.config.beside_index(PassHistory.suffix))
+        return signature_at(PassHistory.path(self.config))

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 from h2hdb_ingest.model import COMICINFO, NO_ID, UNTAGGED
 from h2hdb_ingest.policy.comicinfo import (
+    ANY_TAG_LISTS,
     ELEMENTS,
-    MIXED_LISTS,
     PAGE_ATTRIBUTES,
     TAG_LISTS,
     valid_values,
@@ -68,7 +68,7 @@ def read(data: bytes, context: GalleryContext) -> Metadata:
     root = _parse(data)
     texts = {_local_name(element): "".join(element.itertext()) for element in root}
     fields = valid_values(texts, ELEMENTS)
-    fields |= {name: _with_full_names(fields[name]) for name in MIXED_LISTS if name in fields}
+    fields |= {name: _with_full_names(fields[name]) for name in ANY_TAG_LISTS if name in fields}
     pages = (valid_values(e.attrib, PAGE_ATTRIBUTES) for e in root.iterfind("*/{*}Page"))
     language = language_name(fields.get("LanguageISO", ""))
     header = context.header(
@@ -111,7 +111,7 @@ def _local_name(element: ElementTree.Element) -> str:
 def _tags(fields: Mapping[str, str], names: Mapping[str, str]) -> Iterator[str]:
     for element, name in names.items():
         for value in filter(str.strip, fields.get(element, "").split(",")):
-            yield value if ":" in value and element in MIXED_LISTS else f"{name}:{value}"
+            yield value if ":" in value and element in ANY_TAG_LISTS else f"{name}:{value}"
 
 
 def _with_full_names(tags: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from h2hdb_ingest.catalog.compaction import backup_of
-from h2hdb_ingest.resident.history import Usage, read_history
+from h2hdb_ingest.resident.history import PassHistory, Usage
 from h2hdb_ingest.resident.jobs import job_statuses
 from h2hdb_ingest.resident.process import is_pass_requested, running_passes
 from h2hdb_ingest.web.request import WAIT_SECONDS, RequestContext
@@ -17,7 +17,7 @@ _LAYERS = ("current", "historical", "catalog")
 async def overview(ctx: RequestContext) -> Response:
     config = ctx.app.config
     health, statistics = await ctx.app.report(WAIT_SECONDS)
-    history = await read_history(config)
+    history = await PassHistory.load_or_empty(config)
     usage = sorted(filter(None, [*history.usage, statistics.usage]), key=lambda day: day.at)
     running, catalog = await running_passes(config), config.sqlite_path
     # An import with `--once` or the quickstart does not need the service.
