@@ -114,7 +114,8 @@ class Watcher:
             except* RuntimeError:  # Raised for an event whose file name is not UTF-8.
                 # Merely reading such a file is an event, so look for a real change. The watch is
                 # off meanwhile, or looking could raise the error again.
-                await self._catch_up(locators, time.time_ns() - _LOST_EVENTS_NS)
+                with anyio.CancelScope(shield=True):  # A newer watch has missed those events too.
+                    await self._catch_up(locators, time.time_ns() - _LOST_EVENTS_NS)
 
     async def _mark_on_events(self, paths: list[str]) -> None:
         async for changes in watchfiles.awatch(
