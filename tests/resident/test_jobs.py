@@ -122,6 +122,23 @@ def test_every_job_runs_and_is_shown_and_a_restart_repeats_none(library):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backend", ["mariadb"], indirect=True)
+def test_the_jobs_run_on_mariadb(library):
+    add_lookalikes(library, "a", 1, 2)
+    (backups := library.home / "backups").mkdir()
+    service = serve(
+        library, verify_days=SECOND, similar_days=30, backup_days=30, backup_path=backups
+    )
+    wait_until(lambda: len({entry["job"] for entry in service.logged("Job done")}) == 3)
+    rot(library.artifact(1))
+    service.wait_for("Repaired a damaged file")
+    assert (service.stop(), service.logged("Job failed")) == (0, [])
+    assert jobs(library)["similar"]["last_result"] == "Found 1 pair"
+    assert library.call("restore", max(backups.iterdir())).returncode == 0
+    library.check()
+
+
+@pytest.mark.slow
 def test_a_missing_backup_folder_fails_that_job_alone_and_only_our_backups_are_deleted(library):
     library.add_many(1)
     backups = library.home / "backups"
@@ -136,12 +153,13 @@ def test_a_missing_backup_folder_fails_that_job_alone_and_only_our_backups_are_d
     newest = service.wait_for("Job done", 10)["result"].removeprefix("Wrote ")
     assert "backup_job" not in conditions(library)
     assert library.call("restore", newest).returncode == 0
+    # There is one more for a moment, while the next is written.
+    wait_until(lambda: len(list(backups.iterdir())) == 8)
+    assert (service.stop(), theirs.exists()) == (0, True)
 
-    failures = len(service.logged("Job failed"))
-    unmounted = backups.rename(library.home / "unmounted")
+    backups.rename(library.home / "unmounted")
     backups.mkdir()
-    assert "is now empty" in service.wait_for("Job failed", failures + 2)["cause"]
-    assert (len(list(unmounted.iterdir())), (unmounted / theirs.name).exists()) == (8, True)
+    assert "is now empty" in library.start().wait_for("Job failed")["cause"]
 
 
 @pytest.mark.slow

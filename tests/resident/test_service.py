@@ -117,7 +117,9 @@ def test_removing_a_page_restarts_the_settling_time(library):
     let_files_age()
     library.sync()
     (folder / "1.jpg").unlink()
-    assert library.sync(settle=3).books_built == 0
+    summary = library.sync(settle=600)
+    assert summary.books_built == 0
+    assert summary.next_work_at == pytest.approx(folder.stat().st_mtime + 600, abs=1)
 
 
 @pytest.mark.slow

@@ -13,8 +13,6 @@ from support.web import TOKEN, Web, chromium
 
 pytestmark = pytest.mark.slow
 
-expect.set_options(timeout=60_000)
-
 PHONE = {"width": 320, "height": 640}
 
 

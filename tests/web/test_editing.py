@@ -12,8 +12,6 @@ from support.web import TOKEN, Web, chromium, text_of
 
 pytestmark = pytest.mark.slow
 
-expect.set_options(timeout=60_000)
-
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 

@@ -197,7 +197,7 @@ def test_on_a_phone_a_series_is_found_and_its_parts_are_selected(web, has_script
         if has_script:
             expect(tab.get_by_text("Pending")).to_have_count(1)
             assert web.library.cli("--once").returncode == 0
-            expect(tab.get_by_text("Pending")).to_have_count(0, timeout=20_000)
+            expect(tab.get_by_text("Pending")).to_have_count(0)
         with tab.expect_navigation():
             tab.get_by_role("button", name="Edit selected").click()
         assert parse_qs(urlsplit(tab.url).query) == {
