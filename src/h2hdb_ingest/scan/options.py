@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from h2hdb_ingest.errors import RefusedError
 
@@ -47,8 +48,13 @@ class Ignored:
         self._clutter = _matcher(CLUTTER)
         self._excluded = _matcher([glob for glob in globs if not glob.startswith("!")])
         self._included = _matcher([glob[1:] for glob in globs if glob.startswith("!")])
+        # Every file is checked on every pass, and most galleries use the same page names.
+        self._cached_match = lru_cache(4096)(self._match)
 
     def __contains__(self, name: str) -> bool:
+        return self._cached_match(name)
+
+    def _match(self, name: str) -> bool:
         # A title can begin like clutter, but clutter never ends in a bracketed gid.
         name = name.lower()
         clutter = self._clutter(name) and not name.endswith("]")
