@@ -268,6 +268,14 @@ def test_a_lost_file_refuses_everything_until_it_is_restored_or_given_up(library
     assert library.sync().publications == 2
 
 
+def test_an_empty_list_names_a_store_that_may_be_unmounted(library):
+    library.add_many(1)
+    library.sync()
+    assert library.call("override", "list").stdout == "There are no overrides.\n"
+    library.store.rename(library.home / "away")
+    assert f"check the mount of {library.store}" in library.call("override", "list").stdout
+
+
 @pytest.mark.slow
 def test_a_file_is_missed_even_if_no_pass_has_read_it(library, strike):
     library.add_many(2)

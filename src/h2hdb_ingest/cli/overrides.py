@@ -23,7 +23,7 @@ async def run_override(arguments: Namespace) -> int:
     if verb in ("edit", "rename-tag"):
         return await _edit(config, arguments)
     if verb == "list":
-        _print_overrides(await overrides.list_overrides(config), arguments.json)
+        _print_overrides(config, await overrides.list_overrides(config), arguments.json)
         return 0
     if verb == "undo":
         undone = await overrides.undo(config, arguments.id)
@@ -95,7 +95,7 @@ async def _edit(config: Config, arguments: Namespace) -> int:
     return 0
 
 
-def _print_overrides(listed: list[overrides.ListedOverride], as_json: bool) -> None:
+def _print_overrides(config: Config, listed: list[overrides.ListedOverride], as_json: bool) -> None:
     if as_json:
         print(json.dumps([entry.model_dump(mode="json") for entry in listed], indent=2))
         return
@@ -104,6 +104,8 @@ def _print_overrides(listed: list[overrides.ListedOverride], as_json: bool) -> N
         print_lines(f"{entry.id:>4}  {entry.verb:<10}  {entry.about}{stale}")
     if not listed:
         print_lines("There are no overrides.")
+        if not config.state_path.exists():
+            print_lines(f"If a pass has run before, check the mount of {config.state_path.parent}.")
 
 
 async def run_remove(arguments: Namespace) -> int:
